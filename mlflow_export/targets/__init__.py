@@ -1,0 +1,1 @@
+"""One package a target. Each has `options.Options` and `convert.convert`; see `contract`."""
