@@ -1,0 +1,1 @@
+"""The `tvm` and `android` targets: a graph compiled into one self-contained library."""
