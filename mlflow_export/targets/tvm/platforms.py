@@ -16,7 +16,7 @@ PAGE_BYTES = 16384
 # `sysconf` and errno are left out on purpose: their constants and symbols differ between the two,
 # so a run under qemu, on glibc, would say nothing about a phone.
 _LIBC = """
-    abort calloc clock_gettime free madvise malloc memalign memcmp memcpy memmove memset mmap
+    abort calloc clock_gettime free ldexp madvise malloc memalign memcmp memcpy memmove memset mmap
     munmap nanosleep posix_memalign sched_getaffinity sched_yield strlen syscall
     pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize
     pthread_cond_broadcast pthread_cond_destroy pthread_cond_init pthread_cond_signal
@@ -31,7 +31,9 @@ _LIBM_DOUBLE = """
     rint round sin sincos sinh sqrt tan tanh trunc
 """
 LIBC = frozenset(_LIBC.split())
-LIBM = frozenset(name + suffix for name in _LIBM_DOUBLE.split() for suffix in ("", "f"))
+LIBM = frozenset(name + suffix for name in _LIBM_DOUBLE.split() for suffix in ("", "f")) | {
+    "ldexpf"
+}
 BIONIC: Mapping[str, frozenset[str]] = {"libc.so": LIBC, "libm.so": LIBM}
 
 

@@ -114,20 +114,17 @@ class Toolchain:
         objects: Sequence[Path],
         output: Path,
         exports: Iterable[str],
-        libraries: Mapping[str, frozenset[str]] | None = None,
+        wrap: Iterable[str] = (),
     ) -> None:
         """Link a shared library whose SONAME is its file name and which exports only `exports`.
 
-        It may import from `libraries`, which default to the platform's, and from nothing else.
+        Calls to a function in `wrap` go to `__wrap_<function>`.
         """
         script = self.work / "exports.map"
         script.write_text(f"{{ global: {''.join(f'{name}; ' for name in exports)}local: *; }};\n")
-        self._link(
-            ["-shared", "-Bsymbolic", f"--soname={output.name}", f"--version-script={script}"],
-            [*objects, self.compile(NATIVE / "link" / "builtins.c")],
-            libraries or self.platform.libraries,
-            output,
-        )
+        options = ["-shared", "-Bsymbolic", f"--soname={output.name}", f"--version-script={script}"]
+        options += [f"--wrap={function}" for function in wrap]
+        self._link(options, objects, self.platform.libraries, output)
 
     def link_executable(
         self,
@@ -137,12 +134,7 @@ class Toolchain:
         libraries: Mapping[str, frozenset[str]],
     ) -> None:
         """Link a program from objects that define `_start`."""
-        self._link(
-            ["-pie", f"--dynamic-linker={interpreter}"],
-            [*objects, self.compile(NATIVE / "link" / "builtins.c")],
-            libraries,
-            output,
-        )
+        self._link(["-pie", f"--dynamic-linker={interpreter}"], objects, libraries, output)
 
     def link_alias(self, output: Path, needs: Iterable[str]) -> None:
         """Link an empty library that only loads the libraries named in `needs`."""
@@ -157,7 +149,8 @@ class Toolchain:
         output: Path,
     ) -> None:
         stubs = [self._stub(soname, symbols) for soname, symbols in libraries.items()]
-        self._run_linker([*options, *_LINK], [*objects, *stubs], output)
+        builtins = self.compile(NATIVE / "link" / "builtins.c")
+        self._run_linker([*options, *_LINK], [*objects, builtins, *stubs], output)
 
     def _stub(self, soname: str, symbols: frozenset[str]) -> Path:
         """Return a library that stands for a system's own at link time: its names, and no code."""

@@ -1,0 +1,188 @@
+"""Compile a job's graph into a library for this machine, or into libraries for Android."""
+
+from __future__ import annotations
+
+import json
+import platform
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mlflow_export.errors import UnsupportedError
+from mlflow_export.manifest import DYNAMIC, TensorSpec
+from mlflow_export.rewrites import to_tensor_graph
+from mlflow_export.targets.contract import Converted, ConvertJob
+from mlflow_export.targets.tvm import relax
+from mlflow_export.targets.tvm.aar import write_aar
+from mlflow_export.targets.tvm.compiler import (
+    Cpu,
+    Graph,
+    Program,
+    android_cpu,
+    compile_graph,
+    host_cpu,
+    load_graph,
+    twin_cpu,
+)
+from mlflow_export.targets.tvm.emulation import find_launcher, install_advice
+from mlflow_export.targets.tvm.inspection import require_fit
+from mlflow_export.targets.tvm.interface import Interface, compile_jni, write_header
+from mlflow_export.targets.tvm.names import android_library, default_name
+from mlflow_export.targets.tvm.options import AndroidOptions, TvmOptions
+from mlflow_export.targets.tvm.platforms import ANDROID, host_platform
+from mlflow_export.targets.tvm.runners import twin_folder
+from mlflow_export.targets.tvm.toolchain import Toolchain, find_ndk_compiler, interface_symbols
+
+
+def convert_host(job: ConvertJob) -> Converted:
+    """Write the `tvm` target's files."""
+    options = TvmOptions.model_validate(job.options)
+    toolchain = Toolchain(host_platform(), job.scratch / "host")
+    graph, interface = _read(job, options, "tvm")
+    cpu = host_cpu()
+    library = job.folder / f"lib{interface.name}.so"
+    program = _build(graph, interface, options, cpu, toolchain, library)
+    write_header(interface, job.folder / "include")
+    _write_labels(interface, job.folder)
+    details = {"machine": platform.machine(), "cpu": cpu.model, "cpu_features": list(cpu.features)}
+    return _converted(graph, interface, program, details)
+
+
+def convert_android(job: ConvertJob) -> Converted:
+    """Write the `android` target's files, and the host twins that its check needs."""
+    options = AndroidOptions.model_validate(job.options)
+    host, ndk = host_platform(), find_ndk_compiler()
+    graph, interface = _read(job, options, "android")
+    libraries: dict[str, Path] = {
+        abi: job.folder / android_library(interface.name, abi, options.runtime)
+        for abi in options.abis
+    }
+    programs = []
+    for abi, library in libraries.items():
+        toolchain = Toolchain(ANDROID[abi], job.scratch / abi, ndk)
+        programs.append(_build(graph, interface, options, android_cpu(abi), toolchain, library))
+
+    not_runnable = [abi for abi in libraries if find_launcher(abi) is None]
+    for abi in not_runnable or _twin_abis(options):
+        twin = twin_folder(job.scratch, abi) / libraries[abi].name
+        toolchain = Toolchain(host, job.scratch / f"twin-{abi}")
+        _build(graph, interface, options, twin_cpu(abi), toolchain, twin)
+
+    _write_labels(interface, job.folder)
+    if options.runtime == "standalone":
+        write_header(interface, job.folder / "include")
+        write_aar(job.folder / f"{interface.name}.aar", interface, libraries, job.metadata)
+    details = {"abis": options.abis, "runtime": options.runtime, "ndk": ndk is not None}
+    warnings = [_twin_warning(not_runnable)] if not_runnable else []
+    return _converted(graph, interface, programs[0], details, warnings)
+
+
+def _read(job: ConvertJob, options: TvmOptions, target: str) -> tuple[Graph, Interface]:
+    """Return the job's graph with fixed shapes, and how the library will present it."""
+    assert job.onnx is not None
+    _require_fixed_shapes(job.inputs, target)
+    tensor_graph = to_tensor_graph(job.onnx, job.scratch)
+    graph = load_graph(tensor_graph.path, job.inputs)
+    outputs = tuple(
+        spec.model_copy(update={"categories": tuple(tensor_graph.categories[spec.name])})
+        if spec.name in tensor_graph.categories
+        else spec
+        for spec in _as_compiled(graph.outputs, job.outputs)
+    )
+    categories = next((spec.categories for spec in outputs if spec.categories), None)
+    interface = Interface(
+        name=options.name or default_name(job.name),
+        inputs=_as_compiled(graph.inputs, job.inputs),
+        outputs=outputs,
+        labels=categories or tuple(map(str, job.metadata.get("labels") or ())),
+    )
+    return graph, interface
+
+
+def _require_fixed_shapes(inputs: Sequence[TensorSpec], target: str) -> None:
+    if open_inputs := [spec for spec in inputs if DYNAMIC in spec.shape]:
+        shapes = ",".join(
+            f"{spec.name}:{'x'.join('N' if n == DYNAMIC else str(n) for n in spec.shape)}"
+            for spec in open_inputs
+        )
+        names = ", ".join(f"'{spec.name}'" for spec in open_inputs)
+        raise UnsupportedError(
+            f"A library is compiled for one shape, and the model leaves a size of {names} open. "
+            f"Give it with --set {target}.shapes={shapes}, with a number for each N."
+        )
+
+
+def _as_compiled(
+    compiled: Sequence[TensorSpec], given: Sequence[TensorSpec]
+) -> tuple[TensorSpec, ...]:
+    """Return the job's specs in the library's order, with the library's types and shapes."""
+    by_name = {spec.name: spec for spec in given}
+    return tuple(
+        by_name.get(spec.name, spec).model_copy(update={"dtype": spec.dtype, "shape": spec.shape})
+        for spec in compiled
+    )
+
+
+def _build(
+    graph: Graph,
+    interface: Interface,
+    options: TvmOptions,
+    cpu: Cpu,
+    toolchain: Toolchain,
+    library: Path,
+) -> Program:
+    """Compile, link and inspect one library."""
+    name = interface.name
+    program = compile_graph(graph, cpu, name, toolchain.work, winograd=options.winograd)
+    objects = toolchain.compile_program(program)
+    if isinstance(options, AndroidOptions) and options.runtime == "relax":
+        relax.link_module(interface, objects, cpu, toolchain, library)
+        return program
+    exports = interface_symbols(name)
+    if toolchain.platform.is_android:
+        objects.append(compile_jni(interface, toolchain))
+        exports += interface.jni_symbols
+    toolchain.link_library(objects, library, exports)
+    require_fit(library, toolchain.platform, exports)
+    return program
+
+
+def _twin_abis(options: AndroidOptions) -> list[str]:
+    """Return the one ABI whose twin gets every row, unless the published files do it all."""
+    emulated = [abi for abi in options.abis if (run := find_launcher(abi)) and run.emulator]
+    # Only a twin can run on TVM's runtime here.
+    return [*(emulated or (options.abis if options.runtime == "relax" else ()))][:1]
+
+
+def _twin_warning(abis: list[str]) -> str:
+    return (
+        f"The library for {', '.join(abis)} could not be run here, so the check ran the same "
+        f"graph built for this machine. {install_advice(abis)}"
+    )
+
+
+def _write_labels(interface: Interface, folder: Path) -> None:
+    text = json.dumps(interface.labels, indent=2)
+    (folder / "labels.json").write_text(text + "\n", "utf-8")
+
+
+def _converted(
+    graph: Graph,
+    interface: Interface,
+    program: Program,
+    details: dict[str, Any],
+    warnings: Sequence[str] = (),
+) -> Converted:
+    sizes = {"arena_bytes": program.arena_bytes, "weight_bytes": program.weight_bytes}
+    unlisted = [
+        f"Output '{spec.name}' has other labels than labels.json; they are in export.json."
+        for spec in interface.outputs
+        if spec.categories and spec.categories != interface.labels
+    ]
+    return Converted(
+        inputs=interface.inputs,
+        outputs=interface.outputs,
+        details={"name": interface.name, **details, "flops": graph.flops, **sizes},
+        metrics=sizes,
+        warnings=(*warnings, *unlisted),
+    )

@@ -1,0 +1,132 @@
+"""A library as its callers see it, and the C that is generated from that: header and JNI tables."""
+
+from __future__ import annotations
+
+import math
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from mlflow_export.errors import UnsupportedError
+from mlflow_export.manifest import TensorSpec
+from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain
+
+_C_TYPES = {
+    "bool": "uint8_t",
+    "float16": "uint16_t",
+    "float32": "float",
+    "float64": "double",
+    **{f"{u}int{bits}": f"{u}int{bits}_t" for u in ("", "u") for bits in (8, 16, 32, 64)},
+}
+_JNI_METHODS = ("nativeDescribe", "nativeCreate", "nativeRun", "nativeDestroy")
+_MAX_BUFFER_BYTES = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    labels: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        for tensor in self.inputs + self.outputs:
+            if tensor.dtype not in _C_TYPES:
+                raise UnsupportedError(
+                    f"'{tensor.name}' has the type {tensor.dtype}, which a compiled library cannot "
+                    "take or return. Use --to onnx, or give the model numbers."
+                )
+            if _byte_count(tensor) > _MAX_BUFFER_BYTES:
+                raise UnsupportedError(
+                    f"'{tensor.name}' has the shape {list(tensor.shape)}, which needs a buffer of "
+                    "over 2 GB. Export a smaller batch or shape."
+                )
+
+    @property
+    def java_package(self) -> str:
+        return f"mlflow_export.{self.name}"
+
+    @property
+    def jni_prefix(self) -> str:
+        return f"Java_{self.java_package.replace('_', '_1').replace('.', '_')}_Model_"
+
+    @property
+    def jni_symbols(self) -> tuple[str, ...]:
+        return tuple(self.jni_prefix + method for method in _JNI_METHODS)
+
+
+def write_header(interface: Interface, folder: Path) -> None:
+    """Write `folder/<name>.h`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    text = render("interface/header.h.j2", prefix=interface.name.upper(), **vars(interface))
+    (folder / f"{interface.name}.h").write_text(text)
+
+
+def compile_jni(interface: Interface, toolchain: Toolchain) -> Path:
+    """Return the object file that defines `interface.jni_symbols`."""
+    tables = render(
+        "interface/jni_tables.h.j2",
+        jni_prefix=interface.jni_prefix,
+        description=_describe(interface),
+        **vars(interface),
+    )
+    (toolchain.work / "jni_tables.h").write_text(tables)
+    return toolchain.compile(NATIVE / "interface" / "jni.c", [toolchain.work])
+
+
+def render(template: str, **values: object) -> str:
+    """Fill in a template below native/. Users' text must go through the filter `c_string`."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(NATIVE),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        c_string=_c_string,
+        c_type=lambda tensor: _C_TYPES[tensor.dtype],
+        element_count=lambda tensor: math.prod(tensor.shape),
+        item_size=_item_size,
+        byte_count=_byte_count,
+    )
+    return environment.get_template(template).render(values)
+
+
+def _item_size(tensor: TensorSpec) -> int:
+    return np.dtype(tensor.dtype).itemsize
+
+
+def _byte_count(tensor: TensorSpec) -> int:
+    return math.prod(tensor.shape) * _item_size(tensor)
+
+
+def _c_string(text: str) -> str:
+    """Return a C literal of the text's UTF-8. Question marks are escaped because of trigraphs."""
+    characters = (
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}"
+        for byte in text.encode("utf-8", "replace")
+    )
+    return f'"{"".join(characters)}"'
+
+
+def _describe(interface: Interface) -> bytes:
+    """Return the tensors and labels in the form that Model.java reads."""
+
+    def integers(*values: int) -> bytes:
+        return struct.pack(f">{len(values)}i", *values)
+
+    def string(text: str) -> bytes:
+        encoded = text.encode("utf-8", "replace")
+        return integers(len(encoded)) + encoded
+
+    parts = []
+    for tensors in (interface.inputs, interface.outputs):
+        parts.append(integers(len(tensors)))
+        for tensor in tensors:
+            parts += [string(tensor.name), string(tensor.dtype)]
+            parts.append(integers(_item_size(tensor), len(tensor.shape), *tensor.shape))
+    parts += [integers(len(interface.labels)), *map(string, interface.labels)]
+    return b"".join(parts)

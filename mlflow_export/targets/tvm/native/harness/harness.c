@@ -1,0 +1,124 @@
+/* Runs a library on what arrives on standard input, under qemu or on a device.
+ *
+ *     harness LIBRARY CREATE RUN DESTROY THREADS INPUT_COUNT [BYTES ALIGNMENT]...
+ *
+ * It writes "ready" once the model is open. A request is a uint32, how often to run, and then the
+ * inputs. The answer is an int64 of nanoseconds for each run, and then the outputs. It ends with
+ * its input. One build serves bionic and glibc, so it uses no header and no start-up file of theirs.
+ */
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct timespec {
+  long seconds, nanoseconds;
+};
+enum { CLOCK_MONOTONIC = 1, RTLD_LAZY = 1 }; /* RTLD_NOW differs between bionic's ABIs. */
+
+void _exit(int) __attribute__((noreturn));
+int clock_gettime(int, struct timespec *);
+void *malloc(size_t);
+void *memset(void *, int, size_t);
+ptrdiff_t read(int, void *, size_t);
+size_t strlen(const char *);
+ptrdiff_t write(int, const void *, size_t);
+char *dlerror(void);
+void *dlopen(const char *, int);
+void *dlsym(void *, const char *);
+
+static void fail(const char *message) {
+  write(2, message, strlen(message));
+  _exit(1);
+}
+
+static void *require(void *pointer, const char *message) {
+  if (!pointer) fail(message ? message : dlerror());
+  return pointer;
+}
+
+static size_t number(const char *digits) {
+  size_t value = 0;
+  while (*digits) value = value * 10 + (size_t)(*digits++ - '0');
+  return value;
+}
+
+static int receive(void *buffer, size_t bytes) {
+  for (size_t done = 0; done < bytes;) {
+    ptrdiff_t count = read(0, (char *)buffer + done, bytes - done);
+    if (count <= 0) return 0;
+    done += (size_t)count;
+  }
+  return 1;
+}
+
+static void send(const void *buffer, size_t bytes) {
+  for (size_t done = 0; done < bytes;) {
+    ptrdiff_t count = write(1, (const char *)buffer + done, bytes - done);
+    if (count <= 0) _exit(1);
+    done += (size_t)count;
+  }
+}
+
+static int64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (int64_t)time.seconds * 1000000000 + time.nanoseconds;
+}
+
+/* Aligned for its type and for nothing larger, which is all that a caller has to give. */
+static void *barely_aligned(size_t bytes, size_t alignment) {
+  uintptr_t start = (uintptr_t)require(malloc(bytes + 128), "out of memory");
+  return (void *)(((start + 63) & ~(uintptr_t)63) + alignment);
+}
+
+static void serve(size_t argc, char **argv) {
+  if (argc < 7) fail("too few arguments");
+  void *library = require(dlopen(argv[1], RTLD_LAZY), NULL);
+  void *(*create)(int) = (void *(*)(int))require(dlsym(library, argv[2]), NULL);
+  int (*run)(void *, void **, void **) =
+      (int (*)(void *, void **, void **))require(dlsym(library, argv[3]), NULL);
+  void (*destroy)(void *) = (void (*)(void *))require(dlsym(library, argv[4]), NULL);
+
+  size_t inputs = number(argv[6]), count = (argc - 7) / 2;
+  void *buffers[count];
+  size_t bytes[count];
+  for (size_t i = 0; i < count; i++) {
+    bytes[i] = number(argv[7 + 2 * i]);
+    buffers[i] = barely_aligned(bytes[i], number(argv[8 + 2 * i]));
+  }
+  void *model = require(create((int)number(argv[5])), "out of memory");
+  send("ready", 5);
+
+  for (uint32_t runs; receive(&runs, sizeof runs);) {
+    for (size_t i = 0; i < inputs; i++)
+      if (!receive(buffers[i], bytes[i])) fail("the request ended early");
+    /* An element that the library leaves unwritten reads as NaN, not as the last answer. */
+    for (size_t i = inputs; i < count; i++) memset(buffers[i], 0xff, bytes[i]);
+    int64_t times[runs];
+    for (uint32_t i = 0; i < runs; i++) {
+      int64_t start = now();
+      int status = run(model, buffers, buffers + inputs);
+      if (status) fail(status == 2 ? "an index in an input is out of range" : "its run failed");
+      times[i] = now() - start;
+    }
+    send(times, sizeof times);
+    for (size_t i = inputs; i < count; i++) send(buffers[i], bytes[i]);
+  }
+  destroy(model);
+}
+
+/* The loader has set up the C library by now. `stack` holds argc and then argv. */
+__attribute__((used)) static void start(size_t *stack) {
+  serve(stack[0], (char **)(stack + 1));
+  _exit(0);
+}
+
+__attribute__((naked)) void _start(void) {
+#if defined(__aarch64__)
+  __asm__("mov x0, sp; b start");
+#elif defined(__arm__)
+  __asm__("mov r0, sp; b start");
+#else
+  __asm__("mov %rsp, %rdi; and $-16, %rsp; call start");
+#endif
+}

@@ -1,0 +1,369 @@
+// After a change here, rebuild the class files beside this one:
+//     javac --release 8 -g:source,lines -d . Model.java
+// At export, the package and the library's name are replaced in them.
+package mlflow_export.template;
+
+import java.nio.Buffer;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.DoubleBuffer;
+import java.nio.FloatBuffer;
+import java.nio.IntBuffer;
+import java.nio.LongBuffer;
+import java.nio.ShortBuffer;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.List;
+
+/** A compiled model. Calls from several threads take turns; open several to run side by side. */
+public final class Model implements AutoCloseable {
+  private static final int INDEX_OUT_OF_RANGE = 2;
+  // jni.c has the same values. The low bits of such a status hold the index of the buffer.
+  private static final int MISALIGNED = 1 << 24;
+  private static final int OVERLAPPING = 2 << 24;
+  private static final int INDEX_MASK = (1 << 24) - 1;
+
+  private static final List<Tensor> INPUTS;
+  private static final List<Tensor> OUTPUTS;
+  private static final List<String> LABELS;
+
+  static {
+    System.loadLibrary("@library@");
+    ByteBuffer description = ByteBuffer.wrap(nativeDescribe());
+    INPUTS = readTensors(description, "Input");
+    OUTPUTS = readTensors(description, "Output");
+    List<String> labels = new ArrayList<>();
+    for (int left = description.getInt(); left > 0; left--) {
+      labels.add(readString(description));
+    }
+    LABELS = Collections.unmodifiableList(labels);
+  }
+
+  // Arrays are copied through these. Pinning them would hold up the collector for a whole run.
+  private final ByteBuffer[] copies = new ByteBuffer[INPUTS.size() + OUTPUTS.size()];
+  private long handle;
+
+  private Model(int threads) {
+    handle = nativeCreate(threads);
+    if (handle == 0) {
+      throw new OutOfMemoryError("There is not enough memory for the model's working space.");
+    }
+  }
+
+  /** Opens the model, with a number of threads that suits the device. */
+  public static Model open() {
+    return open(0);
+  }
+
+  /** Opens the model, to run on this many threads; 0 chooses. */
+  public static Model open(int threads) {
+    if (threads < 0) {
+      throw new IllegalArgumentException("threads is " + threads + ", and must be 0 or more.");
+    }
+    return new Model(threads);
+  }
+
+  public List<Tensor> inputs() {
+    return INPUTS;
+  }
+
+  public List<Tensor> outputs() {
+    return OUTPUTS;
+  }
+
+  /** The names of the classes, by index; empty if the export has none. */
+  public List<String> labels() {
+    return LABELS;
+  }
+
+  /** Runs a model that has one float32 input and one float32 output. */
+  public float[] run(float[] input) {
+    if (INPUTS.size() != 1 || OUTPUTS.size() != 1 || !OUTPUTS.get(0).type().equals("float32")) {
+      throw new IllegalArgumentException(
+          "This model maps " + INPUTS + " to " + OUTPUTS + ". Call run(inputs, outputs).");
+    }
+    float[] output = new float[OUTPUTS.get(0).size()];
+    run(new Object[] {input}, new Object[] {output});
+    return output;
+  }
+
+  /**
+   * Reads the inputs and fills the outputs. Each is a flat array of the tensor's type, or a direct
+   * buffer in native byte order with exactly the tensor's size remaining. Positions do not move.
+   */
+  public synchronized void run(Object[] inputs, Object[] outputs) {
+    if (handle == 0) {
+      throw new IllegalStateException("This model is closed. Open another.");
+    }
+    if (inputs == null
+        || outputs == null
+        || inputs.length != INPUTS.size()
+        || outputs.length != OUTPUTS.size()) {
+      throw new IllegalArgumentException(
+          "Pass one array or buffer for each of " + INPUTS + " and for each of " + OUTPUTS + ".");
+    }
+    Object[] values = new Object[copies.length];
+    System.arraycopy(inputs, 0, values, 0, inputs.length);
+    System.arraycopy(outputs, 0, values, inputs.length, outputs.length);
+
+    Buffer[] buffers = new Buffer[values.length];
+    long[] offsets = new long[values.length];
+    for (int i = 0; i < values.length; i++) {
+      if (values[i] instanceof Buffer) {
+        buffers[i] = (Buffer) values[i];
+        offsets[i] = tensor(i).offsetOf(buffers[i], i >= inputs.length);
+        continue;
+      }
+      tensor(i).checkArray(values[i]);
+      if (copies[i] == null) {
+        copies[i] = tensor(i).allocate();
+      }
+      buffers[i] = copies[i];
+      if (i < inputs.length) {
+        copyIn(values[i], copies[i]);
+      }
+    }
+    checkStatus(nativeRun(handle, buffers, offsets));
+    for (int i = inputs.length; i < values.length; i++) {
+      if (!(values[i] instanceof Buffer)) {
+        copyOut(copies[i], values[i]);
+      }
+    }
+  }
+
+  /** Frees the model's threads and memory, once a run in progress has ended. A repeat is fine. */
+  @Override
+  public synchronized void close() {
+    nativeDestroy(handle);
+    handle = 0;
+    Arrays.fill(copies, null);
+  }
+
+  // Android has Cleaner only from API 33.
+  @Override
+  @SuppressWarnings({"deprecation", "removal"})
+  protected void finalize() {
+    close();
+  }
+
+  private static Tensor tensor(int index) {
+    return index < INPUTS.size() ? INPUTS.get(index) : OUTPUTS.get(index - INPUTS.size());
+  }
+
+  private static void checkStatus(int status) {
+    int kind = status & ~INDEX_MASK;
+    if (kind == MISALIGNED) {
+      throw tensor(status & INDEX_MASK).refuse("starts at an address not aligned for its type");
+    } else if (kind == OVERLAPPING) {
+      throw tensor(status & INDEX_MASK).refuse("shares memory with another buffer");
+    } else if (status == INDEX_OUT_OF_RANGE) {
+      throw new IllegalArgumentException("An index in an input, such as a token id, is out of range.");
+    } else if (status != 0) {
+      throw new IllegalStateException("The model's library failed to run.");
+    }
+  }
+
+  private static void copyIn(Object array, ByteBuffer to) {
+    if (array instanceof float[]) {
+      to.asFloatBuffer().put((float[]) array);
+    } else if (array instanceof double[]) {
+      to.asDoubleBuffer().put((double[]) array);
+    } else if (array instanceof long[]) {
+      to.asLongBuffer().put((long[]) array);
+    } else if (array instanceof int[]) {
+      to.asIntBuffer().put((int[]) array);
+    } else if (array instanceof short[]) {
+      to.asShortBuffer().put((short[]) array);
+    } else if (array instanceof byte[]) {
+      to.duplicate().put((byte[]) array);
+    } else {
+      boolean[] flags = (boolean[]) array;
+      for (int i = 0; i < flags.length; i++) {
+        to.put(i, (byte) (flags[i] ? 1 : 0));
+      }
+    }
+  }
+
+  private static void copyOut(ByteBuffer from, Object array) {
+    if (array instanceof float[]) {
+      from.asFloatBuffer().get((float[]) array);
+    } else if (array instanceof double[]) {
+      from.asDoubleBuffer().get((double[]) array);
+    } else if (array instanceof long[]) {
+      from.asLongBuffer().get((long[]) array);
+    } else if (array instanceof int[]) {
+      from.asIntBuffer().get((int[]) array);
+    } else if (array instanceof short[]) {
+      from.asShortBuffer().get((short[]) array);
+    } else if (array instanceof byte[]) {
+      from.duplicate().get((byte[]) array);
+    } else {
+      boolean[] flags = (boolean[]) array;
+      for (int i = 0; i < flags.length; i++) {
+        flags[i] = from.get(i) != 0;
+      }
+    }
+  }
+
+  private static List<Tensor> readTensors(ByteBuffer description, String role) {
+    List<Tensor> tensors = new ArrayList<>();
+    for (int left = description.getInt(); left > 0; left--) {
+      String name = readString(description);
+      String type = readString(description);
+      int itemBytes = description.getInt();
+      int[] shape = new int[description.getInt()];
+      for (int axis = 0; axis < shape.length; axis++) {
+        shape[axis] = description.getInt();
+      }
+      tensors.add(new Tensor(role, name, type, itemBytes, shape));
+    }
+    return Collections.unmodifiableList(tensors);
+  }
+
+  private static String readString(ByteBuffer description) {
+    byte[] text = new byte[description.getInt()];
+    description.get(text);
+    return new String(text, StandardCharsets.UTF_8);
+  }
+
+  private static native byte[] nativeDescribe();
+
+  private static native long nativeCreate(int threads);
+
+  private static native int nativeRun(long handle, Buffer[] buffers, long[] offsets);
+
+  private static native void nativeDestroy(long handle);
+
+  /** One input or output. Its elements are dense and row-major. */
+  public static final class Tensor {
+    private final String role;
+    private final String name;
+    private final String type;
+    private final int itemBytes;
+    private final int[] shape;
+    private final int size;
+    private final Class<?> arrayClass;
+
+    Tensor(String role, String name, String type, int itemBytes, int[] shape) {
+      this.role = role;
+      this.name = name;
+      this.type = type;
+      this.itemBytes = itemBytes;
+      this.shape = shape;
+      int product = 1;
+      for (int length : shape) {
+        product *= length;
+      }
+      size = product;
+      arrayClass = arrayClassOf(type, itemBytes);
+    }
+
+    public String name() {
+      return name;
+    }
+
+    /** As NumPy names it, such as "float32", "int64" or "bool". */
+    public String type() {
+      return type;
+    }
+
+    public int[] shape() {
+      return shape.clone();
+    }
+
+    /** The number of elements. */
+    public int size() {
+      return size;
+    }
+
+    /** Returns a new direct buffer that fits this tensor. */
+    public ByteBuffer allocate() {
+      return ByteBuffer.allocateDirect(size * itemBytes).order(ByteOrder.nativeOrder());
+    }
+
+    @Override
+    public String toString() {
+      return "'" + name + "' (" + type + " " + Arrays.toString(shape) + ")";
+    }
+
+    void checkArray(Object value) {
+      if (!arrayClass.isInstance(value)) {
+        throw refuseType(value);
+      }
+      checkCount(java.lang.reflect.Array.getLength(value), size, "elements");
+    }
+
+    /** Checks a buffer, and returns its position in bytes. */
+    long offsetOf(Buffer buffer, boolean written) {
+      ByteOrder order = orderOf(buffer);
+      if (!buffer.isDirect()) {
+        throw refuse("is not a direct buffer; pass an array, or a buffer from allocate()");
+      }
+      if (itemBytes > 1 && order != ByteOrder.nativeOrder()) {
+        throw refuse("is in " + order + " order; set order(ByteOrder.nativeOrder()), then fill it");
+      }
+      if (written && buffer.isReadOnly()) {
+        throw refuse("is read-only");
+      }
+      // Read once: the range that is checked is the range that is used, whatever other threads do.
+      int position = buffer.position();
+      if (buffer instanceof ByteBuffer) {
+        checkCount(buffer.limit() - position, size * itemBytes, "bytes remaining");
+        return position;
+      }
+      checkCount(buffer.limit() - position, size, "elements remaining");
+      return (long) position * itemBytes;
+    }
+
+    IllegalArgumentException refuse(String problem) {
+      return new IllegalArgumentException(role + " " + this + " " + problem + ".");
+    }
+
+    private IllegalArgumentException refuseType(Object value) {
+      String given = value == null ? "null" : value.getClass().getSimpleName();
+      return refuse("takes a " + arrayClass.getSimpleName() + " or a direct buffer, not " + given);
+    }
+
+    private void checkCount(int given, int needed, String unit) {
+      if (given != needed) {
+        throw refuse("has " + given + " " + unit + ", and needs " + needed);
+      }
+    }
+
+    /** Returns a buffer's byte order, if its elements suit this tensor. */
+    private ByteOrder orderOf(Buffer buffer) {
+      if (buffer instanceof ByteBuffer) {
+        return ((ByteBuffer) buffer).order();
+      } else if (buffer instanceof FloatBuffer && arrayClass == float[].class) {
+        return ((FloatBuffer) buffer).order();
+      } else if (buffer instanceof DoubleBuffer && arrayClass == double[].class) {
+        return ((DoubleBuffer) buffer).order();
+      } else if (buffer instanceof LongBuffer && arrayClass == long[].class) {
+        return ((LongBuffer) buffer).order();
+      } else if (buffer instanceof IntBuffer && arrayClass == int[].class) {
+        return ((IntBuffer) buffer).order();
+      } else if (buffer instanceof ShortBuffer && arrayClass == short[].class) {
+        return ((ShortBuffer) buffer).order();
+      }
+      throw refuseType(buffer);
+    }
+
+    /** Unsigned integers and float16 travel as the bits of the signed type of their size. */
+    private static Class<?> arrayClassOf(String type, int itemBytes) {
+      if (type.equals("float32")) {
+        return float[].class;
+      } else if (type.equals("float64")) {
+        return double[].class;
+      } else if (type.equals("bool")) {
+        return boolean[].class;
+      } else if (itemBytes == 8) {
+        return long[].class;
+      } else if (itemBytes == 4) {
+        return int[].class;
+      }
+      return itemBytes == 2 ? short[].class : byte[].class;
+    }
+  }
+}
