@@ -1,0 +1,56 @@
+"""Export MLflow models to ONNX, OpenVINO and Android, checked against the source.
+
+The names in `__all__` are the public interface. Every module below this one is private.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mlflow_export.api import download, export, list_exports, verify
+    from mlflow_export.errors import ExportError, NotVerifiedError, StoreError, UsageError
+    from mlflow_export.manifest import Check
+    from mlflow_export.results import Export, ExportResult
+
+# Imported on first use, so that `--help` and the registry plugin do not pay for MLflow.
+_HOMES = {
+    "Check": "manifest",
+    "Export": "results",
+    "ExportError": "errors",
+    "ExportResult": "results",
+    "NotVerifiedError": "errors",
+    "StoreError": "errors",
+    "UsageError": "errors",
+    "download": "api",
+    "export": "api",
+    "list_exports": "api",
+    "verify": "api",
+}
+
+__all__ = [
+    "Check",
+    "Export",
+    "ExportError",
+    "ExportResult",
+    "NotVerifiedError",
+    "StoreError",
+    "UsageError",
+    "download",
+    "export",
+    "list_exports",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("mlflow-export")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -18,6 +18,10 @@ class UnsupportedError(ExportError):
     """No route leads from this model to this target; the message names the operator or type."""
 
 
+class MismatchError(ExportError):
+    """Answers that should agree do not."""
+
+
 class StoreError(ExportError):
     """MLflow's tracking server, registry or artifact store did not do what was asked."""
 

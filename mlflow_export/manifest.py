@@ -56,7 +56,7 @@ class Calling(Record):
     log: bool = False
     """The pyfunc returns the logarithm of the output (`predict_log_proba`)."""
     adapter: str | None = None
-    """A module of the runtime that replaces the default conversion to and from tensors."""
+    """A `module:Class` of the runtime that replaces `pyfunc.DefaultAdapter`."""
     settings: dict[str, Any] = {}
     """What that adapter needs to know."""
 
@@ -124,8 +124,11 @@ class Manifest(Record):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     calling: Calling
+    runner: str | None = None
+    """The class in the export's `code/` folder that runs it, as `module:Class`."""
     details: dict[str, Any] = {}
     """Facts that belong to one target, such as the library's name."""
+    warnings: tuple[str, ...] = ()
     check: Check | None = None
     files: dict[str, str] = {}
     """The SHA-256 of each file, by its path in the folder."""

@@ -1,0 +1,3 @@
+from mlflow_export.cli import main
+
+main()

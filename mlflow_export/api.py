@@ -1,0 +1,111 @@
+"""The functions of the Python interface that work on logged models and their exports."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mlflow_export import pipeline
+from mlflow_export.errors import UsageError, suggest
+from mlflow_export.results import Export, ExportResult
+from mlflow_export.scratch import scratch_folder
+from mlflow_export.sources.options import SourceOptions
+from mlflow_export.stages import delivery
+from mlflow_export.stages.intake import find_source
+from mlflow_export.stages.request import make_request
+from mlflow_export.stages.verification import verify_export
+from mlflow_export.tracking import lookup
+from mlflow_export.tracking.resolve import Source, fetch
+from mlflow_export.tracking.store import Store
+from mlflow_export.worker import Crew
+
+PathLike = str | os.PathLike[str]
+
+_log = logging.getLogger("mlflow_export")
+
+
+def export(
+    model: PathLike,
+    to: str | Iterable[str] = "onnx",
+    *,
+    samples: Any = None,
+    normalization: PathLike | Mapping[str, Any] | None = None,
+    labels: PathLike | Iterable[str] | None = None,
+    options: Mapping[str, Any] | None = None,
+    output_dir: PathLike | None = None,
+    force: bool = False,
+) -> ExportResult:
+    """Convert `model`, check each export against it, and log those that pass, linked to it.
+
+    Args:
+        model: An MLflow model URI or folder, or a bare `.onnx`, `.tflite` or SavedModel.
+        to: The targets.
+        samples: Real rows to check on: a DataFrame, an array, a dict of arrays, or a path.
+        normalization: Pre- and post-processing metadata, or the path of a file with it.
+        labels: The names of the classes, or the path of a file with them.
+        options: Options by scope, such as `{"onnx": {"opset": 18}}`.
+        output_dir: Also leave each verified export in `output_dir/<label>/`.
+        force: Convert even where an export with the same key is published.
+
+    A target that fails is reported in the result. A wrong call raises `UsageError`.
+    """
+    with scratch_folder() as work:
+        result = pipeline.run(
+            _checked(model),
+            make_request(work, to, samples, normalization, labels, options),
+            work,
+            output_dir=None if output_dir is None else Path(output_dir).expanduser().absolute(),
+            force=force,
+            progress=functools.partial(_log.info, "%s: %s"),
+        )
+    for warning in dict.fromkeys(text for entry in result.exports for text in entry.warnings):
+        _log.warning("%s", warning)
+    return result
+
+
+def list_exports(model: PathLike) -> list[Export]:
+    """Return the published exports of `model`, newest first."""
+    store = Store()
+    return [found.entry() for found in lookup.find_all(store, _find(store, model))]
+
+
+def download(model: PathLike, target: str, output_dir: PathLike) -> Path:
+    """Put the export of `model` with the label `target` in `output_dir/<label>/`; return that."""
+    store = Store()
+    source = _find(store, model)
+    if (found := lookup.find_by_label(store, source, target)) is None:
+        labels = {found.label for found in lookup.find_all(store, source)}
+        hint = suggest(target, labels) if labels else "Make one with `mlflow-export convert`."
+        raise UsageError(f"{source.uri} has no export '{target}'. {hint}")
+    destination = Path(output_dir).expanduser().absolute() / Path(found.label).name
+    delivery.require_replaceable(destination)
+    return delivery.deliver(destination, functools.partial(fetch, store, found.uri))
+
+
+def verify(export: PathLike, *, device: str | None = None) -> Export:
+    """Check an export's files against their hashes, and rerun it on its golden data.
+
+    Args:
+        export: An export's URI or folder.
+        device: For an android export: the adb serial of a phone to run it on.
+    """
+    with scratch_folder() as work:
+        return verify_export(_checked(export), device, work)
+
+
+def _find(store: Store, model: PathLike) -> Source:
+    with scratch_folder() as work, Crew(work) as crew:
+        return find_source(_checked(model), SourceOptions(), store, crew, work)
+
+
+def _checked(model: Any) -> PathLike:
+    if not isinstance(model, str | os.PathLike):
+        raise UsageError(
+            f"A model is named by a URI or a path, and this is a {type(model).__name__}. "
+            "Log the model with MLflow, and pass the `model_uri` that log_model returns."
+        )
+    return model

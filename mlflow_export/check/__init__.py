@@ -1,0 +1,1 @@
+"""The check: run the written files, and compare their answers with the source's."""

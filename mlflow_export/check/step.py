@@ -1,0 +1,147 @@
+"""The checking worker: open the written files afresh, with the runner that users get."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Mapping, Sequence
+
+from mlflow_export import dotted
+from mlflow_export.check.compare import compare, output_scales
+from mlflow_export.check.golden import read_golden, write_golden
+from mlflow_export.check.jobs import Checked, CheckJob
+from mlflow_export.check.timing import rough_latency_ms
+from mlflow_export.errors import ExportError, summarize
+from mlflow_export.manifest import Check, Manifest, Tolerance
+from mlflow_export.runtime.runner import Runner
+from mlflow_export.runtime.session import Session, shape_fits
+from mlflow_export.samples.cases import Case, read_cases
+
+
+def run(job: CheckJob) -> Checked:
+    """Run every build of the export. All must pass; the last, the most faithful, is reported."""
+    manifest = Manifest.read(job.folder)
+    cases, scales = _cases(job, manifest)
+    checks: list[Check] = []
+    for runner in (runners := _open_runners(job, manifest)):
+        checks.append(check_runner(runner, manifest, cases, job.tolerance, scales))
+        if not checks[-1].passed:
+            break
+    runs = tuple(
+        f"{runner.title} ({check.executed_on}): {check.rows} rows, "
+        + ("passed" if check.passed else "failed")
+        for runner, check in zip(runners, checks, strict=False)
+        if runner.title
+    )
+    check = checks[-1].model_copy(update={"runs": runs})
+    if not check.passed:
+        return Checked(check=check)
+    if job.golden is not None:
+        check = _with_golden(check, job, manifest)
+    latency_ms = getattr(runner, "latency_ms", None)
+    if job.runners is None:
+        latency_ms = rough_latency_ms(Session(runner, manifest.model_dump()).run, cases)
+    return Checked(check=check, latency_ms=latency_ms)
+
+
+def check_runner(
+    runner: Runner,
+    manifest: Manifest,
+    cases: Sequence[Case],
+    tolerance: Tolerance,
+    scales: Mapping[str, float] | None = None,
+) -> Check:
+    scales = output_scales(cases) if scales is None else scales
+    if runner.row_limit is not None:
+        cases = _first_rows(cases, runner.row_limit, manifest.calling.batched)
+    session = Session(runner, manifest.model_dump())
+    check = Check.model_validate(
+        {
+            "executed_on": runner.executed_on,
+            "rows": sum(case.rows for case in cases),
+            "max_abs_error": None,
+            "batch_sizes": sorted({case.rows for case in cases}),
+            "tolerance": tolerance,
+        }
+    )
+    answers = []
+    for case in cases:
+        try:
+            answers.append(session.run(case.inputs))
+        except ExportError:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            problem = (
+                f"The export fails on a batch of {case.rows} that the source answers "
+                f"({case.origin} rows): {summarize(error)}"
+            )
+            return check.model_copy(update={"passed": False, "problem": problem})
+    comparison = compare(cases, answers, tolerance, scales)
+    return check.model_copy(
+        update={
+            "passed": not comparison.problems,
+            "problem": "\n".join(comparison.problems) or None,
+            "max_abs_error": comparison.max_abs_error,
+            "outputs": comparison.outputs,
+        }
+    )
+
+
+def _cases(job: CheckJob, manifest: Manifest) -> tuple[list[Case], dict[str, float]]:
+    if job.cases is None:
+        # Golden rows are few; they are held to the scales that the export passed with.
+        cases = [read_golden(job.folder)]
+        recorded = manifest.check.outputs if manifest.check else ()
+        return cases, output_scales(cases) | {o.name: o.scale for o in recorded if o.scale}
+    if not (cases := _fitting(read_cases(job.cases), manifest)):
+        shapes = ", ".join(f"{spec.name} {spec.shape}" for spec in manifest.inputs)
+        raise ExportError(
+            f"The source has no answer for the shapes that this export is fixed to ({shapes}).\n"
+            "Choose `shapes` and `batch` that the model accepts; source.log has its objection."
+        )
+    return cases, output_scales(cases)
+
+
+def _fitting(cases: Sequence[Case], manifest: Manifest) -> list[Case]:
+    """Leave out the sizes that a target with fixed shapes does not claim to take."""
+    return [
+        case
+        for case in cases
+        if all(
+            shape_fits(case.inputs[spec.name].shape, spec.shape, manifest.calling.batched)
+            for spec in manifest.inputs
+        )
+    ]
+
+
+def _first_rows(cases: Sequence[Case], limit: int, batched: bool) -> list[Case]:
+    chosen: list[Case] = []
+    for case in cases:
+        if limit > 0:
+            chosen.append(case.head(limit) if batched else case)
+            limit -= case.rows
+    return chosen
+
+
+def _open_runners(job: CheckJob, manifest: Manifest) -> list[Runner]:
+    described = manifest.model_dump(mode="json")
+    try:
+        if job.runners is not None:
+            return list(dotted.load(job.runners)(job.folder, described, job.scratch, job.device))
+        return [dotted.load(f"mlflow_export.runtime.{manifest.runner}")(job.folder, described)]
+    except ExportError:
+        raise
+    except Exception as error:
+        raise ExportError(f"The export's files do not load: {summarize(error)}") from error
+
+
+def _with_golden(check: Check, job: CheckJob, manifest: Manifest) -> Check:
+    assert job.golden is not None
+    if cases := _fitting(read_cases(job.golden), manifest):
+        write_golden(job.folder, cases, manifest.calling.batched)
+        return check
+    warning = (
+        "The export has no golden data, because the model accepts only rows made from the "
+        "samples, which may be private. To include them: --set check.golden=samples."
+    )
+    return check.model_copy(update={"warnings": (*check.warnings, warning)})

@@ -1,0 +1,87 @@
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from mlflow_export.cli.shared import json_option, print_json, samples_option, set_option, to_option
+
+
+@click.command("convert")
+@click.argument("model")
+@to_option
+@samples_option
+@click.option("--normalization", metavar="FILE", help="Pre- and post-processing metadata.")
+@click.option("--labels", metavar="FILE", help="The names of the classes.")
+@set_option
+@click.option(
+    "--env-manager",
+    type=click.Choice(["local", "uv", "virtualenv"]),
+    help="Load the model here (the default), or in an environment built from its requirements.",
+)
+@click.option("--output-dir", metavar="DIR", help="Also leave each export in DIR/<label>/.")
+@click.option("--force", is_flag=True, help="Convert even if the same export is published.")
+@json_option
+def command(
+    model: str,
+    to: Sequence[str],
+    samples: str | None,
+    normalization: str | None,
+    labels: str | None,
+    settings: Sequence[str],
+    env_manager: str | None,
+    output_dir: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Convert MODEL, check the exports against it, and log them, linked.
+
+    MODEL is an MLflow model URI (models:/name/3, models:/name@alias, runs:/id/name, ...), a model
+    folder, or a bare .onnx, .tflite or SavedModel.
+    """
+    if env_manager is not None:
+        settings = [*settings, f"source.env_manager={env_manager}"]
+    convert(model, to, samples, normalization, labels, settings, output_dir, force, as_json)
+
+
+def convert(
+    model: str,
+    to: Sequence[str],
+    samples: str | None,
+    normalization: str | None,
+    labels: str | None,
+    settings: Sequence[str],
+    output_dir: str | None = None,
+    force: bool = False,
+    as_json: bool = False,
+    run_id: str | None = None,
+) -> None:
+    from mlflow_export.report import terminal
+    from mlflow_export.scratch import scratch_folder
+    from mlflow_export.stages.request import make_request, parse_settings
+
+    # Standard output is for the result alone, whatever a store's plugin prints.
+    with scratch_folder() as work, contextlib.redirect_stdout(sys.stderr):
+        request = make_request(work, to, samples, normalization, labels, parse_settings(settings))
+        from mlflow_export import (
+            pipeline,
+        )  # after the call is known to be right: this takes seconds
+
+        result = pipeline.run(
+            model,
+            request,
+            work,
+            output_dir=None if output_dir is None else Path(output_dir).expanduser().absolute(),
+            force=force,
+            run_id=run_id,
+            progress=terminal.StageLines(),
+        )
+    terminal.print_diagnostics(result.exports)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        terminal.print_exports(result.exports)
+    sys.exit(0 if result.ok else 1)

@@ -1,0 +1,1 @@
+"""Pre- and post-processing metadata: find it, validate it, and write it."""

@@ -1,0 +1,1 @@
+"""What people read: progress, the result table and the HTML report."""

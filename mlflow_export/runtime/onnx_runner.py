@@ -1,0 +1,39 @@
+"""Runs `model.onnx` with ONNX Runtime."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .runner import Runner, Tensors
+
+
+def open_session(model: Path | bytes, threads: int = 0) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library starts
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    source = model if isinstance(model, bytes) else str(model)
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def run_session(session: Any, inputs: Tensors) -> Tensors:
+    """Return every output by name. Inputs that the graph has no use for are left out."""
+    arrays = ((given.name, inputs[given.name]) for given in session.get_inputs())
+    feed = {name: a.astype(object) if a.dtype.kind == "U" else a for name, a in arrays}
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, map(np.asarray, session.run(names, feed)), strict=True))
+
+
+class OnnxRunner(Runner):
+    def __init__(self, folder: Path, manifest: Mapping[str, Any], threads: int = 0) -> None:
+        super().__init__(folder, manifest, threads)
+        self.session = open_session(folder / "model.onnx", threads)
+
+    def run(self, inputs: Tensors) -> Tensors:
+        return run_session(self.session, inputs)

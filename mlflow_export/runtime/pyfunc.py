@@ -1,0 +1,51 @@
+"""The loader that `mlflow.pyfunc.load_model` calls for an export."""
+
+from __future__ import annotations
+
+import importlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from . import tables
+from .runner import Runner, Tensors
+from .session import Session
+
+
+class DefaultAdapter:
+    """Converts between a pyfunc's data and tensors. `calling.adapter` names a replacement."""
+
+    def __init__(self, folder: Path, manifest: Mapping[str, Any]) -> None:
+        self.manifest = manifest
+
+    def before(self, data: Any, params: Mapping[str, Any] | None) -> Mapping[str, Any]:
+        return tables.to_tensors(data, self.manifest["inputs"])
+
+    def after(self, outputs: Tensors, data: Any, params: Mapping[str, Any] | None) -> Any:
+        return tables.from_tensors(outputs, self.manifest["calling"], data)
+
+
+class ExportedModel:
+    def __init__(self, folder: Path) -> None:
+        manifest = json.loads((folder / "export.json").read_text("utf-8"))
+        self._runner: Runner = _sibling(manifest["runner"])(folder, manifest)
+        self._session = Session(self._runner, manifest)
+        adapter = manifest["calling"]["adapter"]
+        self._adapter = (_sibling(adapter) if adapter else DefaultAdapter)(folder, manifest)
+
+    def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
+        outputs = self._session.run(self._adapter.before(data, params))
+        return self._adapter.after(outputs, data, params)
+
+    def get_raw_model(self) -> Runner:
+        return self._runner
+
+
+def _sibling(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    return getattr(importlib.import_module(f".{module}", __package__), attribute)
+
+
+def _load_pyfunc(path: str, model_config: Any = None) -> ExportedModel:
+    return ExportedModel(Path(path))

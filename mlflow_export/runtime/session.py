@@ -1,0 +1,107 @@
+"""Runs an export on tensors as the source takes them, and answers as the source does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .batching import count_rows, run_in_batches
+from .runner import Runner, Tensors
+
+Spec = Mapping[str, Any]
+
+
+def dtype_name(array: np.ndarray) -> str:
+    return "string" if array.dtype.kind in "OUST" else array.dtype.name
+
+
+def cast(values: Any, dtype: str) -> np.ndarray:
+    """Convert to a manifest's type. A missing string becomes the empty one; no integer is cut."""
+    array = np.asarray(values)
+    if dtype == "string":
+        if array.dtype.kind == "U":
+            return array
+        texts = [_as_text(item) for item in array.ravel().tolist()]
+        return np.array(texts, dtype=str).reshape(array.shape)
+    if array.dtype.kind == "O":
+        items = [np.nan if _is_missing(item) else item for item in array.ravel().tolist()]
+        array = np.array(items).reshape(array.shape)
+    with np.errstate(invalid="ignore"):
+        result = array.astype(dtype, order="C", copy=False)
+    if result.dtype.kind in "iub" and array.dtype.kind in "iuf" and (result != array).any():
+        raise ValueError(f"the value {array[result != array][0]} does not fit the type {dtype}")
+    return result
+
+
+def _is_missing(item: Any) -> bool:
+    return item is None or type(item).__name__ in ("NAType", "NaTType") or item != item
+
+
+def _as_text(item: Any) -> str:
+    if isinstance(item, bytes):
+        return item.decode()
+    return "" if _is_missing(item) else str(item)
+
+
+def shape_fits(shape: Sequence[int], wanted: Sequence[int], any_batch: bool) -> bool:
+    return len(shape) == len(wanted) and all(
+        want in (-1, size) or (any_batch and axis == 0)
+        for axis, (size, want) in enumerate(zip(shape, wanted, strict=True))
+    )
+
+
+class Session:
+    """Casts inputs, chunks and pads them to a fixed batch, and turns indices into labels."""
+
+    def __init__(self, runner: Runner, manifest: Mapping[str, Any]) -> None:
+        self._runner = runner
+        self._inputs: Sequence[Spec] = manifest["inputs"]
+        self._outputs: Sequence[Spec] = manifest["outputs"]
+        self._batched: bool = manifest["calling"]["batched"]
+
+    def run(self, inputs: Mapping[str, Any]) -> Tensors:
+        tensors = {spec["name"]: self._prepare(inputs, spec) for spec in self._inputs}
+        if self._batched and len({len(array) for array in tensors.values()}) > 1:
+            raise ValueError("The inputs have different numbers of rows.")
+        if self._batched and count_rows(tensors) == 0:
+            outputs = {spec["name"]: _no_rows(spec) for spec in self._outputs}
+        elif self._batched and (batch := self._inputs[0]["shape"][0]) > 0:
+            outputs = run_in_batches(self._runner.run, tensors, batch)
+        else:
+            outputs = self._runner.run(tensors)
+        return {
+            spec["name"]: _restore(outputs[spec["name"]], spec)
+            for spec in self._outputs
+            if spec["name"] in outputs
+        }
+
+    def _prepare(self, inputs: Mapping[str, Any], spec: Spec) -> np.ndarray:
+        name = spec["name"]
+        if name not in inputs:
+            raise ValueError(f"Input '{name}' is missing; got {list(inputs)}.")
+        try:
+            array = cast(inputs[name], spec["dtype"])
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"Input '{name}' is not {spec['dtype']}: {error}.") from None
+        if not shape_fits(array.shape, spec["shape"], any_batch=self._batched):
+            raise ValueError(
+                f"Input '{name}' has shape {array.shape}; this export takes {tuple(spec['shape'])}."
+            )
+        return array
+
+
+def _no_rows(spec: Spec) -> np.ndarray:
+    shape = [0, *(max(size, 0) for size in spec["shape"][1:])]
+    return np.empty(shape, str if spec["dtype"] == "string" else spec["dtype"])
+
+
+def _restore(array: np.ndarray, spec: Spec) -> np.ndarray:
+    if dtype_name(array) != spec["dtype"]:
+        return array  # the check reports it
+    if spec.get("categories") is not None:
+        return np.array(spec["categories"], dtype=str)[array]
+    if spec["dtype"] == "string":
+        return cast(array, "string")
+    return array.astype(spec.get("source_dtype") or array.dtype, copy=False)

@@ -1,0 +1,85 @@
+"""From what a pyfunc is given (DataFrames, dicts, arrays, lists) to named tensors, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .runner import Tensors
+from .session import Spec
+
+
+def to_tensors(data: Any, inputs: Sequence[Spec]) -> dict[str, Any]:
+    if hasattr(data, "toarray"):  # a SciPy sparse matrix
+        data = data.toarray()
+    if any(spec.get("columns") for spec in inputs):
+        return _from_columns(data, inputs)
+    if isinstance(data, Mapping):
+        if len(inputs) == len(data) == 1:
+            return {inputs[0]["name"]: next(iter(data.values()))}
+        return dict(data)
+    if isinstance(data, pd.DataFrame):
+        if len(inputs) == 1:
+            name = inputs[0]["name"]
+            frame = data[[name]] if name in data.columns else data
+            return {name: _stack(frame, inputs[0])}
+        return {s["name"]: _stack(data[[s["name"]]], s) for s in inputs if s["name"] in data}
+    if len(inputs) == 1:
+        return {inputs[0]["name"]: data}
+    if isinstance(data, list | tuple) and len(data) == len(inputs):
+        return {spec["name"]: item for spec, item in zip(inputs, data, strict=True)}
+    raise ValueError(f"Pass a dict with the inputs {[spec['name'] for spec in inputs]}.")
+
+
+def _from_columns(data: Any, inputs: Sequence[Spec]) -> dict[str, Any]:
+    wanted = list(dict.fromkeys(column for spec in inputs for column in spec["columns"]))
+    if isinstance(data, Mapping):
+        data = {name: np.ravel(values) for name, values in data.items()}
+    frame = pd.DataFrame(data)
+    unnamed = list(frame.columns) == list(range(len(wanted)))
+    frame = frame.set_axis([str(column) for column in frame.columns], axis=1)
+    if missing := [column for column in wanted if column not in frame.columns]:
+        if not unnamed:
+            raise ValueError(f"The input lacks the columns {missing}.")
+        frame = frame.set_axis(wanted, axis=1)
+    return {spec["name"]: _stack(frame[list(spec["columns"])], spec) for spec in inputs}
+
+
+def _stack(frame: pd.DataFrame, spec: Spec) -> np.ndarray:
+    """Lay a table's cells out as rows of the input's shape. A cell may hold a whole row."""
+    array = frame.to_numpy()
+    if frame.shape[1] == 1 and len(array) and isinstance(array[0, 0], list | tuple | np.ndarray):
+        array = np.array(array[:, 0].tolist())
+    row_shape = list(spec["shape"][1:])
+    if -1 not in row_shape and np.prod(array.shape[1:]) == np.prod(row_shape):
+        return array.reshape(len(array), *row_shape)
+    return array
+
+
+def from_tensors(outputs: Tensors, calling: Mapping[str, Any], data: Any) -> Any:
+    """Return `outputs` in the form in which the source's pyfunc answers `data`."""
+    chosen = {name: outputs[name] for name in calling["returned"] or outputs}
+    chosen = {n: a.astype(object) if a.dtype.kind == "U" else a for n, a in chosen.items()}
+    if calling["log"]:
+        with np.errstate(divide="ignore"):
+            chosen = {name: np.log(array) for name, array in chosen.items()}
+    form = calling["returns"]
+    given_frame = isinstance(data, pd.DataFrame)
+    if form == "frame" or (given_frame and calling["frame_for_frame"]):
+        index = data.index if given_frame and calling["batched"] else None
+        first = next(iter(chosen.values()))
+        if calling["frame_columns"] is not None:
+            return pd.DataFrame(first, index=index, columns=list(calling["frame_columns"]))
+        if form == "tensor":
+            return pd.DataFrame(first, index=index) if first.ndim <= 2 else first
+        return pd.DataFrame({name: _as_column(array) for name, array in chosen.items()}, index)
+    if form == "dict":
+        return chosen
+    return list(chosen.values()) if form == "list" else next(iter(chosen.values()))
+
+
+def _as_column(array: np.ndarray) -> Any:
+    return array.ravel() if array.ndim < 2 or array.size == len(array) else array.tolist()

@@ -1,0 +1,74 @@
+"""Calls of the source, each with its inputs and answers, as files that workers exchange."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mlflow_export.runtime.batching import count_rows, take_rows
+from mlflow_export.runtime.runner import Tensors
+
+USER_ORIGIN = "samples"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call of the source."""
+
+    origin: str
+    """Where the rows come from: `samples`, `example`, `generated`, `rounded`, and so on."""
+    first_row: int
+    """The index of the first row among those of the same origin."""
+    inputs: Tensors
+    outputs: Tensors
+
+    @property
+    def rows(self) -> int:
+        return count_rows(self.inputs)
+
+    def head(self, rows: int) -> Case:
+        """The first rows, for a model whose rows do not affect each other."""
+        part = slice(rows)
+        return replace(
+            self, inputs=take_rows(self.inputs, part), outputs=take_rows(self.outputs, part)
+        )
+
+
+def write_npz(path: Path, tensors: Tensors) -> None:
+    """Like `numpy.savez`, which cannot store arrays named `file` or `allow_pickle`."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in tensors.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+def read_npz(path: Path) -> Tensors:
+    with np.load(path, allow_pickle=False) as archive:
+        return {name: archive[name] for name in archive.files}
+
+
+def write_cases(folder: Path, cases: Sequence[Case]) -> None:
+    folder.mkdir(parents=True)
+    for number, case in enumerate(cases):
+        write_npz(folder / f"{number}.inputs.npz", case.inputs)
+        write_npz(folder / f"{number}.outputs.npz", case.outputs)
+    (folder / "index.json").write_text(json.dumps([(c.origin, c.first_row) for c in cases]))
+
+
+def read_cases(folder: Path) -> list[Case]:
+    return [
+        Case(
+            origin,
+            first_row,
+            read_npz(folder / f"{number}.inputs.npz"),
+            read_npz(folder / f"{number}.outputs.npz"),
+        )
+        for number, (origin, first_row) in enumerate(
+            json.loads((folder / "index.json").read_text())
+        )
+    ]

@@ -1,0 +1,132 @@
+"""Makes up seeded rows that look like a model's real input."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mlflow_export.manifest import DYNAMIC, TensorSpec
+from mlflow_export.runtime.runner import Tensors
+
+# Rows up to this size are features, each with its own range; larger ones are signals or images.
+_MAX_FEATURES = 2048
+_WORDS = ("alpha", "Beta", "gamma delta", "café", "Ünï", "42", "x-ray", "the end.")
+UNSEEN_CATEGORY = "never seen ñ"
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a model knows about its own inputs, by input name."""
+
+    choices: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """The values to draw from, such as an encoder's categories or texts from a vocabulary."""
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The lowest and highest valid value, such as an embedding's indices."""
+
+
+@dataclass(frozen=True)
+class Generator:
+    """Draws rows. No value of private rows is copied: only their rough range is used."""
+
+    inputs: Sequence[TensorSpec]
+    hints: Hints
+    seen: Tensors | None
+    seen_is_private: bool
+    rng: np.random.Generator
+
+    def row_shapes(self, fallback: int) -> dict[str, tuple[int, ...]]:
+        """The shape of one row: that of the rows seen, else `fallback` for each open size."""
+        if self.seen is not None:
+            return {name: array.shape[1:] for name, array in self.seen.items()}
+        return {
+            spec.name: tuple(fallback if size == DYNAMIC else size for size in spec.shape[1:])
+            for spec in self.inputs
+        }
+
+    def draw(
+        self, rows: int, shapes: Mapping[str, tuple[int, ...]], cautious: bool = False
+    ) -> Tensors:
+        """`cautious` keeps to values that nearly any model accepts."""
+        return {s.name: self._draw(s, (rows, *shapes[s.name]), cautious) for s in self.inputs}
+
+    def shuffled(self, rows: int) -> Tensors:
+        """New rows in which each value is one that its feature was seen to have."""
+        assert self.seen is not None
+        return {
+            name: np.take_along_axis(a, self.rng.integers(len(a), size=(rows, *a.shape[1:])), 0)
+            for name, a in self.seen.items()
+        }
+
+    def _draw(self, spec: TensorSpec, shape: tuple[int, ...], cautious: bool) -> np.ndarray:
+        seen = None if self.seen is None else self.seen[spec.name]
+        choices = list(self.hints.choices.get(spec.name, ()))
+        if spec.dtype == "string":
+            if seen is not None and not self.seen_is_private:
+                choices += np.unique(seen).tolist()
+            return self.rng.choice(np.array(choices or _WORDS, dtype=str), shape)
+        if choices:
+            return self.rng.choice(np.array(choices), shape).astype(spec.dtype)
+        if spec.dtype == "bool":
+            return self.rng.random(shape) < 0.7
+        bounds = self.hints.ranges.get(spec.name)
+        if np.dtype(spec.dtype).kind in "iu":
+            low, high = bounds or _integer_range(spec.dtype, seen, cautious)
+            return self.rng.integers(int(low), int(high), shape, np.dtype(spec.dtype), True)
+        if seen is not None:
+            values = self._like(seen, shape)
+        elif bounds or cautious:
+            values = self.rng.uniform(*(bounds or (0.05, 1.0)), shape)
+        else:
+            values = self._varied(shape)
+        return (np.clip(values, *bounds) if bounds else values).astype(spec.dtype)
+
+    def _varied(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Noise with a level and a contrast for each row; plain noise all looks alike to a CNN."""
+        noise = self.rng.standard_normal(shape, dtype=np.float32)
+        per_row = (shape[0],) + (1,) * (len(shape) - 1)
+        contrast = self.rng.uniform(0.4, 1.4, per_row)
+        for axis in range(1, len(shape)) if len(shape) > 2 else ():
+            stripes = [size if index in (0, axis) else 1 for index, size in enumerate(shape)]
+            noise += 0.4 * self.rng.standard_normal(stripes, dtype=np.float32)
+        return noise * contrast + self.rng.normal(0, 0.3, per_row)
+
+    def _like(self, seen: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        by_feature = seen.shape[1:] == shape[1:] and seen[0].size <= _MAX_FEATURES
+        axis = 0 if by_feature and (len(seen) >= 5 or seen.ndim <= 2) else None
+        known = np.ma.masked_invalid(seen[:1000].astype(np.float64))
+        mean = np.ma.filled(known.mean(axis), 0.0)
+        spread = np.ma.filled(known.std(axis), 0.0)
+        spread = np.where(spread > 0, spread, np.where(mean == 0, 1.0, np.abs(mean) / 4))
+        values = mean + spread * self._varied(shape)
+        return np.where(np.ma.filled(known.min(axis), 0.0) >= 0, np.abs(values), values)
+
+
+def _integer_range(dtype: str, seen: np.ndarray | None, cautious: bool) -> tuple[int, int]:
+    if seen is None:
+        limits = np.iinfo(dtype)
+        return (0, 1) if cautious else (limits.min, limits.max) if limits.bits == 8 else (0, 9)
+    low, high = int(seen.min()), int(seen.max())
+    return (low, high) if low < high else (min(low, 0), max(high, 0))
+
+
+def rounded(rows: Tensors, rng: np.random.Generator) -> Tensors:
+    """Round to 0, 1 or 2 decimals. Real data is rounded, and so falls on a tree's thresholds."""
+
+    def round_rows(array: np.ndarray) -> np.ndarray:
+        factor = 10.0 ** rng.integers(0, 3, (len(array),) + (1,) * (array.ndim - 1))
+        return (np.round(array * factor) / factor).astype(array.dtype)
+
+    return {name: round_rows(a) if a.dtype.kind == "f" else a for name, a in rows.items()}
+
+
+def with_value(
+    rows: Tensors, names: Sequence[str], value: Any, rng: np.random.Generator
+) -> Tensors:
+    """Put `value` in about a third of the cells of the inputs `names`."""
+    return {
+        name: np.where(rng.random(array.shape) < 0.3, value, array) if name in names else array
+        for name, array in rows.items()
+    }

@@ -1,0 +1,68 @@
+"""Turns the `samples` argument into a file that a worker can read, and fingerprints it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlflow_export.errors import UsageError, suggest, summarize
+from mlflow_export.manifest import file_hash, folder_hashes
+from mlflow_export.runtime.session import cast
+from mlflow_export.samples.cases import write_npz
+
+
+def stage_samples(samples: Any, work: Path) -> Path:
+    """Return the path that `samples` is, or write its data to a file in `work`."""
+    if isinstance(samples, str | os.PathLike):
+        path = Path(samples).expanduser().absolute()
+        if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
+            siblings = [p.name for p in path.parent.glob("*")] if path.parent.is_dir() else []
+            hint = suggest(path.name, siblings) if siblings else "Check the path."
+            raise UsageError(f"The samples {path} do not exist. {hint}")
+        return path
+    try:
+        return _write(samples, work)
+    except Exception as error:
+        raise UsageError(
+            f"Cannot use this {type(samples).__name__} as samples ({summarize(error, 200)}). "
+            "Pass a DataFrame, an array, a dict of arrays, or a file's path."
+        ) from error
+
+
+def fingerprint(path: Path) -> str:
+    try:
+        if path.is_dir():
+            return hashlib.sha256(json.dumps(folder_hashes(path)).encode()).hexdigest()
+        return file_hash(path)
+    except OSError as error:
+        raise UsageError(f"Cannot read the samples {path}: {error.strerror}.") from error
+
+
+def _write(samples: Any, work: Path) -> Path:
+    if isinstance(samples, list) and samples and isinstance(samples[0], Mapping):
+        samples = pd.DataFrame(samples)
+    if isinstance(samples, pd.DataFrame):
+        frame = samples.set_axis([str(column) for column in samples.columns], axis=1)
+        frame.to_parquet(path := work / "samples.parquet", index=False)
+    elif isinstance(samples, Mapping):
+        write_npz(path := work / "samples.npz", {str(k): _plain(v) for k, v in samples.items()})
+    else:
+        np.save(path := work / "samples.npy", _plain(samples), allow_pickle=False)
+    return path
+
+
+def _plain(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):  # a torch tensor
+        values = values.detach().cpu()
+    array = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
+    if array.dtype.kind not in "OT":
+        return array
+    is_text = any(isinstance(item, str) for item in array.flat)
+    return cast(array, "string" if is_text else "float64")

@@ -1,0 +1,1 @@
+"""One adapter a framework (see `contract`), and the worker step that drives it (`step`)."""

@@ -1,0 +1,105 @@
+"""What the source worker needs from a framework."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from mlflow_export.manifest import Calling, TensorSpec
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples.generate import Hints
+from mlflow_export.samples.specs import Data
+from mlflow_export.sources.options import SourceOptions
+
+DEFAULT_OPSET = 18
+
+
+class Adapter(ABC):
+    """A loaded model. `bind` is called once, before anything that takes or gives tensors."""
+
+    tabular = False
+    """Rows are cheap, and are also tried rounded, with missing values and unseen categories."""
+    packages: tuple[str, ...] = ()
+    """The distributions whose versions the manifest records."""
+    requirements: tuple[str, ...] = ()
+    """What the export's pyfunc needs beside its runtime."""
+    inputs: tuple[TensorSpec, ...]
+
+    def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
+        """Load the model in `folder`, whose MLmodel file is the `mlflow.models.Model` `logged`."""
+        self.folder = folder
+        self.logged = logged
+        self.options = options
+        self.warnings: list[str] = []
+
+    def declared_inputs(self) -> tuple[TensorSpec, ...] | None:
+        """The inputs that the model itself declares, for when it has no signature or example."""
+        return None
+
+    def bind(self, inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
+        """Return the graph's inputs, given what the signature or the data say.
+
+        This is where a batch that is really fixed gets its size, or columns merge into a tensor.
+        """
+        return inputs
+
+    def prepare(self, data: Data) -> Data:
+        """Bring samples or the example from what the pyfunc takes to what the graph takes."""
+        return data
+
+    @abstractmethod
+    def predict(self, inputs: Tensors) -> Tensors:
+        """Return the framework's own answers, by the names that the graph's outputs will have."""
+
+    @abstractmethod
+    def calling(self) -> Calling:
+        """Describe the source's pyfunc. Called after `predict`; `batched` is found by trial."""
+
+    @abstractmethod
+    def to_onnx(
+        self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path
+    ) -> ir.Model:
+        """Convert, keeping the names and order of `self.inputs` and `outputs`.
+
+        `trace` holds rows that the check does not use: two, or as many as a fixed batch has.
+        """
+
+    def to_saved_model(self, outputs: Sequence[TensorSpec], trace: Tensors, path: Path) -> None:
+        """Write a SavedModel whose one signature, `serving_default`, has the same names."""
+        raise NotImplementedError  # `routes` sends only TensorFlow's own models here
+
+    def hints(self) -> Hints:
+        return Hints()
+
+    def probes(self, rows: Tensors, rng: np.random.Generator) -> Mapping[str, Tensors]:
+        """More rows to check on, by origin: variants of `rows` on a tree's thresholds, say."""
+        return {}
+
+    def state(self) -> Mapping[str, Any]:
+        """The model's buffers and parameters by dotted name, each convertible to an array."""
+        return {}
+
+    def labels(self) -> Sequence[str] | None:
+        """The names of a classifier's classes, in the order of its scores."""
+        return None
+
+    def write_assets(self, folder: Path) -> None:  # noqa: B027 - most models have none
+        """Write files that every export carries, such as a tokenizer."""
+
+    def output_names(self, count: int) -> list[str]:
+        """The signature's names for `count` outputs, else `output` or `output_0` and so on."""
+        schema = self.logged.get_output_schema()
+        if schema and schema.has_input_names() and len(schema.inputs) == count:
+            return [str(name) for name in schema.input_names()]
+        return ["output"] if count == 1 else [f"output_{index}" for index in range(count)]
+
+
+def merge_columns(inputs: Sequence[TensorSpec], name: str, dtype: str) -> TensorSpec:
+    """One input of shape (rows, columns), for a model that takes a table as a matrix."""
+    columns = tuple(column for spec in inputs for column in spec.columns or ())
+    return TensorSpec(name=name, dtype=dtype, shape=(-1, len(columns)), columns=columns)

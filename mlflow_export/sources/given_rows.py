@@ -1,0 +1,67 @@
+"""Finds a model's inputs, and the real rows that there are for it: samples and the example."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlflow_export.errors import UsageError, summarize
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples.fit import fit
+from mlflow_export.samples.read import read_samples
+from mlflow_export.samples.specs import Data, specs_from_data, specs_from_schema
+from mlflow_export.sources.contract import Adapter
+from mlflow_export.sources.jobs import SourceJob
+
+
+@dataclass(frozen=True)
+class GivenRows:
+    samples: Tensors | None
+    example: Tensors | None
+
+
+def bind_inputs(adapter: Adapter, job: SourceJob, metadata: Mapping[str, Any]) -> GivenRows:
+    """Set `adapter.inputs` from the signature, the model, the example or the samples, in turn."""
+    example = _load_example(adapter)
+    schema = adapter.logged.get_input_schema()
+    specs = specs_from_schema(schema) if schema else adapter.declared_inputs()
+    if specs is None and example is not None:
+        specs = specs_from_data(example)
+    samples = None if job.samples is None else read_samples(job.samples, specs)
+    if specs is None and samples is not None:
+        specs = specs_from_data(samples)
+    if specs is None:
+        raise UsageError(
+            "The model has no signature and no input example, so the shapes and types of its "
+            "inputs are unknown.\nPass a few rows with --samples FILE (.npy, .npz, .csv, .json or "
+            ".parquet), or log the model with signature= or input_example=."
+        )
+    adapter.inputs = adapter.bind(specs)
+    fitted_samples = fitted_example = None
+    if samples is not None:
+        fitted_samples = fit(adapter.prepare(samples), adapter.inputs, "the samples")
+    if example is not None:
+        try:
+            fitted_example = fit(adapter.prepare(example), adapter.inputs, "the input example")
+        except UsageError as error:
+            adapter.warnings.append(f"{error} It was left out of the check.")
+    return GivenRows(fitted_samples, fitted_example)
+
+
+def _load_example(adapter: Adapter) -> Data | None:
+    try:
+        example = adapter.logged.load_input_example(str(adapter.folder))
+    except Exception as error:
+        adapter.warnings.append(f"The input example cannot be read ({summarize(error, 200)}).")
+        return None
+    if example is None or isinstance(example, pd.DataFrame):
+        return example
+    if isinstance(example, Mapping):
+        return {name: np.asarray(values) for name, values in example.items()}
+    if isinstance(example, list) and example and isinstance(example[0], Mapping):
+        return pd.DataFrame(example)
+    return example.toarray() if hasattr(example, "toarray") else np.atleast_1d(example)

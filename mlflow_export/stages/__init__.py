@@ -1,0 +1,1 @@
+"""The parts that `pipeline` puts together. They run in the calling process."""

@@ -1,0 +1,9 @@
+from __future__ import annotations
+
+from pydantic import Field
+
+from mlflow_export.targets.contract import EmbedOptions
+
+
+class Options(EmbedOptions):
+    opset: int | None = Field(None, ge=13, le=30)

@@ -1,0 +1,7 @@
+from __future__ import annotations
+
+from mlflow_export.targets.contract import EmbedOptions
+
+
+class Options(EmbedOptions):
+    pass

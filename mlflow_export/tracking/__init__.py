@@ -1,0 +1,1 @@
+"""The only code that calls MLflow's stores: resolve a source, look up exports, publish."""

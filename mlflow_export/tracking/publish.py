@@ -1,0 +1,201 @@
+"""Writes to MLflow: the export run, a LoggedModel for each export, and the pointers, last."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import LoggedModelInput, LoggedModelOutput, Metric
+
+from mlflow_export.errors import summarize
+from mlflow_export.manifest import Check, Manifest
+from mlflow_export.tracking import tags
+from mlflow_export.tracking.lookup import FLAVOR_PARAM, Published
+from mlflow_export.tracking.resolve import Source
+from mlflow_export.tracking.store import Store, store_errors
+
+_MAX_TAG_LENGTH = 5000
+_MAX_NAME_LENGTH = 160
+
+
+class ExportRun:
+    """The run that holds a call's logs and has its exports as outputs."""
+
+    def __init__(self, store: Store, source: Source, started: float, run_id: str | None) -> None:
+        """Make a run, or adopt `run_id`, which its maker will end."""
+        self._store, self._client, self._source = store, store.client, source
+        self._adopted = run_id is not None
+        with store_errors("start the export run"):
+            if run_id is None:
+                create = functools.partial(
+                    self._client.create_run,
+                    start_time=int(started * 1000),
+                    run_name=f"export-{_model_name(source.name)}",
+                )
+                run = store.create_in(source.experiment_id, create)
+            else:
+                run = self._client.get_run(run_id)
+            self.id: str = run.info.run_id
+            self._client.set_tag(self.id, tags.SOURCE, source.uri, synchronous=True)
+            if source.model is not None:
+                self._client.log_inputs(self.id, models=[LoggedModelInput(source.model.model_id)])
+
+    def publish(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        metrics: Mapping[str, float],
+        seal: Callable[[str], None],
+    ) -> Published:
+        """Upload `folder`, which `seal` completes once it is told the new model's id."""
+        assert manifest.check is not None
+        create = functools.partial(
+            self._client.create_logged_model,
+            name=f"{_model_name(self._source.name)}-{manifest.label}",
+            source_run_id=self.id,
+            model_type=manifest.target,
+            tags={
+                tags.SOURCE: self._source.uri,
+                tags.TARGET: manifest.target,
+                tags.KEY: manifest.key,
+                tags.LABEL: manifest.label,
+                tags.IDENTITY: self._source.identity,
+                tags.CHECK: _in_short(manifest.check),
+            },
+            params={FLAVOR_PARAM: self._source.flavor} | _flat(manifest.options),
+        )
+        with store_errors(f"publish the {manifest.label} export"):
+            model = self._store.create_in(self._source.experiment_id, create)
+            with _failing_on_error(self._client, model):
+                seal(model.model_id)
+                self._client.log_model_artifacts(model.model_id, str(folder))
+                self.log_metrics(model.model_id, _figures(manifest.check) | dict(metrics))
+                self._client.log_outputs(self.id, [LoggedModelOutput(model.model_id, 0)])
+                return Published(self._client.finalize_logged_model(model.model_id, "READY"))
+
+    def log_metrics(self, model_id: str, figures: Mapping[str, float]) -> None:
+        now = int(time.time() * 1000)
+        metrics = [
+            Metric(name, value, now, 0, model_id=model_id, run_id=self.id)
+            for name, value in figures.items()
+        ]
+        self._client.log_batch(self.id, metrics=metrics, synchronous=True)
+
+    def keep(self, folder: Path, artifact_path: str | None = None) -> None:
+        with store_errors("upload the run's logs"):
+            self._client.log_artifacts(self.id, str(folder), artifact_path)
+
+    def end(self, status: str) -> None:
+        if not self._adopted:
+            with store_errors("end the export run"):
+                self._client.set_terminated(self.id, status)
+
+
+def log_source(store: Store, source: Source) -> Source:
+    """Log a file or folder from outside MLflow, so that its exports have something to link to."""
+    if source.is_logged:
+        return source
+    create = functools.partial(
+        store.client.create_logged_model,
+        name=_model_name(source.name),
+        tags={tags.CONTENT: source.identity, tags.ORIGIN: _without_secrets(source.uri)},
+    )
+    with store_errors(f"log {source.name}"):
+        model = store.create_in(None, create)
+        with _failing_on_error(store.client, model):
+            store.client.log_model_artifacts(model.model_id, str(source.folder))
+            model = store.client.finalize_logged_model(model.model_id, "READY")
+    return replace(source, uri=f"models:/{model.model_id}", model=model)
+
+
+def point_to(store: Store, source: Source, export: Published) -> list[str]:
+    """Set the source's pointer tags. Return a warning for each that was refused."""
+    client, name = store.client, tags.pointer(export.label)
+    writes: dict[str, Callable[[], None]] = {}
+    if source.model is not None and source.model.tags.get(name) != export.uri:
+        writes[f"models:/{source.model.model_id}"] = functools.partial(
+            client.set_logged_model_tags, source.model.model_id, {name: export.uri}
+        )
+    if source.version is not None and source.version.tags.get(name) != export.uri:
+        writes[source.uri] = functools.partial(
+            _tag_version, client, source.version, name, export.uri
+        )
+    if source.model is None and source.version is None and source.run is not None:
+        writes[f"the run {source.run.info.run_id}"] = functools.partial(
+            client.set_tag, source.run.info.run_id, name, export.uri, synchronous=True
+        )
+    warnings = []
+    for holder, write in writes.items():
+        try:
+            write()
+        except Exception as error:
+            warnings.append(
+                f"The tag {name} could not be set on {holder} ({summarize(error, 200)}). "
+                "The export is published; `mlflow-export list` finds it."
+            )
+    return warnings
+
+
+def _tag_version(client: Any, version: Any, name: str, value: str) -> None:
+    current = client.get_model_version(version.name, version.version)
+    if (current.creation_timestamp, current.source) != (version.creation_timestamp, version.source):
+        raise LookupError("the version was deleted, and its number now belongs to another model")
+    client.set_model_version_tag(version.name, version.version, name, value)
+
+
+@contextlib.contextmanager
+def _failing_on_error(client: Any, model: Any) -> Iterator[None]:
+    """Only READY models are ever found, so one that a kill leaves PENDING does no harm either."""
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(Exception):
+            if client.get_logged_model(model.model_id).status != "READY":
+                client.finalize_logged_model(model.model_id, "FAILED")
+        raise
+
+
+def _model_name(name: str) -> str:
+    """LoggedModel names cannot hold these characters."""
+    return re.sub(r"""[/:.%"']""", "_", name)[:_MAX_NAME_LENGTH] or "model"
+
+
+def _without_secrets(uri: str) -> str:
+    return re.sub(r"//[^/@]*@|\?.*", lambda match: "//" * match[0].startswith("//"), uri)
+
+
+def _flat(options: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    return {
+        f"{scope}.{name}": (value if isinstance(value, str) else json.dumps(value))[:500]
+        for scope, values in options.items()
+        for name, value in values.items()
+    }
+
+
+def _figures(check: Check) -> dict[str, float]:
+    used = [o.tolerance_used for o in check.outputs if o.tolerance_used is not None]
+    agreements = [o.agreement for o in check.outputs if o.agreement is not None]
+    figures = {
+        "rows": check.rows,
+        "max_abs_error": check.max_abs_error,
+        "tolerance_used": max(used, default=None),
+        "label_agreement": min(agreements, default=None),
+    }
+    return {name: float(value) for name, value in figures.items() if value is not None}
+
+
+def _in_short(check: Check) -> str:
+    cuts: tuple[Any, ...] = (
+        {"outputs": {"__all__": {"row_errors"}}},
+        {"outputs"},
+        {"outputs", "warnings", "runs", "batch_sizes"},
+    )
+    texts = (check.model_dump_json(exclude=cut) for cut in cuts)
+    return next(text for text in texts if len(text) <= _MAX_TAG_LENGTH)

@@ -1,0 +1,326 @@
+"""Turns any model URI into one fixed source, downloading only what has no id to go by."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import mlflow.artifacts
+import yaml
+from mlflow.exceptions import MlflowException
+
+from mlflow_export.errors import UsageError, suggest, summarize
+from mlflow_export.manifest import SourceInfo, folder_hashes
+from mlflow_export.routes import flavor_of
+from mlflow_export.tracking import tags
+from mlflow_export.tracking.store import Store, all_pages, if_visible, is_refusal, store_errors
+
+_URI_FORMS = "runs:/RUN/NAME, models:/NAME/3, models:/NAME@ALIAS, models:/NAME/STAGE, models:/m-ID"
+# Files that describe where a model has been or what it was logged with, not what it computes.
+_NOT_CONTENT = {"registered_model_meta", "requirements.txt", "conda.yaml", "python_env.yaml"}
+_MAX_COPIES = 32
+
+
+@dataclass(frozen=True)
+class Source:
+    uri: str
+    """Has no alias or stage in it."""
+    identity: str
+    """The model's id, or `sha256-…` of its content. Never name and version, which can be reused."""
+    name: str
+    flavor: str = ""
+    """Empty until the model has been downloaded."""
+    folder: Path | None = None
+    model: Any = None
+    """Its LoggedModel, if it has one."""
+    version: Any = None
+    """Its ModelVersion, if it was named through the registry."""
+    run: Any = None
+    """The run that holds it, if it has no LoggedModel."""
+
+    @property
+    def experiment_id(self) -> str | None:
+        if self.model is not None:
+            return str(self.model.experiment_id)
+        return None if self.run is None else str(self.run.info.experiment_id)
+
+    @property
+    def is_logged(self) -> bool:
+        return any(holder is not None for holder in (self.model, self.version, self.run))
+
+    @property
+    def info(self) -> SourceInfo:
+        run_id = self.run.info.run_id if self.run else getattr(self.model, "source_run_id", None)
+        model_id = getattr(self.model, "model_id", None)
+        return SourceInfo(
+            uri=self.uri, flavor=self.flavor, model_id=model_id, run_id=run_id or None
+        )
+
+
+def resolve(store: Store, uri: str, work: Path) -> Source:
+    with store_errors(f"look up {uri}"):
+        if uri.startswith("models:"):
+            return _from_models_uri(store, uri, work)
+        if uri.startswith("runs:"):
+            return _from_runs_uri(store, uri, work)
+        folder = local_path(uri) or fetch(store, uri, work)
+        if folder.name == "MLmodel":
+            folder = folder.parent
+        return resolve_folder(store, folder, name=folder.name, origin=uri, work=work)
+
+
+def resolve_version(store: Store, version: Any, work: Path) -> Source:
+    """Resolve a registry version that is already in hand."""
+    uri = f"models:/{version.name}/{version.version}"
+    with store_errors(f"look up {uri}"):
+        if (model := _logged_model_behind(store, version)) is not None:
+            return Source(uri, _identity(model), version.name, model=model, version=version)
+        folder = fetch(store, uri, work)
+        run = if_visible(store.client.get_run, version.run_id) if version.run_id else None
+        return _by_content(uri, version.name, folder, version=version, run=run)
+
+
+def resolve_folder(
+    store: Store, folder: Path, name: str, origin: str, work: Path | None = None
+) -> Source:
+    """Resolve a folder by its content, as the logged model that it is a true copy of, if any."""
+    source = _by_content(origin, name, folder)
+    with store_errors(f"look up {origin}"):
+        if work is not None and (original := _original(store, source, work)) is not None:
+            return original
+        if experiments := store.own_experiments():
+            query = f"tags.{tags.CONTENT} = '{source.identity}'"
+            search = store.client.search_logged_models
+            for model in all_pages(search, experiment_ids=experiments, filter_string=query):
+                if model.status == "READY":
+                    return replace(source, uri=f"models:/{model.model_id}", model=model)
+    return source
+
+
+def downloaded(store: Store, source: Source, work: Path) -> Source:
+    """Return the source with its files at hand."""
+    if source.folder is not None:
+        return source
+    # By id where that is allowed, because a version's number can be freed and given out again.
+    try:
+        folder = fetch(store, f"models:/{source.model.model_id}", work)
+    except UsageError:
+        if source.version is None:
+            raise
+        folder = fetch(store, source.uri, work)
+    return replace(source, folder=folder, flavor=flavor_of(_description(folder)["flavors"]))
+
+
+def local_path(uri: str) -> Path | None:
+    """The existing path that `uri` is, or None if it is a URI of something remote."""
+    if uri.startswith("file:"):
+        path = Path(url2pathname(urlsplit(uri).path))
+    elif re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+:/", uri) and not os.path.exists(uri):  # noqa: PTH110
+        return None
+    else:
+        path = Path(uri).expanduser()
+    if not uri or not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on long names
+        guess = f"models:/{uri}" if uri.startswith("m-") else f"models:/{uri}/latest"
+        hint = f" Did you mean '{guess}'?" if re.fullmatch(r"[\w-]+", uri) else ""
+        raise UsageError(
+            f"There is no file or folder '{uri}'.{hint}\n"
+            f"A model is a path, or one of: {_URI_FORMS}."
+        )
+    return path.resolve()
+
+
+def fetch(store: Store, uri: str, parent: Path) -> Path:
+    """Download a file or folder to a new place below `parent`."""
+    parent.mkdir(parents=True, exist_ok=True)
+    into = tempfile.mkdtemp(prefix="download-", dir=parent)
+    with store_errors(f"download {uri}"):
+        try:
+            return Path(
+                mlflow.artifacts.download_artifacts(
+                    uri,
+                    dst_path=into,
+                    tracking_uri=store.tracking_uri,
+                    registry_uri=store.registry_uri,
+                )
+            )
+        except (MlflowException, FileNotFoundError) as error:
+            if isinstance(error, MlflowException) and not is_refusal(error):
+                raise
+            raise UsageError(
+                f"Cannot download {uri}: {summarize(error, 300)}\n"
+                f"Check the URI, and MLFLOW_TRACKING_URI. A model is one of: {_URI_FORMS}."
+            ) from error
+
+
+def _from_models_uri(store: Store, uri: str, work: Path) -> Source:
+    match = re.fullmatch(r"models:/+([^/]+?)(?:/([^/]+)|@([^/@]+))?/?", uri)
+    if match is None:
+        raise UsageError(f"Cannot read the URI '{uri}'. Write one of: {_URI_FORMS}.")
+    name, suffix, alias = match.groups()
+    if suffix or alias:
+        return resolve_version(store, _find_version(store, name, suffix, alias), work)
+    if (model := if_visible(store.client.get_logged_model, name)) is None:
+        hint = "Check MLFLOW_TRACKING_URI."
+        if not name.startswith("m-"):
+            _registered_model(store, name)
+            hint = f"Did you mean 'models:/{name}/latest'?"
+        raise UsageError(f"There is no logged model with the id '{name}'. {hint}")
+    return Source(f"models:/{name}", _identity(model), model.name, model=model)
+
+
+def _identity(model: Any) -> str:
+    return str(model.tags.get(tags.CONTENT, model.model_id))
+
+
+def _registered_model(store: Store, name: str) -> Any:
+    if (registered := if_visible(store.client.get_registered_model, name)) is None:
+        names = [model.name for model in store.client.search_registered_models(max_results=1000)]
+        hint = suggest(name, names) if names else "It is empty; check MLFLOW_TRACKING_URI."
+        raise UsageError(f"The registry has no model '{name}'. {hint}")
+    return registered
+
+
+def _find_version(store: Store, name: str, suffix: str | None, alias: str | None) -> Any:
+    client = store.client
+    if alias is not None:
+        if version := if_visible(client.get_model_version_by_alias, name, alias):
+            return version
+        aliases = _registered_model(store, name).aliases
+        raise UsageError(f"The model '{name}' has no alias '{alias}'. {suggest(alias, aliases)}")
+    assert suffix is not None
+    if suffix.isdecimal() and (version := if_visible(client.get_model_version, name, suffix)):
+        return version
+    latest = _registered_model(store, name).latest_versions or []
+    chosen = [v for v in latest if suffix.lower() in ("latest", v.current_stage.lower())]
+    if chosen:
+        return max(chosen, key=lambda version: int(version.version))
+    if suffix.isdecimal():
+        newest = max((int(version.version) for version in latest), default=None)
+        hint = f"Its newest is {newest}." if newest else "It has none."
+        raise UsageError(f"The model '{name}' has no version {suffix}. {hint}")
+    hint = suggest(suffix, {version.current_stage for version in latest} | {"latest"})
+    if suffix in _registered_model(store, name).aliases:
+        hint = f"Did you mean the alias, 'models:/{name}@{suffix}'?"
+    raise UsageError(f"The model '{name}' has no version in the stage '{suffix}'. {hint}")
+
+
+def _logged_model_behind(store: Store, version: Any) -> Any:
+    """The SQL store leaves `ModelVersion.model_id` empty, so read `source`, following copies."""
+    for _ in range(_MAX_COPIES):
+        if match := re.fullmatch(r"models:/([^/@]+)/?", version.source or ""):
+            return if_visible(store.client.get_logged_model, match[1])
+        if match := re.fullmatch(r"runs:/([^/]+)/(.+?)/?", version.source or ""):
+            run = if_visible(store.client.get_run, match[1])
+            return run and _logged_model_in(store, run, match[2], version.creation_timestamp)
+        if match := re.search(r"/models/(m-[0-9a-f]+)/artifacts/?$", version.source or ""):
+            model = if_visible(store.client.get_logged_model, match[1])
+            return model if model and _same_place(model.artifact_location, version.source) else None
+        if (match := re.fullmatch(r"models:/([^/]+)/(\d+)", version.source or "")) is None:
+            return None
+        original = if_visible(store.client.get_model_version, match[1], match[2])
+        if original is None or original.creation_timestamp > version.creation_timestamp:
+            return None  # the original is gone, and its name and number may be another's now
+        version = original
+    return None
+
+
+def _from_runs_uri(store: Store, uri: str, work: Path) -> Source:
+    if (match := re.fullmatch(r"runs:/+([^/]+)/(.+?)/?", uri)) is None:
+        raise UsageError(f"Cannot read the URI '{uri}'. Write runs:/RUN_ID/NAME.")
+    run_id, path = match.groups()
+    if (run := if_visible(store.client.get_run, run_id)) is None:
+        raise UsageError(f"There is no run '{run_id}'. Check the id, and MLFLOW_TRACKING_URI.")
+    if (model := _logged_model_in(store, run, path)) is not None:
+        return Source(f"models:/{model.model_id}", model.model_id, model.name, model=model)
+    if not _holds_model(store, run_id, path):
+        names = {model.name for model in _models_of(store, run)}
+        names |= {item.path for item in store.client.list_artifacts(run_id) if item.is_dir}
+        raise UsageError(f"The run {run_id} has no model '{path}'. {suggest(path, names)}")
+    folder = fetch(store, f"{run.info.artifact_uri}/{path}", work)
+    return _by_content(uri, Path(path).name, folder, run=run)
+
+
+def _models_of(store: Store, run: Any) -> list[Any]:
+    """The run's LoggedModels, newest first. A server older than MLflow 3 has none."""
+    query = f"source_run_id = '{run.info.run_id}'"
+    arguments = {"experiment_ids": [run.info.experiment_id], "filter_string": query}
+    return if_visible(lambda: list(all_pages(store.client.search_logged_models, **arguments))) or []
+
+
+def _logged_model_in(store: Store, run: Any, path: str, as_of: int | None = None) -> Any:
+    """The LoggedModel that `runs:/…/path` stands for. The run's own files come first."""
+    named = [
+        model
+        for model in _models_of(store, run)
+        if model.name == path and (as_of is None or model.creation_timestamp <= as_of)
+    ]
+    if not named or _holds_model(store, run.info.run_id, path):
+        return None
+    return max(named, key=lambda model: model.creation_timestamp)
+
+
+def _holds_model(store: Store, run_id: str, path: str) -> bool:
+    # `MlflowClient.list_artifacts` would mix in the files of a LoggedModel with that name.
+    uri = store.client.get_run(run_id).info.artifact_uri
+    repository = mlflow.store.artifact.artifact_repository_registry.get_artifact_repository(
+        uri, tracking_uri=store.tracking_uri
+    )
+    files = if_visible(repository.list_artifacts, path) or []
+    return any(Path(item.path).name == "MLmodel" for item in files)
+
+
+def _original(store: Store, copy: Source, work: Path) -> Source | None:
+    """The logged model that a folder's MLmodel file names, if the folder still equals it."""
+    assert copy.folder is not None
+    description = _description(copy.folder)
+    model_id, run_id = description.get("model_id"), description.get("run_id")
+    try:
+        if model_id and (model := if_visible(store.client.get_logged_model, str(model_id))):
+            uri = f"models:/{model.model_id}"
+            original = replace(copy, uri=uri, identity=model.model_id, name=model.name, model=model)
+            if _same_place(model.artifact_location, copy.uri):
+                return original
+            return original if _content_hash(fetch(store, uri, work)) == copy.identity else None
+        if run_id and not model_id and description.get("artifact_path"):
+            original = _from_runs_uri(store, f"runs:/{run_id}/{description['artifact_path']}", work)
+            return original if original.identity == copy.identity else None
+    except UsageError:
+        pass  # it comes from another store, or the original is gone
+    return None
+
+
+def _same_place(first: str, second: str) -> bool:
+    return first.removeprefix("file://").rstrip("/") == second.removeprefix("file://").rstrip("/")
+
+
+def _by_content(uri: str, name: str, folder: Path, **holders: Any) -> Source:
+    flavor = flavor_of(_description(folder, uri)["flavors"])
+    return Source(uri, _content_hash(folder), name, flavor, folder, **holders)
+
+
+def _content_hash(folder: Path) -> str:
+    hashes = {name: h for name, h in folder_hashes(folder).items() if name not in _NOT_CONTENT}
+    return "sha256-" + hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
+
+
+def _description(folder: Path, what: str = "The model") -> dict[str, Any]:
+    try:
+        description = yaml.safe_load((folder / "MLmodel").read_text("utf-8"))
+        if not isinstance(description, dict) or not isinstance(description.get("flavors"), dict):
+            raise ValueError("it lists no flavors")
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(
+            f"{what} is not an MLflow model: it has no MLmodel file.\n"
+            "Name the folder that holds one, a .onnx or .tflite file, or a SavedModel's folder."
+        ) from None
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise UsageError(f"{what} has an unreadable MLmodel file: {summarize(error)}") from error
+    return description
