@@ -15,6 +15,7 @@ from mlflow_export.samples.cases import Case
 
 LABEL = "label"
 _SCORES = ("probabilities", "scores")
+_THRESHOLDED = {"pred_label": "pred_score", "pred_mask": "anomaly_map"}
 _PLOTTED_ROWS = 100
 
 
@@ -48,7 +49,7 @@ def compare(
     scales = output_scales(cases) if scales is None else scales
     outputs, problems = [], []
     for name in cases[0].outputs:
-        problem = _different_form(name, cases, answers)
+        problem = different_form(name, cases, answers)
         if problem:
             output = OutputCheck(name=name, passed=False)
         elif name in scales and not _is_label(name, cases[0]):
@@ -68,7 +69,7 @@ def _largest_finite(array: np.ndarray) -> float:
     return float(np.abs(array[np.isfinite(array)]).max(initial=0))
 
 
-def _different_form(name: str, cases: Sequence[Case], answers: Sequence[Tensors]) -> str | None:
+def different_form(name: str, cases: Sequence[Case], answers: Sequence[Tensors]) -> str | None:
     for case, answer in zip(cases, answers, strict=True):
         if name not in answer:
             return f"Output '{name}' is missing."
@@ -137,7 +138,7 @@ def _compare_values(
         return output, None
     _, got_value, want_value = worst
     if math.isfinite(excess) and scale > 0:
-        advice = f"It would pass with the tolerance check.atol={_round_up(excess / scale)}."
+        advice = f"It would pass with the tolerance check.atol={round_up(excess / scale)}."
     else:
         advice = "No tolerance would let that pass."
     return output, (
@@ -148,7 +149,7 @@ def _compare_values(
     )
 
 
-def _round_up(value: float) -> str:
+def round_up(value: float) -> str:
     """Two digits, never below `value`."""
     step = 10.0 ** (math.floor(math.log10(value)) - 1)
     return f"{(math.floor(value / step) + 1) * step:.3g}"
@@ -162,10 +163,11 @@ def _compare_labels(
     scales: Mapping[str, float],
 ) -> tuple[OutputCheck, str | None]:
     differing, wrong, first = [], [], None
+    borderline = _share_a_threshold(name, cases, answers)
     for case, answer in zip(cases, answers, strict=True):
         got, want = _by_row(answer[name], case), _by_row(case.outputs[name], case)
         differs = got != want
-        unexcused = differs
+        unexcused = differs & (not borderline)
         if _is_label(name, case):
             unexcused = differs & ~_near_ties(case, want.shape, tolerance, scales)
         if first is None and unexcused.any():
@@ -186,6 +188,23 @@ def _compare_labels(
         f"Output '{name}' differs from the source's in {len(wrong_rows)} of {len(names)} rows. "
         f"The first such row is {output.worst_rows[0]}: {first[0]!r} for {first[1]!r}."
     )
+
+
+def _share_a_threshold(name: str, cases: Sequence[Case], answers: Sequence[Tensors]) -> bool:
+    """Whether one threshold on the scores explains both the source's and the export's decisions.
+
+    They then differ only where the two scores, which are compared too, lie either side of it.
+    """
+    if (scores := _THRESHOLDED.get(name)) is None:
+        return False
+    highest_below, lowest_above = -np.inf, np.inf
+    for tensors in (*answers, *(case.outputs for case in cases)):
+        if scores not in tensors or tensors[scores].size != tensors[name].size:
+            return False
+        values, above = tensors[scores].ravel().astype(np.float64), tensors[name].ravel() != 0
+        highest_below = np.maximum(highest_below, values[~above].max(initial=-np.inf))
+        lowest_above = np.minimum(lowest_above, values[above].min(initial=np.inf))
+    return bool(highest_below < lowest_above)
 
 
 def _near_ties(

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mlflow_export.runtime.batching import join_rows
+from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import USER_ORIGIN, Case, read_npz, write_npz
 
+_REPLAY_FILE = "golden/int8_outputs.npz"
 _MAX_ROWS = 32
 _MAX_BYTES = 1_500_000
 
@@ -35,6 +38,18 @@ def write_golden(folder: Path, cases: Sequence[Case], batched: bool) -> None:
 def read_golden(folder: Path) -> Case:
     inputs, outputs = (read_npz(folder / "golden" / f"{n}.npz") for n in ("inputs", "outputs"))
     return Case("golden", 0, inputs, outputs)
+
+
+def write_replay(folder: Path, answers: Tensors) -> None:
+    """Keep an int8 export's own answers to the golden inputs.
+
+    Those inputs are made up, and int8 promises the source's answers only for rows like the samples.
+    """
+    write_npz(folder / _REPLAY_FILE, answers)
+
+
+def read_replay(folder: Path) -> Case:
+    return replace(read_golden(folder), outputs=read_npz(folder / _REPLAY_FILE))
 
 
 def _row_shapes(case: Case) -> list[tuple[int, ...]]:

@@ -12,6 +12,7 @@ from mlflow_export.scopes import Scope
 DEFAULT_TOLERANCES = {
     "fp32": Tolerance(rtol=1e-3, atol=1e-4),
     "fp16": Tolerance(rtol=1e-2, atol=1e-2),
+    "int8": Tolerance(rtol=5e-2, atol=0, agreement=0.99),
 }
 
 
@@ -23,5 +24,7 @@ class CheckOptions(Scope):
     """`samples` lets rows of the user's samples, which may be private, into `golden/`."""
 
     def tolerance(self, precision: str) -> Tolerance:
-        chosen = self.model_dump(include={"rtol", "atol", "agreement"}, exclude_none=True)
-        return DEFAULT_TOLERANCES[precision].model_copy(update=chosen)
+        """Only int8's has an `agreement`, by which the check knows which rule to apply."""
+        default = DEFAULT_TOLERANCES[precision]
+        fields = set(default.model_dump(exclude_none=True))
+        return default.model_copy(update=self.model_dump(include=fields, exclude_none=True))

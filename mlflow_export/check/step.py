@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
+import json
+import re
 import traceback
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from mlflow_export import dotted
-from mlflow_export.check.compare import compare, output_scales
-from mlflow_export.check.golden import read_golden, write_golden
+from mlflow_export.check import holdout
+from mlflow_export.check.compare import Comparison, compare, different_form, output_scales
+from mlflow_export.check.golden import read_golden, read_replay, write_golden, write_replay
 from mlflow_export.check.jobs import Checked, CheckJob
+from mlflow_export.check.quantized import compare_quantized, compare_replayed
 from mlflow_export.check.timing import rough_latency_ms
-from mlflow_export.errors import ExportError, summarize
+from mlflow_export.errors import ExportError, UnsupportedError, summarize
 from mlflow_export.manifest import Check, Manifest, Tolerance
-from mlflow_export.runtime.runner import Runner
+from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.runtime.session import Session, shape_fits
 from mlflow_export.samples.cases import Case, read_cases
+
+# How ONNX Runtime and OpenVINO's CPU plug-in say that they lack an operator.
+_NO_KERNEL = re.compile(
+    "NOT_IMPLEMENTED|is not a registered function/op|Unsupported operation of type|doesn't support"
+)
+_ENOUGH_ROWS = 100
 
 
 def run(job: CheckJob) -> Checked:
     """Run every build of the export. All must pass; the last, the most faithful, is reported."""
     manifest = Manifest.read(job.folder)
     cases, scales = _cases(job, manifest)
+    classes = None if job.tolerance.agreement is None else _count_labels(job.folder)
     checks: list[Check] = []
     for runner in (runners := _open_runners(job, manifest)):
-        checks.append(check_runner(runner, manifest, cases, job.tolerance, scales))
+        checks.append(check_runner(runner, manifest, cases, job.tolerance, scales, classes))
         if not checks[-1].passed:
             break
     runs = tuple(
@@ -36,7 +49,7 @@ def run(job: CheckJob) -> Checked:
     if not check.passed:
         return Checked(check=check)
     if job.golden is not None:
-        check = _with_golden(check, job, manifest)
+        check = _with_golden(check, job, manifest, runner)
     latency_ms = getattr(runner, "latency_ms", None)
     if job.runners is None:
         latency_ms = rough_latency_ms(Session(runner, manifest.model_dump()).run, cases)
@@ -49,6 +62,7 @@ def check_runner(
     cases: Sequence[Case],
     tolerance: Tolerance,
     scales: Mapping[str, float] | None = None,
+    classes: int | None = None,
 ) -> Check:
     scales = output_scales(cases) if scales is None else scales
     if runner.row_limit is not None:
@@ -76,7 +90,12 @@ def check_runner(
                 f"({case.origin} rows): {summarize(error)}"
             )
             return check.model_copy(update={"passed": False, "problem": problem})
-    comparison = compare(cases, answers, tolerance, scales)
+    if tolerance.agreement is None:
+        comparison = compare(cases, answers, tolerance, scales)
+    elif cases[0].origin == "golden":
+        comparison = compare_replayed(cases[0], answers[0], tolerance)
+    else:
+        check, comparison = _judge_held_out(check, cases, answers, manifest, tolerance, classes)
     return check.model_copy(
         update={
             "passed": not comparison.problems,
@@ -87,10 +106,37 @@ def check_runner(
     )
 
 
+def _judge_held_out(
+    check: Check,
+    cases: Sequence[Case],
+    answers: Sequence[Tensors],
+    manifest: Manifest,
+    tolerance: Tolerance,
+    classes: int | None,
+) -> tuple[Check, Comparison]:
+    """Every answer must have the source's form; values count on the held-out samples alone."""
+    if problems := [p for name in cases[0].outputs if (p := different_form(name, cases, answers))]:
+        return check, Comparison((), tuple(problems))
+    answered = [replace(case, outputs=got) for case, got in zip(cases, answers, strict=True)]
+    wanted, given = (holdout.split(c, manifest.calling.batched).judging for c in (cases, answered))
+    rows = sum(case.rows for case in wanted)
+    few = f"int8 was judged on only {rows} rows, which proves little. Pass a few hundred samples."
+    return (
+        check.model_copy(update={"rows": rows, "warnings": (few,) if rows < _ENOUGH_ROWS else ()}),
+        compare_quantized(wanted, [case.outputs for case in given], tolerance, classes),
+    )
+
+
+def _count_labels(folder: Path) -> int | None:
+    path = folder / "meta_data.json"
+    labels = json.loads(path.read_text("utf-8")).get("labels") if path.exists() else None
+    return len(labels) if labels else None
+
+
 def _cases(job: CheckJob, manifest: Manifest) -> tuple[list[Case], dict[str, float]]:
     if job.cases is None:
         # Golden rows are few; they are held to the scales that the export passed with.
-        cases = [read_golden(job.folder)]
+        cases = [(read_golden if job.tolerance.agreement is None else read_replay)(job.folder)]
         recorded = manifest.check.outputs if manifest.check else ()
         return cases, output_scales(cases) | {o.name: o.scale for o in recorded if o.scale}
     if not (cases := _fitting(read_cases(job.cases), manifest)):
@@ -132,13 +178,21 @@ def _open_runners(job: CheckJob, manifest: Manifest) -> list[Runner]:
     except ExportError:
         raise
     except Exception as error:
+        if _NO_KERNEL.search(str(error)):
+            raise UnsupportedError(
+                f"This target's runtime lacks an operator of the graph: {summarize(error)}\n"
+                "Try another target, or replace that operator in the model."
+            ) from error
         raise ExportError(f"The export's files do not load: {summarize(error)}") from error
 
 
-def _with_golden(check: Check, job: CheckJob, manifest: Manifest) -> Check:
+def _with_golden(check: Check, job: CheckJob, manifest: Manifest, runner: Runner) -> Check:
     assert job.golden is not None
     if cases := _fitting(read_cases(job.golden), manifest):
         write_golden(job.folder, cases, manifest.calling.batched)
+        if job.tolerance.agreement is not None:
+            session = Session(runner, manifest.model_dump())
+            write_replay(job.folder, session.run(read_golden(job.folder).inputs))
         return check
     warning = (
         "The export has no golden data, because the model accepts only rows made from the "

@@ -1,0 +1,72 @@
+"""Which of the user's rows shape an int8 export, and which are held back to judge it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlflow_export.errors import UsageError
+from mlflow_export.runtime.batching import join_rows, take_rows
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples.cases import USER_ORIGIN, Case
+
+_SEED = 8
+_MIN_ROWS = 4
+_MAX_CALIBRATION_ROWS = 300
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """The user's rows in shuffled order, each a case of its own."""
+
+    tuning: list[Case]
+    """For the converter: to calibrate on, and to choose the layers that stay in float."""
+    judging: list[Case]
+    """For the check alone."""
+
+    @property
+    def calibration(self) -> list[Case]:
+        return self.tuning[:_MAX_CALIBRATION_ROWS]
+
+
+def split(cases: Sequence[Case], batched: bool) -> Holdout:
+    """Halve the user's rows, in the same way in every process.
+
+    They are shuffled first, because samples often come sorted by class.
+    """
+    rows = [row for case in cases if case.origin == USER_ORIGIN for row in _rows(case, batched)]
+    if len(rows) < _MIN_ROWS:
+        raise UsageError(
+            f"int8 is calibrated on one half of the samples and judged on the other, which takes "
+            f"at least {_MIN_ROWS} rows, and there are {len(rows)}.\n"
+            "Pass a few hundred real rows with --samples."
+        )
+    shuffled = [rows[index] for index in np.random.default_rng(_SEED).permutation(len(rows))]
+    return Holdout(tuning=shuffled[: len(rows) // 2], judging=shuffled[len(rows) // 2 :])
+
+
+def feeds(rows: Sequence[Case], batch: int) -> list[Tensors]:
+    """The rows' inputs as a graph takes them: one by one, or in calls of its fixed `batch`."""
+    if batch <= 1 or rows[0].rows == batch:
+        return [row.inputs for row in rows]
+    return [
+        join_rows([rows[index % len(rows)].inputs for index in range(start, start + batch)])
+        for start in range(0, len(rows), batch)
+    ]
+
+
+def _rows(case: Case, batched: bool) -> list[Case]:
+    if not batched:
+        return [case]
+    parts = (slice(row, row + 1) for row in range(case.rows))
+    return [
+        Case(
+            case.origin,
+            case.first_row + part.start,
+            take_rows(case.inputs, part),
+            take_rows(case.outputs, part),
+        )
+        for part in parts
+    ]
