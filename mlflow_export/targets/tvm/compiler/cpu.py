@@ -1,0 +1,91 @@
+"""What the schedules and LLVM need to know about a processor."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mlflow_export.errors import UnsupportedError, UsageError, suggest
+
+
+@dataclass(frozen=True)
+class Cpu:
+    triple: str
+    model: str
+    """LLVM's name for the instruction set."""
+    features: tuple[str, ...]
+    """What the code needs of the processor, as /proc/cpuinfo spells it."""
+    vector_bits: int
+    registers: int
+    """The number of vector registers."""
+    multiplies_by_lane: bool = False
+    """A multiply-add can take one factor from a lane of a register, as NEON's can."""
+    cache_bytes: int = 512 << 10
+    """The second-level cache that one core can count on."""
+
+    @property
+    def pointer_bits(self) -> int:
+        return 32 if self.triple.startswith("armv7") else 64
+
+    def lanes(self, dtype: str = "float32") -> int:
+        return self.vector_bits // (8 * np.dtype(dtype).itemsize)
+
+    def tvm_target(self) -> dict[str, object]:
+        """Return the argument of `tvm.target.Target` for this processor."""
+        target: dict[str, object] = {"kind": "llvm", "mtriple": self.triple, "mcpu": self.model}
+        if self.triple.startswith("armv7"):
+            # LLVM's "soft" is the calling convention; arithmetic still uses the hardware.
+            target |= {"mattr": ["+neon"], "mfloat-abi": "soft"}
+        elif self.triple.startswith("aarch64"):
+            target["mattr"] = ["+neon"]
+        return target
+
+
+_V2 = ("cx16", "lahf_lm", "popcnt", "pni", "ssse3", "sse4_1", "sse4_2")
+_V3 = (*_V2, "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+X86_LEVELS = (
+    Cpu("x86_64-linux-gnu", "x86-64-v4", _V4, 512, 32, cache_bytes=1 << 20),
+    Cpu("x86_64-linux-gnu", "x86-64-v3", _V3, 256, 16),
+    Cpu("x86_64-linux-gnu", "x86-64-v2", _V2, 128, 16),
+    Cpu("x86_64-linux-gnu", "x86-64", (), 128, 16),
+)
+"""Best first."""
+
+_ANDROID = {
+    "arm64-v8a": Cpu("aarch64-linux-android24", "generic", ("asimd",), 128, 32, True),
+    "armeabi-v7a": Cpu("armv7a-linux-androideabi24", "generic", ("neon",), 128, 16, True),
+    "x86_64": Cpu("x86_64-linux-android24", "x86-64-v2", _V2, 128, 16),
+}
+
+
+def host_cpu() -> Cpu:
+    """Return this machine's processor."""
+    system, machine = platform.system(), platform.machine()
+    if (system, machine) == ("Linux", "aarch64"):
+        return replace(_ANDROID["arm64-v8a"], triple="aarch64-linux-gnu")
+    if (system, machine) != ("Linux", "x86_64"):
+        raise UnsupportedError(
+            f"Cannot compile for this machine ({system} on {machine}). "
+            "Export on Linux, on x86-64 or arm64."
+        )
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    flags = next((set(line.split()) for line in lines if line.startswith("flags")), set())
+    return next(level for level in X86_LEVELS if flags.issuperset(level.features))
+
+
+def android_cpu(abi: str) -> Cpu:
+    """Return the least that Android promises for an ABI."""
+    if abi not in _ANDROID:
+        raise UsageError(f"'{abi}' is not an Android ABI. {suggest(abi, _ANDROID)}")
+    return _ANDROID[abi]
+
+
+def twin_cpu(abi: str) -> Cpu:
+    """Return this machine's instruction set with the schedules of an ABI."""
+    host = host_cpu()
+    return replace(android_cpu(abi), triple=host.triple, model=host.model, features=host.features)

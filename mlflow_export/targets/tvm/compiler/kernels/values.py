@@ -1,0 +1,153 @@
+"""Scalars and vectors in TIR, and the primitive operations on them.
+
+Nodes are made with TIR's constructors, not its operators, which simplify by the rules of real
+numbers. Nothing here assumes that a value is finite.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    tir: Any
+    dtype: str
+    lanes: int = 1
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.dtype, self.lanes)
+
+
+_ARITHMETIC = {
+    "add": tirx.Add,
+    "sub": tirx.Sub,
+    "mul": tirx.Mul,
+    "div": tirx.Div,
+    "mod": tirx.Mod,
+    "and": tirx.BitwiseAnd,
+    "or": tirx.BitwiseOr,
+    "xor": tirx.BitwiseXor,
+    "shift_left": tirx.LShift,
+    "shift_right": tirx.RShift,
+}
+_LOGIC = {"and": tirx.And, "or": tirx.Or}
+_COMPARISONS = {"equal": tirx.EQ, "less": tirx.LT, "less_equal": tirx.LE}
+BINARY = frozenset([*_ARITHMETIC, *_COMPARISONS])
+
+
+def vector_type(dtype: str, lanes: int) -> str:
+    return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+def number(value: Any, dtype: str, lanes: int = 1) -> Value:
+    if dtype.startswith("float"):
+        scalar = tirx.FloatImm(dtype, float(value))
+    elif dtype == "uint64":  # TIR's integer literals are signed.
+        scalar = tirx.Cast(dtype, tirx.IntImm("int64", np.uint64(value).view(np.int64).item()))
+    else:
+        scalar = tirx.IntImm(dtype, int(value))
+    return spread(Value(scalar, dtype), lanes)
+
+
+def spread(value: Value, lanes: int) -> Value:
+    """Repeat a scalar in each lane."""
+    if value.lanes == lanes:
+        return value
+    return Value(tirx.Broadcast(value.tir, lanes), value.dtype, lanes)
+
+
+def alike(*values: Value) -> list[Value]:
+    lanes = max(value.lanes for value in values)
+    return [spread(value, lanes) for value in values]
+
+
+def binary(op: str, a: Value, b: Value) -> Value:
+    a, b = alike(a, b)
+    if a.dtype == "bool":
+        if op in _LOGIC:
+            return Value(_LOGIC[op](a.tir, b.tir), "bool", a.lanes)
+        if op == "xor":
+            return invert(binary("equal", a, b))
+        a, b = cast(a, "uint8"), cast(b, "uint8")
+    if op in _COMPARISONS:
+        return Value(_COMPARISONS[op](a.tir, b.tir), "bool", a.lanes)
+    return Value(_ARITHMETIC[op](a.tir, b.tir), a.dtype, a.lanes)
+
+
+def invert(value: Value) -> Value:
+    node = tirx.Not if value.dtype == "bool" else tirx.BitwiseNot
+    return Value(node(value.tir), value.dtype, value.lanes)
+
+
+def choose(condition: Value, yes: Value, no: Value) -> Value:
+    condition, yes, no = alike(condition, yes, no)
+    return Value(tirx.Select(condition.tir, yes.tir, no.tir), yes.dtype, yes.lanes)
+
+
+def cast(value: Value, dtype: str) -> Value:
+    if dtype == value.dtype:
+        return value
+    if dtype == "bool":
+        return invert(binary("equal", value, number(0, value.dtype)))
+    return Value(tirx.Cast(vector_type(dtype, value.lanes), value.tir), dtype, value.lanes)
+
+
+def reinterpret(value: Value, dtype: str) -> Value:
+    return Value(tirx.reinterpret(vector_type(dtype, value.lanes), value.tir), dtype, value.lanes)
+
+
+def intrinsic(name: str, *args: Value) -> Value:
+    first, *_ = values = alike(*args)
+    call = tirx.call_llvm_pure_intrin(first.type, f"llvm.{name}", *(v.tir for v in values))
+    return Value(call, first.dtype, first.lanes)
+
+
+def multiply_add(a: Value, b: Value, c: Value) -> Value:
+    """One instruction where the processor has it."""
+    return intrinsic("fmuladd", a, b, c)
+
+
+def lanes_of(value: Value, start: int, count: int = 1) -> Value:
+    if count == value.lanes:
+        return value
+    picked = [tirx.IntImm("int32", lane) for lane in range(start, start + count)]
+    return Value(tirx.Shuffle([value.tir], picked), value.dtype, count)
+
+
+def joined(scalars: Sequence[Value]) -> Value:
+    if len(scalars) == 1:
+        return scalars[0]
+    order = [tirx.IntImm("int32", lane) for lane in range(len(scalars))]
+    return Value(tirx.Shuffle([s.tir for s in scalars], order), scalars[0].dtype, len(scalars))
+
+
+def libm(name: str, *args: Value) -> Value:
+    """Call the C library for each lane."""
+    first, *_ = values = alike(*args)
+    symbol = name + ("f" if first.dtype == "float32" else "")
+    calls = [
+        tirx.call_pure_extern(first.dtype, symbol, *(lanes_of(v, lane).tir for v in values))
+        for lane in range(first.lanes)
+    ]
+    return joined([Value(call, first.dtype) for call in calls])
+
+
+def combine(op: str, total: Value, value: Value) -> Value:
+    """Take one step of a reduction. "max" and "min" keep a NaN; "max_number" may drop it."""
+    if op in ("add", "mul"):
+        return binary(op, total, value)
+    better = binary("less", value, total) if op == "min" else binary("less", total, value)
+    if value.is_float and op != "max_number":
+        better = binary("or", better, invert(binary("equal", value, value)))
+    return choose(better, value, total)

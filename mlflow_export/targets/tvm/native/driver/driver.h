@@ -1,0 +1,37 @@
+/* Runs a compiled graph: a list of kernel calls on memory that was planned at compile time. */
+#ifndef MLX_DRIVER_H
+#define MLX_DRIVER_H
+
+#include "pool.h"
+
+enum { MLX_OK, MLX_NULL_ARGUMENT, MLX_INDEX_OUT_OF_RANGE };
+
+typedef enum { MLX_ARENA, MLX_WEIGHTS, MLX_INPUT, MLX_OUTPUT } mlx_place;
+
+typedef struct {
+    mlx_u32 place : 2;
+    mlx_u32 position : 30; /* Which input or output. */
+    mlx_u32 offset;        /* In bytes. */
+} mlx_operand;
+
+typedef struct {
+    mlx_kernel *kernel;
+    int operand_count; /* The step takes the next so many of the graph's operands. */
+    int tasks;
+} mlx_step;
+
+typedef struct {
+    const mlx_step *steps;
+    const mlx_operand *operands;
+    const unsigned char *weights;
+    int step_count, most_operands;
+    mlx_size arena_bytes, scratch_bytes;
+} mlx_graph;
+
+typedef struct mlx_handle mlx_handle;
+
+MLX_HIDDEN mlx_handle *mlx_open(const mlx_graph *graph, int threads);
+MLX_HIDDEN int mlx_execute(mlx_handle *handle, const void *const *inputs, void *const *outputs);
+MLX_HIDDEN void mlx_close(mlx_handle *handle);
+
+#endif
