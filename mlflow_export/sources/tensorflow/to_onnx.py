@@ -1,0 +1,35 @@
+"""A frozen graph to ONNX."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+import tensorflow as tf
+from tf2onnx import tf_loader
+
+from mlflow_export.manifest import TensorSpec
+from mlflow_export.sources.tf2onnx_call import run_tf2onnx, with_interface
+from mlflow_export.tfgraph.frozen import FrozenGraph
+
+
+def graph_to_onnx(
+    frozen: FrozenGraph,
+    inputs: Sequence[TensorSpec],
+    outputs: Sequence[TensorSpec],
+    opset: int | None,
+) -> ir.Model:
+    input_names = [frozen.inputs[spec.name] for spec in inputs]
+    output_names = [frozen.outputs[spec.name] for spec in outputs]
+    with tf.Graph().as_default():
+        graph_def = tf_loader.tf_optimize(input_names, output_names, frozen.graph)
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+        model = run_tf2onnx(
+            graph,
+            opset,
+            input_names=input_names,
+            output_names=output_names,
+            initialized_tables={name.encode(): table for name, table in frozen.tables.items()},
+        )
+    return with_interface(model, input_names, inputs, outputs)

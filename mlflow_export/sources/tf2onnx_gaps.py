@@ -1,0 +1,56 @@
+"""ONNX for TensorFlow operators that tf2onnx copies into its graph unconverted.
+
+Without these, a model as common as one with Keras's `gelu` (which uses Erfc) would be refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+
+class _Nodes:
+    """Adds nodes before `node`. Numbers become constants of the type of its first input."""
+
+    def __init__(self, node: ir.Node) -> None:
+        self._node = node
+        self._count = 0
+
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> ir.Value:
+        values = [v if isinstance(v, ir.Value) else self._constant(v) for v in inputs]
+        added = ir.node(operator, values, attributes)
+        self._count += 1
+        added.outputs[0].name = f"{self._node.outputs[0].name}/{self._count}"
+        assert self._node.graph is not None
+        self._node.graph.insert_before(self._node, added)
+        return added.outputs[0]
+
+    def _constant(self, number: float) -> ir.Value:
+        values = (*self._node.inputs, *self._node.outputs)
+        dtype = next((v.dtype for v in values if v is not None and v.dtype), ir.DataType.FLOAT)
+        return self("Constant", value=ir.tensor(np.array(number, dtype.numpy())))
+
+
+_LOWERINGS: dict[str, Callable[..., ir.Value]] = {
+    "Erfc": lambda op, x: op("Sub", 1, op("Erf", x)),
+    "Expm1": lambda op, x: op("Sub", op("Exp", x), 1),
+    "Log1p": lambda op, x: op("Log", op("Add", x, 1)),
+    "Inv": lambda op, x: op("Reciprocal", x),
+    "Rint": lambda op, x: op("Round", x),
+    "Xlogy": lambda op, x, y: op("Where", op("Equal", x, 0), 0, op("Mul", x, op("Log", y))),
+    "Xdivy": lambda op, x, y: op("Where", op("Equal", x, 0), 0, op("Div", x, y)),
+    "EnsureShape": lambda op, x: op("Identity", x),
+    "Snapshot": lambda op, x: op("Identity", x),
+}
+
+
+def lower_leftovers(model: ir.Model) -> None:
+    for node in [node for node in model.graph.all_nodes() if node.op_type in _LOWERINGS]:
+        result = _LOWERINGS[node.op_type](_Nodes(node), *node.inputs)
+        assert node.graph is not None
+        ir.convenience.replace_nodes_and_values(
+            node.graph, node, [node], [], node.outputs, [result]
+        )

@@ -1,0 +1,1 @@
+"""Frozen TensorFlow graphs: what TensorFlow's sources make and its targets start from."""
