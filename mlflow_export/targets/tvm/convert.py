@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.manifest import DYNAMIC, TensorSpec
 from mlflow_export.rewrites import to_tensor_graph
+from mlflow_export.runtime.runner import Runner
+from mlflow_export.runtime.tvm_runner import TvmRunner
 from mlflow_export.targets.contract import Converted, ConvertJob
 from mlflow_export.targets.tvm import relax
 from mlflow_export.targets.tvm.aar import write_aar
@@ -25,34 +28,71 @@ from mlflow_export.targets.tvm.compiler import (
     twin_cpu,
 )
 from mlflow_export.targets.tvm.emulation import find_launcher, install_advice
+from mlflow_export.targets.tvm.importing import import_tvm
 from mlflow_export.targets.tvm.inspection import require_fit
 from mlflow_export.targets.tvm.interface import Interface, compile_jni, write_header
 from mlflow_export.targets.tvm.names import android_library, default_name
 from mlflow_export.targets.tvm.options import AndroidOptions, TvmOptions
 from mlflow_export.targets.tvm.platforms import ANDROID, host_platform
-from mlflow_export.targets.tvm.runners import twin_folder
+from mlflow_export.targets.tvm.rounding import is_accurate, uses_winograd
+from mlflow_export.targets.tvm.runners import android_runners, twin_folder
 from mlflow_export.targets.tvm.toolchain import Toolchain, find_ndk_compiler, interface_symbols
+
+_Options = TypeVar("_Options", bound=TvmOptions)
 
 
 def convert_host(job: ConvertJob) -> Converted:
     """Write the `tvm` target's files."""
     options = TvmOptions.model_validate(job.options)
-    toolchain = Toolchain(host_platform(), job.scratch / "host")
-    graph, interface = _read(job, options, "tvm")
-    cpu = host_cpu()
+    return _convert(job, options, "tvm", _write_host, partial(TvmRunner, job.folder))
+
+
+def convert_android(job: ConvertJob) -> Converted:
+    """Write the `android` target's files, and the host twins that its check needs."""
+
+    def open_runner(manifest: Mapping[str, Any]) -> Runner:
+        return android_runners(job.folder, manifest, job.scratch, None)[0]
+
+    options = AndroidOptions.model_validate(job.options)
+    return _convert(job, options, "android", _write_android, open_runner)
+
+
+def _convert(
+    job: ConvertJob,
+    options: _Options,
+    target: str,
+    write: Callable[[ConvertJob, _Options, Graph, Interface], tuple[Converted, Program]],
+    open_runner: Callable[[Mapping[str, Any]], Runner],
+) -> Converted:
+    graph, interface = _read(job, options, target)
+    import_tvm()
+    converted, program = write(job, options, graph, interface)
+    if not uses_winograd(program) or is_accurate(job, converted, open_runner):
+        return converted
+    converted, _ = write(job, options.model_copy(update={"winograd": False}), graph, interface)
+    warning = (
+        "Winograd convolutions came too near the tolerance, so the library has direct ones, which "
+        f"are slower. --set {target}.winograd=false skips the attempt."
+    )
+    return converted.model_copy(update={"warnings": (*converted.warnings, warning)})
+
+
+def _write_host(
+    job: ConvertJob, options: TvmOptions, graph: Graph, interface: Interface
+) -> tuple[Converted, Program]:
+    cpu, toolchain = host_cpu(), Toolchain(host_platform(), job.scratch / "host")
     library = job.folder / f"lib{interface.name}.so"
     program = _build(graph, interface, options, cpu, toolchain, library)
     write_header(interface, job.folder / "include")
     _write_labels(interface, job.folder)
     details = {"machine": platform.machine(), "cpu": cpu.model, "cpu_features": list(cpu.features)}
-    return _converted(graph, interface, program, details)
+    return _converted(graph, interface, program, details), program
 
 
-def convert_android(job: ConvertJob) -> Converted:
-    """Write the `android` target's files, and the host twins that its check needs."""
-    options = AndroidOptions.model_validate(job.options)
+def _write_android(
+    job: ConvertJob, options: AndroidOptions, graph: Graph, interface: Interface
+) -> tuple[Converted, Program]:
     host, ndk = host_platform(), find_ndk_compiler()
-    graph, interface = _read(job, options, "android")
     libraries: dict[str, Path] = {
         abi: job.folder / android_library(interface.name, abi, options.runtime)
         for abi in options.abis
@@ -74,15 +114,16 @@ def convert_android(job: ConvertJob) -> Converted:
         write_aar(job.folder / f"{interface.name}.aar", interface, libraries, job.metadata)
     details = {"abis": options.abis, "runtime": options.runtime, "ndk": ndk is not None}
     warnings = [_twin_warning(not_runnable)] if not_runnable else []
-    return _converted(graph, interface, programs[0], details, warnings)
+    return _converted(graph, interface, programs[0], details, warnings), programs[0]
 
 
 def _read(job: ConvertJob, options: TvmOptions, target: str) -> tuple[Graph, Interface]:
     """Return the job's graph with fixed shapes, and how the library will present it."""
     assert job.onnx is not None
-    _require_fixed_shapes(job.inputs, target)
     tensor_graph = to_tensor_graph(job.onnx, job.scratch)
-    graph = load_graph(tensor_graph.path, job.inputs)
+    inputs = [spec for spec in job.inputs if spec.name not in tensor_graph.dropped]
+    _require_fixed_shapes(inputs, target)
+    graph = load_graph(tensor_graph.path, inputs)
     outputs = tuple(
         spec.model_copy(update={"categories": tuple(tensor_graph.categories[spec.name])})
         if spec.name in tensor_graph.categories
@@ -92,7 +133,7 @@ def _read(job: ConvertJob, options: TvmOptions, target: str) -> tuple[Graph, Int
     categories = next((spec.categories for spec in outputs if spec.categories), None)
     interface = Interface(
         name=options.name or default_name(job.name),
-        inputs=_as_compiled(graph.inputs, job.inputs),
+        inputs=_as_compiled(graph.inputs, inputs),
         outputs=outputs,
         labels=categories or tuple(map(str, job.metadata.get("labels") or ())),
     )
@@ -183,6 +224,6 @@ def _converted(
         inputs=interface.inputs,
         outputs=interface.outputs,
         details={"name": interface.name, **details, "flops": graph.flops, **sizes},
-        metrics=sizes,
+        metrics={**sizes},
         warnings=(*warnings, *unlisted),
     )

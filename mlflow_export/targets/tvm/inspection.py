@@ -82,7 +82,8 @@ def _dynamic_problems(elf: Any, soname: str, allowed: Collection[str]) -> Iterat
 
 
 def _symbol_problems(elf: Any, exports: Collection[str], allowed: set[str]) -> Iterator[str]:
-    imported, exported = set(), set()
+    imported: set[str] = set()
+    exported: set[str] = set()
     for section in elf.iter_sections("SHT_DYNSYM"):
         for symbol in section.iter_symbols():
             if symbol["st_info"]["bind"] != "STB_LOCAL":

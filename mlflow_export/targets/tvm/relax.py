@@ -6,14 +6,13 @@ call into the same kernels that the standalone library has.
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.runtime.tvm_runner import dense_input
+from mlflow_export.targets.tvm.importing import import_tvm
 from mlflow_export.targets.tvm.inspection import require_fit
 from mlflow_export.targets.tvm.interface import Interface, render
 from mlflow_export.targets.tvm.names import RELAX_LIBRARY
@@ -34,7 +33,8 @@ def link_module(
     bridge = toolchain.work / "bridge.c"
     bridge.write_text(render("relax/bridge.c.j2", entry=_ENTRY, raiser=_RAISER, **vars(interface)))
     linked = [*objects, toolchain.compile(bridge, [NATIVE / "driver"])]
-    _import_tvm().compile(_module(interface), _target(cpu)).export_library(
+    tvm = import_tvm()
+    tvm.compile(_module(interface), tvm.target.Target(cpu.tvm_target())).export_library(
         str(output),
         fcompile=lambda _, files: linked.extend(map(Path, files)),
         workspace_dir=str(toolchain.work),
@@ -50,7 +50,7 @@ class RelaxRunner(Runner):
 
     def __init__(self, folder: Path, manifest: Mapping[str, Any], threads: int = 0) -> None:
         super().__init__(folder, manifest, threads)
-        self._tvm = tvm = _import_tvm()
+        self._tvm = tvm = import_tvm()
         self._inputs = manifest["inputs"]
         module = tvm.runtime.load_module(str(folder / RELAX_LIBRARY))
         self._machine = tvm.relax.VirtualMachine(module, tvm.cpu())
@@ -62,34 +62,17 @@ class RelaxRunner(Runner):
         return {name: value.numpy() for name, value in zip(self.output_names, results, strict=True)}
 
 
-def _import_tvm() -> Any:
-    """Import TVM without torch, which it would otherwise load for seconds and never use."""
-    os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")
-    hidden = "torch" not in sys.modules
-    if hidden:
-        sys.modules["torch"] = None  # type: ignore[assignment]
-    try:
-        import tvm
-        import tvm.relax
-    finally:
-        if hidden:
-            del sys.modules["torch"]
-    return tvm
-
-
-def _target(cpu: Cpu) -> Any:
-    return _import_tvm().target.Target(cpu.tvm_target())
-
-
 def _module(interface: Interface) -> Any:
     """Return a module whose `main` takes the inputs and returns the output, or a tuple of them."""
-    tvm = _import_tvm()
-    relax, tir = tvm.relax, tvm.tirx
+    tvm = import_tvm()
+    relax, tir, text = tvm.relax, tvm.tirx, tvm.ir.StringImm
 
     def call(inputs: list[Any], outputs: list[Any]) -> Any:
         status = tir.call_extern("int32", _ENTRY, *(buffer.data for buffer in inputs + outputs))
         message = "The model failed: an index in an input is out of range, or memory ran out."
-        return tir.AssertStmt(tir.StringImm("RuntimeError"), status == 0, [tir.StringImm(message)])
+        # The class tirx.AssertStmt passes its arguments on in the wrong order, and raises.
+        assertion = tvm.get_global_func("tirx.AssertStmt")
+        return assertion(status == 0, text("RuntimeError"), [text(message)], None)
 
     def graph(*inputs: Any) -> Any:
         shapes = [spec.shape for spec in interface.outputs]

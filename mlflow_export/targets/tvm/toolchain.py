@@ -34,7 +34,7 @@ _COMPILE = (
 )
 _LINK = (
     *("-z", "defs", "-z", "text", "-z", "noexecstack", "-z", "relro", "-z", "now"),
-    *("-z", f"max-page-size={PAGE_BYTES}"),
+    *("-z", f"max-page-size={PAGE_BYTES}", "-z", f"common-page-size={PAGE_BYTES}"),
     *("--gc-sections", "--hash-style=both", "--build-id=sha1", "--eh-frame-hdr", "--strip-debug"),
 )
 

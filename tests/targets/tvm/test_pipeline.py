@@ -1,0 +1,90 @@
+"""The two targets through the public interface, from a store and back."""
+
+import json
+import subprocess
+import sys
+
+import mlflow
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from onnx import numpy_helper
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
+
+import mlflow_export
+from mlflow_export.manifest import Manifest
+from tests.support.commands import cli
+from tests.targets.tvm.exports import classifier, graph
+
+pytestmark = pytest.mark.slow
+
+WITHOUT_THIS_PACKAGE = """
+import sys
+sys.modules["mlflow_export"] = sys.modules["tvm"] = None
+import mlflow.pyfunc, numpy
+answer = mlflow.pyfunc.load_model("out/tvm").predict(numpy.load("rows.npy"))
+numpy.save("answer.npy", answer["scores"])
+"""
+
+
+def with_open_batch(model):
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "rows"
+    return model
+
+
+def test_a_model_is_exported_verified_and_served_by_real_workers(store, tmp_path):
+    onnx.save(with_open_batch(classifier()), source := tmp_path / "pets.onnx")
+    options = ["--set", "tvm.batch=2", "--output-dir", tmp_path / "out", "--json"]
+
+    result = json.loads(cli("convert", source, "--to", "tvm,android", *options).stdout)
+
+    assert [entry["check"]["executed_on"] for entry in result["exports"]] == ["host", "qemu"]
+    assert (tmp_path / "out/android/pets.aar").is_file()
+    assert mlflow_export.verify(tmp_path / "out/android").check.executed_on == "qemu"
+    rows = np.random.default_rng(0).normal(size=(5, 3, 12, 12)).astype("float32")
+    np.save(tmp_path / "rows.npy", rows)
+    subprocess.run([sys.executable, "-c", WITHOUT_THIS_PACKAGE], cwd=tmp_path, check=True)
+    (want,) = onnxruntime.InferenceSession(source).run(None, {"image": rows})
+    np.testing.assert_allclose(np.load(tmp_path / "answer.npy"), want, rtol=1e-4)
+
+
+def test_string_labels_become_indices_into_labels_json(store, inline, tmp_path):
+    iris = load_iris(as_frame=True)
+    rows, names = iris.data, pd.Series(iris.target_names[iris.target])
+    model = LogisticRegression(max_iter=500).fit(rows, names)
+    logged = mlflow.sklearn.log_model(model, name="iris", input_example=rows, pip_requirements=[])
+    mlflow.end_run()
+
+    result = mlflow_export.export(logged.model_uri, to=["tvm", "android"], output_dir=tmp_path)
+
+    result.raise_for_status()
+    assert json.loads((tmp_path / "android/labels.json").read_text()) == list(model.classes_)
+    assert "indices into labels.json" in (tmp_path / "android/include/iris.h").read_text()
+    exported = mlflow.pyfunc.load_model(result["tvm"].model_uri)
+    assert list(exported.predict(rows)) == list(model.predict(rows))
+
+
+@pytest.mark.parametrize("target", ["tvm", "android"])
+def test_winograd_gives_way_where_it_would_break_the_tolerance(store, inline, tmp_path, target):
+    """The strict tolerance lies between a direct convolution's rounding and Winograd's."""
+    model = graph("(float[1, 64, 28, 28] x) => (float[1, 64, 28, 28] y) {"
+                  " y = Conv<pads = [1, 1, 1, 1]>(x, w) }")  # fmt: skip
+    random = np.random.default_rng(0)
+    filters = random.integers(-3, 4, (64, 64, 3, 3)).astype("float32")
+    model.graph.initializer.append(numpy_helper.from_array(filters, "w"))
+    onnx.save(with_open_batch(model), source := tmp_path / "edges.onnx")
+
+    def export(folder, **check):
+        options = {"check": check}
+        result = mlflow_export.export(source, to=[target], options=options, output_dir=folder)
+        result.raise_for_status()
+        return Manifest.read(folder / target)
+
+    assert export(tmp_path / "usual").details["weight_bytes"] > 1.7 * filters.nbytes
+    strict = export(tmp_path / "strict", rtol=0, atol=1.5e-6)
+    assert strict.details["weight_bytes"] < 1.1 * filters.nbytes
+    assert any("Winograd" in warning for warning in strict.check.warnings)
