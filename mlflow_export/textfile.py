@@ -40,13 +40,22 @@ def read_text(path: Path, what: str, max_bytes: int = MAX_BYTES) -> str:
         reason = getattr(error, "strerror", None) or error
         raise UsageError(f"Cannot read {what} in {path}: {reason}. Check the path.") from error
     text = _decode(data)
+    if text is not None and "\0" in text and text.count("\0") * 20 < len(text):
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UsageError(
+            f"Cannot read {what} in {path}: line {line} has a NUL character, so it is not text. "
+            "Remove it, and save the file as UTF-8."
+        )
     if text is None or "\0" in text:
         raise UsageError(f"Cannot read {what} in {path}: it is not text. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def parse_json(text: str, what: str) -> Any:
-    """Parse JSON, refusing repeated keys and deep nesting. `what` names the text in errors."""
+def parse_json(text: str, what: str, first_line: int = 1) -> Any:
+    """Parse JSON, refusing repeated keys and deep nesting.
+
+    `what` names the text in errors, and `first_line` is where it starts in its file.
+    """
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(mapping := dict(pairs)) < len(pairs):
@@ -60,14 +69,25 @@ def parse_json(text: str, what: str) -> Any:
             return content
     except json.JSONDecodeError as error:
         raise UsageError(
-            f"Cannot read {what}: it is not JSON at line {error.lineno}, column {error.colno} "
-            f"({error.msg}). Correct it there."
+            f"Cannot read {what}: it is not JSON at line {error.lineno + first_line - 1}, column "
+            f"{error.colno} ({_cause(error)}). Correct it there."
         ) from error
     except ValueError as error:
         raise UsageError(f"Cannot read {what}: {error}.") from error
     except RecursionError:
         pass
     raise UsageError(f"Cannot read {what}: it is nested more than {MAX_DEPTH} levels deep.")
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 20]
+    if before.endswith(",") and after[:1] in ("]", "}", ""):
+        return "a comma after the last item"
+    if after.startswith(("//", "/*", "#")):
+        return "JSON has no comments"
+    if after.startswith("'"):
+        return "JSON has double quotes, not single ones"
+    return f"{error.msg}: {after.splitlines()[0]!r}" if after.strip() else "it ends too early"
 
 
 def _decode(data: bytes) -> str | None:

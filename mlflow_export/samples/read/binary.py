@@ -1,0 +1,108 @@
+"""NumPy and Parquet files. What a file says of its size is checked before it is unpacked."""
+
+from __future__ import annotations
+
+import math
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mlflow_export.manifest import TensorSpec
+from mlflow_export.samples.cells import SampleError
+from mlflow_export.samples.fit import choose_arrays, select
+from mlflow_export.samples.read import limits
+from mlflow_export.samples.read.limits import require_at_most
+from mlflow_export.samples.specs import Data
+from mlflow_export.textfile import MAX_DEPTH
+
+_UNPACKED = "bytes when unpacked"
+
+
+def read_npy(path: Path, inputs: Sequence[TensorSpec] | None) -> Data:
+    with path.open("rb") as file:
+        array = _read_array(file, path.stat().st_size)
+    return select(pd.DataFrame(array.ravel()), inputs) if array.dtype.names else array
+
+
+def read_npz(path: Path, archive: zipfile.ZipFile, inputs: Sequence[TensorSpec] | None) -> Data:
+    members = archive.infolist()
+    if not members:
+        raise SampleError("it holds no arrays. Save at least one row in it.")
+    require_at_most(len(members), limits.MAX_ARRAYS, "arrays")
+    require_at_most(sum(member.file_size for member in members), limits.MAX_ARRAY_BYTES, _UNPACKED)
+    arrays = {}
+    for member in members:
+        with archive.open(member) as file:
+            arrays[member.filename.removesuffix(".npy")] = _read_array(file, member.file_size)
+    if {"format", "shape", "data"} <= arrays.keys():
+        return _read_sparse(path, arrays)
+    if list(arrays) == ["arr_0"]:
+        return arrays["arr_0"]
+    return arrays if inputs is None else choose_arrays(arrays, inputs)
+
+
+def read_parquet(path: Path, inputs: Sequence[TensorSpec] | None) -> Data:
+    metadata = pq.read_metadata(path)
+    leaves = [metadata.schema.column(number) for number in range(metadata.num_columns)]
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    chunks = [group.column(number) for group in groups for number in range(len(leaves))]
+    require_at_most(len(leaves), limits.MAX_COLUMNS, "columns")
+    depth = max((leaf.max_repetition_level for leaf in leaves), default=0)
+    require_at_most(depth, MAX_DEPTH, "levels of nesting")
+    # A run of equal values takes a few bytes even before compression, so values are counted too.
+    size = sum(
+        max(c.total_uncompressed_size, c.num_values * max(8, leaves[n % len(leaves)].length))
+        for n, c in enumerate(chunks)
+    )
+    require_at_most(size, limits.MAX_ARRAY_BYTES, _UNPACKED)
+    # As dictionaries, so that a long text that is repeated is held once.
+    texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
+    table = pq.ParquetFile(path, read_dictionary=texts).read()
+    if inputs is None:
+        index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+        table = table.drop_columns([name for name in index if isinstance(name, str)])
+    series = [_to_series(column) for column in table.columns]
+    return select(pd.concat(series, axis=1).set_axis(table.column_names, axis=1), inputs)
+
+
+def _to_series(column: pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_decimal(column.type) or (pa.types.is_boolean(column.type) and column.null_count):
+        column = column.cast(pa.float64())
+    series = column.to_pandas()
+    return series.astype(object) if pa.types.is_dictionary(column.type) else series
+
+
+def _read_array(file: IO[bytes], stored_bytes: int) -> np.ndarray:
+    npy = np.lib.format
+    is_first_version = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise SampleError(
+            "it holds an array of Python objects, which is stored as a pickle. A pickle can run "
+            "code, and so is never read. Save array.astype(float) or array.astype(str), or save a "
+            "table as .parquet or .csv."
+        )
+    require_at_most(math.prod(shape) * max(dtype.itemsize, 1), limits.MAX_ARRAY_BYTES, _UNPACKED)
+    if math.prod(shape) * dtype.itemsize > stored_bytes:
+        raise SampleError(f"it is too short for its array of shape {shape}. Save it again.")
+    file.seek(0)
+    array = npy.read_array(file, allow_pickle=False)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _read_sparse(path: Path, parts: dict[str, np.ndarray]) -> np.ndarray:
+    import scipy.sparse
+
+    size = math.prod(parts["shape"].tolist()) * parts["data"].itemsize
+    require_at_most(size, limits.MAX_ARRAY_BYTES, _UNPACKED)
+    matrix = scipy.sparse.load_npz(path)
+    if hasattr(matrix, "check_format"):
+        matrix.check_format()  # `toarray` trusts the indices
+    return np.asarray(matrix.toarray())

@@ -1,0 +1,171 @@
+"""JSON and JSON Lines: arrays, records, the layouts of pandas, and MLflow's serving requests."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mlflow_export.errors import UsageError
+from mlflow_export.manifest import TensorSpec
+from mlflow_export.samples import columns
+from mlflow_export.samples.cells import Column, SampleError, quoted
+from mlflow_export.samples.fit import choose_arrays
+from mlflow_export.samples.read import limits
+from mlflow_export.samples.read.table import NO_ROWS, infer_json_dtype, to_frame, to_tensor
+from mlflow_export.samples.specs import Data
+from mlflow_export.textfile import parse_json
+
+Inputs = Sequence[TensorSpec] | None
+Place = Callable[[int], str]
+
+_ENVELOPES = ("dataframe_split", "dataframe_records", "instances", "inputs", "data")
+_BESIDE_ENVELOPES = {"params", "schema", "signature_name", "index"}
+
+
+def read_json(text: str, what: str, inputs: Inputs) -> Data:
+    limits.require_at_most(text.count(","), limits.MAX_CELLS, "values")
+    # Comments are blanked, not removed, so that lines keep their numbers.
+    text = re.sub(r"(?m)^[ \t]*//.*", "", text) if "//" in text else text
+    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not lines:
+        raise SampleError(NO_ROWS)
+    if len(lines) == 1 or not _is_json(lines[0][1]):
+        return _interpret(parse_json(text, what), inputs, lambda row: f"row {row + 1}")
+    content = [parse_json(line, what, first_line=number) for number, line in lines]
+    return _interpret(content, inputs, lambda row: f"line {lines[row][0]}")
+
+
+def _is_json(line: str) -> bool:
+    try:
+        parse_json(line, "a line")
+    except UsageError:
+        return False
+    return True
+
+
+def _interpret(content: Any, inputs: Inputs, place: Place) -> Data:
+    names = {*columns.wanted_columns(inputs or ()), *(spec.name for spec in inputs or ())}
+    while isinstance(content, dict) and (key := _envelope(content)):
+        if key in names and not isinstance(content[key], dict):
+            break
+        content = content[key]
+    if isinstance(content, dict):
+        return _from_object(content, inputs, place)
+    rows = content if isinstance(content, list) else [content]
+    if not rows:
+        raise SampleError(NO_ROWS)
+    if isinstance(rows[0], dict):
+        return _from_records(rows, inputs, place)
+    wanted = columns.wanted_columns(inputs or ())
+    if len(wanted) > 1 and inputs is not None and any(spec.columns for spec in inputs):
+        rows = rows if isinstance(rows[0], list) else [rows]
+        if columns.match_names([str(cell) for cell in rows[0]], wanted).keys() == wanted.keys():
+            if all(isinstance(cell, str) for cell in rows[0]):
+                return _from_rows(rows[0], rows[1:], inputs, lambda row: place(row + 1))
+        return _from_rows(None, rows, inputs, place)
+    if inputs is not None and len(inputs) > 1:
+        raise SampleError(f"give each input under its name: {columns.listed(wanted)}.")
+    name, dtype = (inputs[0].name, inputs[0].dtype) if inputs else ("input", None)
+    return to_tensor(Column(name, rows, place), dtype)
+
+
+def _envelope(content: Mapping[str, Any]) -> str | None:
+    keys = content.keys() - _BESIDE_ENVELOPES
+    return next((key for key in _ENVELOPES if keys == {key}), None)
+
+
+def _from_object(content: dict[str, Any], inputs: Inputs, place: Place) -> Data:
+    if not content:
+        raise SampleError(NO_ROWS)
+    if content.keys() - {"index"} == {"columns", "data"} and isinstance(content["columns"], list):
+        return _from_rows(content["columns"], content["data"], inputs, place)
+    values = list(content.values())
+    if all(isinstance(value, dict) for value in values):
+        return _from_records(_records_in(content, inputs), inputs, place)
+    by_column = inputs is not None and any(spec.columns for spec in inputs)
+    lists = [value for value in values if isinstance(value, list)]
+    if not lists or (by_column and _scalars_suffice(content, inputs)):
+        return _from_records([content], inputs, place)
+    flat = len(lists) == len(values) and not any(v and isinstance(v[0], list) for v in lists)
+    if flat and len({len(value) for value in lists}) == 1:
+        named = inputs is not None and columns.match_names(list(content), [inputs[0].name])
+        if by_column or (len(lists) > 1 and not named):
+            return to_frame(list(content), lists, place, inputs, infer=infer_json_dtype)
+    if inputs is not None:
+        content = choose_arrays({k: np.array(v, object) for k, v in content.items()}, inputs)
+        content = {name: array.tolist() for name, array in content.items()}
+    dtypes = {spec.name: spec.dtype for spec in inputs or ()} | columns.wanted_columns(inputs or ())
+    return {
+        name: to_tensor(Column(name, value, place), dtypes.get(name))
+        if isinstance(value, list)
+        else to_tensor(Column(name, [value], place), dtypes.get(name)).reshape(())
+        for name, value in content.items()
+    }
+
+
+def _scalars_suffice(content: Mapping[str, Any], inputs: Inputs) -> bool:
+    wanted = columns.wanted_columns(inputs or ())
+    scalars = [name for name, value in content.items() if not isinstance(value, list)]
+    return len(columns.match_names(scalars, wanted)) == len(wanted)
+
+
+def _records_in(content: Mapping[str, dict[str, Any]], inputs: Inputs) -> list[dict[str, Any]]:
+    """pandas writes `{column: {index: value}}`, or on request `{index: {column: value}}`."""
+    inner = list(dict.fromkeys(key for value in content.values() for key in value))
+    wanted = columns.wanted_columns(inputs or ())
+    outer_merit, inner_merit = (
+        (len(columns.match_names(keys, wanted)), not all(key.isdigit() for key in keys))
+        for keys in (list(content), inner)
+    )
+    if inner_merit > outer_merit:
+        return list(content.values())
+    limits.require_at_most(len(inner) * len(content), limits.MAX_CELLS, "cells")
+    return [{name: column.get(index) for name, column in content.items()} for index in inner]
+
+
+def _from_rows(names: Sequence[Any] | None, rows: Any, inputs: Inputs, place: Place) -> Data:
+    if not isinstance(rows, list) or not rows:
+        raise SampleError(NO_ROWS)
+    rows = [row if isinstance(row, list) else [row] for row in rows]
+    names = columns.positions_as_names(len(rows[0])) if names is None else names
+    for number, row in enumerate(rows):
+        if len(row) != len(names):
+            raise SampleError(
+                f"{place(number)} has {len(row)} values ({columns.listed(row)}), and there are "
+                f"{len(names)} columns. Correct it; write null for a missing value."
+            )
+    return _finish([str(name) for name in names], list(zip(*rows, strict=True)), inputs, place)
+
+
+def _from_records(records: Sequence[Any], inputs: Inputs, place: Place) -> Data:
+    """A key that a record lacks is a missing value, unless the record has it in another case."""
+    for number, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise SampleError(
+                f"{place(number)}, {quoted(record)}, is not an object like the first. Remove it."
+            )
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    limits.require_at_most(len(keys) * len(records), limits.MAX_CELLS, "cells")
+    spellings: dict[str, list[str]] = {}
+    for key in keys:
+        spellings.setdefault(columns.fold(key), []).append(key)
+    table: dict[str, list[Any]] = {}
+    for alike in spellings.values():
+        if len(alike) == 1 or any(len(record.keys() & alike) > 1 for record in records):
+            table |= {key: [record.get(key) for record in records] for key in alike}
+        else:
+            table[alike[0]] = [next((r[k] for k in alike if k in r), None) for r in records]
+    return _finish(list(table), list(table.values()), inputs, place)
+
+
+def _finish(
+    names: Sequence[str], by_column: Sequence[Sequence[Any]], inputs: Inputs, place: Place
+) -> Data:
+    limits.require_at_most(len(names), limits.MAX_COLUMNS, "columns")
+    frame = to_frame(names, by_column, place, inputs, infer=infer_json_dtype)
+    if inputs is None and any(isinstance(cell, np.ndarray) for cell in frame.iloc[0]):
+        return {name: np.array(frame[name].tolist()) for name in frame}
+    return frame
