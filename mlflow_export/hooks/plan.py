@@ -1,0 +1,147 @@
+"""Compares the rules with a version's tags. Deciding takes no request beyond the listing."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mlflow_export.hooks.rules import Rule
+from mlflow_export.hooks.state import PREFIX, State, iso_time, parse_state, stamp_of
+from mlflow_export.manifest import SourceInfo
+from mlflow_export.results import Export, ExportResult
+from mlflow_export.stages.request import Target
+from mlflow_export.tracking import registry, tags
+from mlflow_export.tracking.registry import VersionId
+from mlflow_export.tracking.store import Store
+
+States = Mapping[str, State]
+"""By label."""
+
+
+@dataclass(frozen=True)
+class Want:
+    """One export that a rule asks of a version."""
+
+    rule: Rule
+    target: Target
+    label: str
+    stamp: str
+    state: State | None
+    """Only if it is about this very version and recipe."""
+    due: bool
+    why: str
+
+    def entry(self) -> Export:
+        """The result as far as the tags tell it."""
+        known: dict[str, Any] = {"status": "failed", "error": f"{self.label}: {self.why}"}
+        if self.state is not None and not self.due:
+            if self.state.status == "verified":
+                known = {"status": "verified", "reused": True, "model_uri": self.state.text}
+            else:
+                known = {"status": self.state.status, "error": self.state.text}
+        return Export(target=self.target.route.name, label=self.label, **known)
+
+
+@dataclass(frozen=True)
+class Plan:
+    version: Any
+    wants: tuple[Want, ...]
+    leftovers: States
+    """Labels that show as running, though no rule asks for them any more."""
+
+    @property
+    def id(self) -> VersionId:
+        return VersionId.of(self.version)
+
+    @property
+    def due(self) -> list[Want]:
+        return [want for want in self.wants if want.due]
+
+    def result(self) -> ExportResult:
+        exports = tuple(want.entry() for want in self.wants)
+        source = SourceInfo(uri=self.id.uri, flavor="")
+        return ExportResult(source=source, run_id=None, exports=exports)
+
+
+def survey(
+    store: Store,
+    rules: Sequence[Rule],
+    remembered: Mapping[VersionId, States] | None = None,
+    name: str | None = None,
+) -> Iterator[Plan]:
+    """Plan each version that a rule applies to, in the whole registry or of the model `name`."""
+    starts = [re.split(r"[*?\[]", rule.model)[0] for rule in rules]
+    prefix = os.path.commonprefix(starts)  # noqa: RUF071 - these are names, not paths
+    aliases = {}
+    if any(rule.when.alias for rule in rules):
+        aliases = registry.list_aliases(store, prefix, name)
+    covering: dict[str, list[Rule]] = {}
+    for version in registry.list_versions(store, prefix, name):
+        if version.name not in covering:
+            covering[version.name] = [rule for rule in rules if rule.covers(version.name)]
+        if covering[version.name]:
+            found = plan(
+                version,
+                aliases.get((version.name, str(version.version)), ()),
+                covering[version.name],
+                remembered.get(VersionId.of(version), {}) if remembered else {},
+            )
+            if found.wants or found.leftovers:
+                yield found
+
+
+def plan(version: Any, aliases: Collection[str], rules: Sequence[Rule], remembered: States) -> Plan:
+    """`rules` cover the version's name. `remembered` are states that the registry did not take."""
+    wants: dict[str, Want] = {}
+    for rule in rules if version.status == "READY" else ():
+        if rule.when.holds(version, aliases):
+            for target in rule.request.targets:
+                if (label := target.label) not in wants:  # a label has one pointer: the first's
+                    wants[label] = _want(version, rule, target, remembered.get(label))
+    leftovers = {
+        key.removeprefix(PREFIX): state
+        for key, value in version.tags.items()
+        if value.startswith("running")
+        and key.startswith(PREFIX)
+        and key.removeprefix(PREFIX) not in wants
+        and (state := parse_state(value))
+    }
+    return Plan(version, tuple(wants.values()), leftovers)
+
+
+def _want(version: Any, rule: Rule, target: Target, remembered: State | None) -> Want:
+    label = target.label
+    stamp = stamp_of(version, rule.recipes[label])
+    pointer = version.tags.get(tags.pointer(label))
+    tagged = parse_state(version.tags.get(PREFIX + label))
+    state = tagged if tagged and tagged.stamp == stamp else None
+    if state and state.status == "verified" and state.text == pointer:
+        return Want(rule, target, label, stamp, state, False, "it is verified and linked")
+    if remembered and remembered.stamp == stamp:
+        state = remembered
+    if state is None:
+        due, why = True, "it has no export"
+        if tagged or pointer:
+            why = "its tags were written for other options, by another version or by hand"
+    elif state.status == "verified":
+        due = state is not remembered
+        why = "its pointer was changed or removed" if due else "it is verified, but not linked"
+    else:
+        due, why = _is_retried(state, rule)
+    return Want(rule, target, label, stamp, state, due, why)
+
+
+def _is_retried(state: State, rule: Rule) -> tuple[bool, str]:
+    if state.status == "running":
+        return True, f"it was started {state.text}, and is taken over if that watcher is dead"
+    if rule.setup not in state.setups:
+        return True, f"the rule or the converters have changed since the last try ({state.status})"
+    if state.status != "failed":
+        return False, f"it was refused ({state.status}), and nothing has changed since"
+    if state.retry_at is not None and state.retry_at > time.time():
+        return False, f"it failed, and is tried again at {iso_time(state.retry_at)}"
+    return True, f"attempt {state.attempts} failed"

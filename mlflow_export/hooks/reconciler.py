@@ -1,0 +1,177 @@
+"""Finds the exports that the rules call for and the registry lacks, and has them made."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from mlflow_export.errors import ExportError, StoreError, summarize
+from mlflow_export.hooks.backlog import Backlog, Ticket
+from mlflow_export.hooks.job import STORE_FAULT, Job, Outcome, Stop, run_job
+from mlflow_export.hooks.logs import event
+from mlflow_export.hooks.plan import Plan, States, survey
+from mlflow_export.hooks.rules import RulesFile
+from mlflow_export.results import ExportResult
+from mlflow_export.tracking.registry import VersionId
+from mlflow_export.tracking.store import Store
+
+Runner = Callable[[Job, Stop], Outcome]
+
+GRACE_SECONDS = 15.0
+_RELEASE_SECONDS = 10.0
+_POSTPONE_SECONDS = 3.0
+_TRIES_IN_ONE_PASS = 3
+_ERRORS_THAT_END_A_PASS = 8
+
+
+class Reconciler:
+    def __init__(self, rules: RulesFile, jobs: int = 1, runner: Runner = run_job) -> None:
+        self.rules = rules
+        self.backlog = Backlog()
+        self.stop = Stop()
+        self._store, self._jobs, self._runner = Store(), jobs, runner
+        self._remembered: dict[VersionId, States] = {}
+        self._results: dict[VersionId, ExportResult] | None = None
+        """Kept only in a single pass, so that a watcher's memory does not grow."""
+        self._errors_in_a_row = 0
+
+    def look(self, name: str | None = None) -> dict[str, int]:
+        """Queue what is due, of the model `name` or of all. Return how many exports are where."""
+        counts = {"wanted": 0, "due": 0, "refused": 0}
+        forgotten = set(self._remembered) if name is None else set()
+        for found in survey(self._store, self.rules.rules, self._remembered, name):
+            forgotten.discard(found.id)
+            for want in found.wants:
+                counts["wanted"] += 1
+                counts["due"] += want.due
+                counts["refused"] += bool(
+                    want.state and not want.due and want.state.status != "verified"
+                )
+            if self._results is not None and found.wants:
+                self._results[found.id] = found.result()
+            if found.due or found.leftovers:
+                self.backlog.add(Ticket(found.id, _rank(found, is_announced=name is not None)))
+        for version in forgotten:
+            self._remembered.pop(version, None)
+        return counts
+
+    def run_once(self) -> list[ExportResult]:
+        """Sweep, and wait until every export that is due has been tried, here or elsewhere."""
+        self._results = {}
+        self.look()
+        with self.working():
+            self.backlog.wait_until_done()
+        if self._errors_in_a_row >= _ERRORS_THAT_END_A_PASS:
+            raise StoreError(
+                f"Gave up after {self._errors_in_a_row} errors in a row; the log has them.\n"
+                "Nothing is lost: repeat the call when the server is well."
+            )
+        order = sorted(self._results, key=lambda version: (version.name, int(version.number)))
+        return [self._results[version] for version in order]
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """Work on the backlog. On leaving, the jobs in hand are finished or released."""
+        for _ in range(self._jobs):
+            threading.Thread(target=self._work, name="export", daemon=True).start()
+        try:
+            yield
+        finally:
+            self.stop.soon.set()
+            self.backlog.close()
+            with contextlib.suppress(KeyboardInterrupt):  # a second signal ends the grace
+                if running := self.backlog.counts()["running"]:
+                    message = f"stopping: {running} in hand, and {GRACE_SECONDS:g} s to finish"
+                    event("stopping", message, running=running)
+                self.backlog.wait_until_done(GRACE_SECONDS)
+            self.stop.at_once()
+            self.backlog.wait_until_done(_RELEASE_SECONDS)
+
+    def _work(self) -> None:
+        while (ticket := self.backlog.take()) is not None:
+            again = None
+            try:
+                version = ticket.version
+                rules = tuple(rule for rule in self.rules.rules if rule.covers(version.name))
+                job = Job(version, rules, self._remembered.get(version, {}))
+                again = self._after_outcome(ticket, self._runner(job, self.stop))
+            except Exception as error:
+                again = self._after_error(ticket, error)
+            finally:
+                self.backlog.finish(ticket, again)
+
+    def _after_outcome(self, ticket: Ticket, outcome: Outcome) -> Ticket | None:
+        self._errors_in_a_row = 0
+        self._remembered.pop(ticket.version, None)
+        if outcome.remembered:
+            self._remembered[ticket.version] = outcome.remembered
+        if outcome.postponed:
+            return _later(ticket, _POSTPONE_SECONDS)
+        _log_outcome(outcome)
+        if self._results is not None:
+            self._results.pop(ticket.version, None)
+            if outcome.result is not None:
+                self._results[ticket.version] = outcome.result
+            return None
+        failed = [state for state in outcome.attempted.values() if state.retry_at is not None]
+        if not failed:
+            return None
+        first = min(failed, key=lambda state: state.retry_at or 0)
+        retry = Ticket(ticket.version, (first.attempts,))
+        return _later(retry, (first.retry_at or 0) - time.time())
+
+    def _after_error(self, ticket: Ticket, error: Exception) -> Ticket | None:
+        reason = str(error) if isinstance(error, ExportError) else summarize(error)
+        uri, errors = ticket.version.uri, ticket.errors + 1
+        event("job_error", f"{uri}: {reason}", logging.ERROR, model=uri)
+        self._errors_in_a_row += isinstance(error, StoreError)
+        if self._results is not None:
+            if self._errors_in_a_row >= _ERRORS_THAT_END_A_PASS:
+                self.backlog.close()
+            if errors >= _TRIES_IN_ONE_PASS:
+                if (result := self._results.get(ticket.version)) is not None:
+                    self._results[ticket.version] = _with_error(result, f"{uri}: {reason}")
+                return None
+        return _later(replace(ticket, errors=errors), STORE_FAULT.after(errors))
+
+
+def _rank(found: Plan, is_announced: bool) -> tuple[float, ...]:
+    """Neither retries nor a backfill keep a promotion waiting."""
+    attempts = min((want.state.attempts if want.state else 0 for want in found.due), default=0)
+    is_backfill = all(want.rule.when.created_since for want in found.due)
+    return (attempts, not is_announced, is_backfill, -(found.version.last_updated_timestamp or 0))
+
+
+def _later(ticket: Ticket, seconds: float) -> Ticket:
+    return replace(ticket, not_before=time.monotonic() + seconds)
+
+
+def _with_error(result: ExportResult, error: str) -> ExportResult:
+    exports = tuple(
+        export.model_copy(update={"error": error}) if export.status == "failed" else export
+        for export in result.exports
+    )
+    return result.model_copy(update={"exports": exports})
+
+
+def _log_outcome(outcome: Outcome) -> None:
+    if (result := outcome.result) is None:
+        return
+    for export in result.exports:
+        if export.label in outcome.attempted:
+            uri = result.source.uri
+            event(
+                export.status,
+                f"{uri} {export.label}: {export.status}: {export.model_uri or export.error}",
+                logging.INFO if export.ok else logging.WARNING,
+                model=uri,
+                label=export.label,
+                model_uri=export.model_uri,
+                reused=export.reused,
+                run_id=result.run_id,
+                warnings=export.warnings,
+            )

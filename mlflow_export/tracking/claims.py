@@ -1,0 +1,166 @@
+"""Lets one watcher at a time work on a model, and another take over when that one dies.
+
+A run's parameter can be written only once, which is the one atomic step that MLflow offers. The
+claims on a subject are the parameters `<subject>_1`, `<subject>_2` and so on, and the last one
+counts. Its holder keeps the time in a tag of the same name, and sets that to 0 to let go.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+from mlflow.exceptions import MlflowException
+from pydantic import ValidationError
+
+from mlflow_export.errors import ExportError, StoreError
+from mlflow_export.manifest import Record
+from mlflow_export.tracking.claims_ledger import EXPERIMENT, page_for
+from mlflow_export.tracking.store import Store, store_errors
+
+LEASE_SECONDS = 60.0
+RENEW_SECONDS = 10.0
+
+_held_here: set[str] = set()
+
+
+class ClaimedError(ExportError):
+    """Another watcher has the model in hand."""
+
+
+class _Holder(Record):
+    token: str
+    host: str
+    place: str | None
+    """The same for processes that can see each other."""
+    pid: int
+    since: float
+
+    @classmethod
+    def this_process(cls) -> Self:
+        host, token = socket.gethostname(), uuid.uuid4().hex
+        return cls(token=token, host=host, place=_place(), pid=os.getpid(), since=time.time())
+
+    def is_known_dead(self) -> bool:
+        """A watcher that was restarted on the same machine need not wait for its own lease."""
+        if self.place is None or self.place != _place():
+            return False
+        if self.pid == os.getpid():
+            return self.token not in _held_here
+        try:
+            return bool(psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE)
+        except psutil.Error as error:
+            return isinstance(error, psutil.NoSuchProcess)
+
+
+class Claim:
+    def __init__(self, store: Store, subject: str, run_id: str, number: int) -> None:
+        self.subject = subject
+        self._store, self._run_id, self._number = store, run_id, number
+        self._lock = threading.Lock()
+        self._ended = threading.Event()
+
+    def renew(self) -> None:
+        """Extend the lease, or raise `ClaimedError` if another watcher has taken over."""
+        with store_errors("renew the claim"):
+            self._write(time.time())
+            params = self._store.client.get_run(self._run_id).data.params
+        if f"{self.subject}_{self._number + 1}" in params:
+            raise ClaimedError("Another watcher has taken the model over.")
+
+    def _keep(self, on_loss: Callable[[], None]) -> None:
+        while not self._ended.wait(RENEW_SECONDS):
+            try:
+                self.renew()
+            except ClaimedError:
+                return on_loss()
+            except StoreError:
+                continue  # if the lease runs out meanwhile, the next renewal tells
+
+    def _release(self) -> None:
+        self._ended.set()
+        with contextlib.suppress(Exception):  # then the lease runs out instead
+            self._write(0)
+
+    def _write(self, seen: float) -> None:
+        with self._lock:  # so that no renewal lands after the release
+            value = 0 if self._ended.is_set() else seen
+            name = f"{self.subject}_{self._number}"
+            self._store.client.set_tag(self._run_id, name, str(value), synchronous=True)
+
+
+@contextlib.contextmanager
+def claimed(store: Store, identity: str, on_loss: Callable[[], None]) -> Iterator[Claim]:
+    """Hold the source `identity` for the block, or raise `ClaimedError`."""
+    subject = hashlib.sha256(identity.encode()).hexdigest()[:24]
+    holder = _Holder.this_process()
+    _held_here.add(holder.token)
+    try:
+        with store_errors(f"claim the model in the experiment {EXPERIMENT}"):
+            claim = _take(store, subject, holder)
+        try:
+            threading.Thread(target=claim._keep, args=(on_loss,), daemon=True).start()
+            yield claim
+        finally:
+            claim._release()
+    finally:
+        _held_here.discard(holder.token)
+
+
+def is_claimed(store: Store, subject: str) -> bool:
+    with store_errors(f"read the claims in the experiment {EXPERIMENT}"):
+        run = page_for(store, subject)
+    return _is_alive(run, f"{subject}_{_last_number(run, subject)}")
+
+
+def _take(store: Store, subject: str, holder: _Holder) -> Claim:
+    run = page_for(store, subject)
+    last, run_id = _last_number(run, subject), run.info.run_id
+    if _is_alive(run, f"{subject}_{last}"):
+        raise ClaimedError("Another watcher has the model in hand.")
+    name = f"{subject}_{last + 1}"
+    value = holder.model_copy(update={"since": time.time()}).model_dump_json()
+    try:
+        # Without `synchronous`, MLflow's asynchronous logging would let both of two racers win.
+        store.client.log_param(run_id, name, value, synchronous=True)
+    except MlflowException:
+        if (written := store.client.get_run(run_id).data.params.get(name)) is None:
+            raise
+        if written != value:
+            raise ClaimedError("Another watcher was faster.") from None
+    return Claim(store, subject, run_id, last + 1)
+
+
+def _last_number(run: Any, subject: str) -> int:
+    number = 0
+    while f"{subject}_{number + 1}" in run.data.params:
+        number += 1
+    return number
+
+
+def _is_alive(run: Any, name: str) -> bool:
+    try:
+        holder = _Holder.model_validate_json(run.data.params.get(name, ""))
+        seen = float(run.data.tags.get(name, holder.since))
+    except (ValidationError, ValueError):
+        return False
+    return abs(time.time() - seen) < LEASE_SECONDS and not holder.is_known_dead()
+
+
+def _place() -> str | None:
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        namespace = Path("/proc/self/ns/pid").readlink()
+    except OSError:
+        return None
+    place = f"{socket.gethostname()} {boot} {namespace} {os.getuid()}"
+    return hashlib.sha256(place.encode()).hexdigest()[:16]
