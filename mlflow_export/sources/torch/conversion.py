@@ -1,0 +1,195 @@
+"""From a module to ONNX, by the first of several strategies that works."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+import torch
+
+from mlflow_export.errors import UnsupportedError, summarize
+from mlflow_export.manifest import DYNAMIC, TensorSpec
+from mlflow_export.rewrites.interface import rename_interface
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples.fit import has_rows
+from mlflow_export.sources.contract import DEFAULT_OPSET
+from mlflow_export.sources.torch import programs, recurrent, torchscript, translations
+from mlflow_export.sources.torch.attention import padding_as_in_inference
+from mlflow_export.sources.torch.network import Network, to_tensors
+
+_OPERATOR_IN_MESSAGE = re.compile(
+    r"No ONNX function found for <\w+\(op='([\w.]+)'"
+    r"|when translating node .*?target=torch\.ops\.(\w+\.\w+)"
+    r"|(?:Exporting the operator|unrecognized namespace|export of operator) '?([\w:]+)"
+)
+
+
+class Conversion:
+    def __init__(self, network: Network, saved: torch.export.ExportedProgram | None = None) -> None:
+        self.program = saved
+        self._network = network
+        self._is_saved = saved is not None
+        self._is_script = isinstance(network.module, torch.jit.ScriptModule)
+        self._capture_error: Exception | None = None
+
+    def capture(self, inputs: tuple[TensorSpec, ...], arrays: Tensors) -> tuple[TensorSpec, ...]:
+        """Capture ahead of `to_onnx`. Return `inputs` with the sizes that the capture fixed."""
+        self.forget()
+        if self._is_script:
+            return inputs
+        try:
+            self.program = _export(self._network, inputs, arrays, strict=False)
+        except Exception as error:
+            self._capture_error = error
+            return inputs
+        return tuple(
+            spec.model_copy(update={"shape": own.shape})
+            for spec, own in zip(inputs, programs.input_specs(self.program), strict=True)
+        )
+
+    def forget(self) -> None:
+        self.program = self._capture_error = None
+
+    def to_onnx(
+        self,
+        inputs: tuple[TensorSpec, ...],
+        outputs: Sequence[TensorSpec],
+        trace: Tensors,
+        opset: int | None,
+        scratch: Path,
+    ) -> ir.Model:
+        trace = {spec.name: trace[spec.name] for spec in inputs}
+        errors = []
+        for name, strategy in self._strategies(inputs, trace, opset or DEFAULT_OPSET, scratch):
+            try:
+                model = strategy()
+            except MemoryError:
+                raise
+            except Exception as error:
+                print(f"Conversion by {name} failed:\n{traceback.format_exc()}")
+                errors.append(error)
+                continue
+            rename_interface(model, [s.name for s in inputs], [s.name for s in outputs])
+            _tidy(model, inputs)
+            return model
+        raise _refusal(errors) from errors[0]
+
+    def _strategies(
+        self, inputs: tuple[TensorSpec, ...], trace: Tensors, opset: int, scratch: Path
+    ) -> Iterator[tuple[str, Callable[[], ir.Model]]]:
+        network = self._network
+
+        def captured() -> ir.Model:
+            if self.program is None and self._capture_error is None:
+                self.capture(inputs, trace)
+            if self._capture_error is not None:
+                raise self._capture_error
+            return _translate(self.program, inputs, opset)
+
+        def compiled() -> ir.Model:
+            return _translate(_export(network, inputs, trace, strict=True), inputs, opset)
+
+        def traced() -> ir.Model:
+            return torchscript.convert(network, inputs, to_tensors(trace), opset, scratch)
+
+        if not self._is_script:
+            yield "torch.export", captured
+        # A size that torch.export had to fix, a trace fixes too, without a word.
+        if self.program is None or not _fixed_sizes(self.program, inputs):
+            yield "TorchScript", traced
+        if not self._is_script and self.program is None:
+            yield "torch.export with strict=True", compiled
+
+
+def _export(
+    network: Network, inputs: Sequence[TensorSpec], arrays: Tensors, strict: bool
+) -> torch.export.ExportedProgram:
+    from torch.fx.experimental import _config
+
+    dynamic = tuple(
+        {axis: torch.export.Dim.AUTO for axis, size in enumerate(spec.shape) if size == DYNAMIC}
+        for spec in inputs
+    )
+    # Without this setting the graph may rely on no dynamic size ever being 1.
+    with (
+        _config.patch(backed_size_oblivious=True),
+        recurrent.shapes_without_unrolling(),
+        padding_as_in_inference(network),
+    ):
+        return torch.export.export(
+            network, to_tensors(arrays), dynamic_shapes=(dynamic,), strict=strict
+        )
+
+
+def _fixed_sizes(program: torch.export.ExportedProgram, inputs: Sequence[TensorSpec]) -> list[str]:
+    return [
+        f"axis {axis} of '{spec.name}'"
+        for spec, own in zip(inputs, programs.input_specs(program), strict=True)
+        for axis, size in enumerate(spec.shape)
+        if size == DYNAMIC and own.shape[axis] != DYNAMIC
+    ]
+
+
+def _translate(
+    program: torch.export.ExportedProgram, inputs: Sequence[TensorSpec], opset: int
+) -> ir.Model:
+    if fixed := _fixed_sizes(program, inputs):
+        raise UnsupportedError(
+            f"The model's code depends on the size of {fixed[0]} (a Python loop over it, say), "
+            "which the signature leaves open.\nLog the model with an input example, or with that "
+            "size in its signature, and the export is made for that size."
+        )
+    with recurrent.shapes_without_unrolling():
+        model: ir.Model = torch.onnx.export(
+            program,
+            dynamo=True,
+            opset_version=max(opset, DEFAULT_OPSET),
+            custom_translation_table=translations.table(program),
+            verbose=False,
+        ).model
+    return model
+
+
+def _tidy(model: ir.Model, inputs: Sequence[TensorSpec]) -> None:
+    """Name the batch, and drop the exporter's notes, which hold the author's paths and code."""
+    graph = model.graph
+    values = [*graph.inputs, *(value for node in graph.all_nodes() for value in node.outputs)]
+    for noted in (graph, *values, *graph.all_nodes(), *graph.initializers.values()):
+        for key in [key for key in noted.metadata_props if key.startswith("pkg.")]:
+            del noted.metadata_props[key]
+    for node in graph.all_nodes():
+        node.doc_string = None
+    if has_rows(inputs) and inputs[0].shape[0] == DYNAMIC:
+        batches = {str(value.shape[0]) for value in graph.inputs if value.shape}
+        for value in values:
+            if value.shape is not None:
+                value.shape = ir.Shape(["batch" if str(d) in batches else d for d in value.shape])
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _refusal(errors: Sequence[Exception]) -> UnsupportedError:
+    """The most telling of the strategies' errors. The log has them all."""
+    causes = [cause for error in errors for cause in _causes(error)]
+    with contextlib.suppress(StopIteration):
+        return next(cause for cause in causes if isinstance(cause, UnsupportedError))
+    for cause in causes:
+        if found := _OPERATOR_IN_MESSAGE.search(str(cause)):
+            operator = next(filter(None, found.groups())).replace(".", "::", 1)
+            return UnsupportedError(
+                f"The model uses the operator {operator}, which has no translation to ONNX.\n"
+                "Compute that step with other operators, or outside the model; "
+                "--set source.submodule=NAME exports a part of it."
+            )
+    return UnsupportedError(
+        f"torch cannot capture the model as a graph: {summarize(list(_causes(errors[0]))[-1], 400)}"
+        "\nChange the model until torch.export.export accepts it; the log has the whole error."
+    )

@@ -1,0 +1,156 @@
+import mlflow
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from tests.sources.torch.models import (
+    Net,
+    answer,
+    assert_close,
+    assert_same_answers,
+    export,
+    log,
+    pyfunc,
+    rows,
+    signature,
+)
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store", "inline")]
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_network_takes_any_batch_and_length(kind):
+    model = Net(
+        lambda self, x: self.head(self.rnn(x)[0]),
+        rnn=kind(3, 5, num_layers=2, bidirectional=True, batch_first=True),
+        head=nn.Linear(10, 2),
+    )
+    exported = export(log(model, signature=signature(_=(-1, -1, 3))))
+    assert_same_answers(exported, model, rows(1, 1, 3), rows(7, 11, 3))
+
+
+def test_a_saved_lstm_keeps_its_dynamic_batch():
+    model = Net(lambda self, x: self.rnn(x)[0][:, -1], rnn=nn.LSTM(3, 5, batch_first=True)).eval()
+    exported = export(log(model, "pt2", input_example=rows(2, 6, 3)))
+    assert_same_answers(exported, model, rows(1, 6, 3), rows(7, 6, 3))
+
+
+def test_packed_sequences_fall_back_on_a_trace():
+    def last_state(self, x, lengths):
+        packed = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        return self.rnn(packed)[1][-1]
+
+    model = Net(last_state, rnn=nn.GRU(3, 5))
+    given = {"x": rows(4, 6, 3), "lengths": np.array([2, 6, 1, 4])}
+    signed = signature(x=(-1, 6, 3), lengths=("int64", (-1,)))
+    exported = export(log(model, signature=signed), samples=given)
+    assert_close(pyfunc(exported).predict(given)["output"], answer(model, *given.values()))
+
+
+def encoder():
+    return Net(
+        lambda self, ids: self.layers(self.words(ids), src_key_padding_mask=ids == 0).mean(1),
+        words=nn.Embedding(30, 8),
+        layers=nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1),
+    ).eval()
+
+
+@pytest.mark.parametrize("form", ["pt2", "pickle"])
+def test_attention_takes_any_batch_and_length_and_answers_padding_as_the_source(form):
+    ids = np.random.default_rng(0).integers(1, 30, (7, 9))
+    signed = signature(_=("int64", (-1, -1)))
+    uri = log(encoder(), form, signature=signed, input_example=ids[:2, :5])
+    source, exported = mlflow.pyfunc.load_model(uri), pyfunc(export(uri))
+    padded_right, padded_left = ids.copy(), ids.copy()
+    padded_right[1:, 6:] = padded_left[1:, :3] = 0
+    for given in (ids[:1], ids, padded_right, padded_left):
+        assert_close(exported.predict(given), source.predict(given))
+
+
+def pools():
+    return Net(
+        lambda self, x: torch.cat([self.mean(x), self.most(x)], 1).reshape(x.shape[0], -1),
+        mean=nn.AdaptiveAvgPool2d((3, 5)),
+        most=nn.AdaptiveMaxPool2d((3, 5)),
+    )
+
+
+@pytest.mark.parametrize("to", ["onnx", "openvino"])
+def test_adaptive_pooling_takes_any_image_size(to):
+    exported = export(log(pools(), signature=signature(_=(-1, 2, -1, -1))), to)
+    assert_same_answers(exported, pools(), rows(1, 2, 7, 11), rows(3, 2, 6, 10), rows(2, 2, 2, 3))
+
+
+def test_saved_adaptive_pooling_to_a_size_that_does_not_divide():
+    exported = export(log(pools(), "pt2", input_example=rows(2, 2, 7, 11)))
+    assert_same_answers(exported, pools(), rows(3, 2, 7, 11))
+
+
+def test_a_reshape_computed_at_run_time_follows_the_input():
+    model = Net(lambda self, x: x.reshape(x.shape[0], x.shape[1] * 2, -1).cumsum(1))
+    exported = export(log(model, signature=signature(_=(-1, -1, 4))))
+    assert_same_answers(exported, model, rows(1, 3, 4), rows(5, 8, 4))
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.pool = nn.Conv2d(2, 3, 3), nn.AdaptiveAvgPool2d((3, 2))
+
+    def forward(self, x):
+        y = self.pool(self.conv(x))
+        if x.max() > 50:
+            y = -y
+        return y
+
+
+def test_a_torchscript_model_keeps_its_branches():
+    model = Branching()
+    exported = export(log(torch.jit.script(model), signature=signature(_=(-1, 2, -1, -1))))
+    assert_same_answers(exported, model, rows(1, 2, 9, 9), rows(3, 2, 12, 7) * 100)
+
+
+def test_a_python_branch_on_values_is_never_traced():
+    model = Net(lambda self, x: -x if x.max() > 50 else x * 2)
+    exported = export(log(model, signature=signature(_=(-1, 4))))
+    assert exported.status == "unsupported"
+    assert "Tensor.__bool__ in <lambda>, test_conversion.py" in exported.error
+
+
+def test_a_branch_on_a_size_beyond_the_example_is_caught():
+    model = Net(lambda self, x: -x if x.shape[1] > 100 else x * 2)
+    exported = export(log(model, signature=signature(_=(-1, -1)), input_example=rows(2, 5)))
+    assert exported.status == "mismatch"
+    assert "size 101" in exported.error
+
+
+def test_a_loop_over_a_size_fixes_it_at_the_examples_and_never_at_a_guess():
+    model = Net(lambda self, x: sum(x[:, step] * step for step in range(x.shape[1])))
+    signed = signature(_=(-1, -1))
+    assert "axis 1 of 'input'" in export(log(model, signature=signed)).error
+    exported = export(log(model, signature=signed, input_example=rows(2, 5)))
+    assert_same_answers(exported, model, rows(3, 5))
+    assert "(-1, 5), not the signature's (-1, -1)" in exported.warnings[0]
+
+
+def test_a_refusal_names_the_operator():
+    model = Net(lambda self, x: torch.linalg.eigvalsh(x @ x.mT))
+    exported = export(log(model, "pt2", input_example=rows(2, 3, 3)))
+    assert exported.status == "unsupported"
+    assert "linalg_eig" in exported.error
+
+
+def test_the_graph_names_its_batch_and_holds_no_source_code(tmp_path):
+    model = Net(lambda self, x: self.a(x).relu(), a=nn.Linear(4, 3))
+    assert export(log(model, signature=signature(x=(-1, 4))), output_dir=tmp_path).ok
+    path = tmp_path / "onnx" / "model.onnx"
+    graph = onnx.load(path).graph
+    ends = [*graph.input, *graph.output]
+    assert [(v.name, v.type.tensor_type.shape.dim[0].dim_param) for v in ends] == [
+        ("x", "batch"),
+        ("output", "batch"),
+    ]
+    assert b"test_conversion" not in path.read_bytes()
