@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from mlflow_export.errors import UsageError, summarize
+from mlflow_export.errors import UsageError
 from mlflow_export.manifest import Record
+from mlflow_export.normalization.dialects import translate, with_plain_range
+from mlflow_export.normalization.labels import parse_labels, read_labels
+from mlflow_export.normalization.schema import require_consistent, validate
 from mlflow_export.scopes import Scope
+from mlflow_export.textfile import parse_json, read_text
 
 
 class NormalizationOptions(Scope):
-    pass
+    calibrate: bool = False
+    """Compute from the samples the score statistics that are found nowhere else."""
+    method: Literal["min_max", "cdf"] | None = None
+    """How `embed=postprocess` normalizes anomaly scores. By default, as the statistics allow."""
 
 
 class Given(Record):
@@ -25,11 +32,27 @@ class Given(Record):
 
 def read_given(normalization: Any, labels: Any) -> Given:
     """Each argument is None, a file's path, or the content itself."""
-    try:
-        if isinstance(normalization, str | os.PathLike):
-            normalization = json.loads(Path(normalization).read_text("utf-8"))
-        if isinstance(labels, str | os.PathLike):
-            labels = Path(labels).read_text("utf-8").splitlines()
-        return Given(normalization=normalization or {}, labels=labels)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot read the normalization or labels: {summarize(error)}") from error
+    if isinstance(labels, str | os.PathLike):
+        labels = read_labels(Path(labels).expanduser())
+    elif labels is not None:
+        labels = parse_labels(labels, "the labels")
+    if normalization is None:
+        return Given(labels=labels)
+    what = "the normalization"
+    if isinstance(normalization, str | os.PathLike):
+        path = Path(normalization).expanduser()
+        text, what = read_text(path, what), f"{what} in {path}"
+        normalization = parse_json(text, what)
+    content = parse_normalization(normalization, what)
+    require_consistent(content, {})
+    return Given(normalization=content, labels=labels)
+
+
+def parse_normalization(content: Any, what: str) -> dict[str, Any]:
+    """Return any of the accepted forms in that of `meta_data.json`."""
+    if not isinstance(content, Mapping):
+        raise UsageError(
+            f"Cannot use {what}: it is a {type(content).__name__}, not an object. "
+            'Give one such as {"preprocess": {"mean": [0.5], "std": [0.5]}}.'
+        )
+    return with_plain_range(validate(translate(content, what), what))

@@ -14,6 +14,7 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.fit import fit
 from mlflow_export.samples.read import read_samples
 from mlflow_export.samples.specs import Data, specs_from_data, specs_from_schema
+from mlflow_export.sources import image_rows
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.sources.jobs import SourceJob
 
@@ -31,7 +32,10 @@ def bind_inputs(adapter: Adapter, job: SourceJob, metadata: Mapping[str, Any]) -
     specs = specs_from_schema(schema) if schema else adapter.declared_inputs()
     if specs is None and example is not None:
         specs = specs_from_data(example)
-    samples = None if job.samples is None else read_samples(job.samples, specs)
+    folder = job.samples if job.samples is not None and job.samples.is_dir() else None
+    samples = None if job.samples is None or folder else read_samples(job.samples, specs)
+    if specs is None and folder:
+        specs = image_rows.inputs_from_metadata(metadata)
     if specs is None and samples is not None:
         specs = specs_from_data(samples)
     if specs is None:
@@ -42,8 +46,12 @@ def bind_inputs(adapter: Adapter, job: SourceJob, metadata: Mapping[str, Any]) -
         )
     adapter.inputs = adapter.bind(specs)
     fitted_samples = fitted_example = None
-    if samples is not None:
-        fitted_samples = fit(adapter.prepare(samples), adapter.inputs, "the samples")
+    if folder:
+        fitted_samples = image_rows.from_folder(folder, adapter, metadata)
+    elif samples is not None:
+        choices = adapter.hints().choices if adapter.tabular else None
+        prepared = image_rows.from_pixels(samples, adapter, metadata) or adapter.prepare(samples)
+        fitted_samples = fit(prepared, adapter.inputs, "the samples", choices)
     if example is not None:
         try:
             fitted_example = fit(adapter.prepare(example), adapter.inputs, "the input example")

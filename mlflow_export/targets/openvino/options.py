@@ -1,7 +1,8 @@
 from __future__ import annotations
 
 from mlflow_export.targets.contract import EmbedOptions
+from mlflow_export.targets.precision import Precision
 
 
 class Options(EmbedOptions):
-    pass
+    precision: Precision = "fp32"

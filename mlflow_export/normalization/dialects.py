@@ -1,0 +1,130 @@
+"""Translates other tools' files into the form of `meta_data.json`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from mlflow_export.errors import UsageError, summarize
+
+_HUGGING_FACE_KEYS = {
+    "image_processor_type",
+    "feature_extractor_type",
+    "do_normalize",
+    "do_rescale",
+    "do_resize",
+    "rescale_factor",
+}
+_ANOMALIB_RANGES = {"pred_scores": "image", "anomaly_maps": "pixel", "box_scores": None}
+_NO_EFFECT = ("ToTensorV2", "ToTensor", "ToRGB", "NoOp")
+
+
+def translate(content: Mapping[str, Any], what: str) -> dict[str, Any]:
+    """Take ours, anomalib's, a Hugging Face `preprocessor_config.json` or a timm config."""
+    try:
+        if "pretrained_cfg" in content or {"input_size", "mean"} <= set(content):
+            return _from_timm(content)
+        mean = content.get("image_mean")
+        if _HUGGING_FACE_KEYS & set(content) or (isinstance(mean, list) and "size" in content):
+            return {"preprocess": _from_hugging_face(content)}
+        return _from_anomalib(content, what)
+    except KeyError as error:
+        raise UsageError(f"Cannot use {what}: it lacks the key {error}. Add it.") from None
+    except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
+        raise UsageError(
+            f"Cannot use {what}: a size or a transform has an unexpected form ({summarize(error)})."
+            " Write it as `preprocess`, with mean, std, scale and size."
+        ) from None
+
+
+def with_plain_range(statistics: dict[str, Any]) -> dict[str, Any]:
+    """Where scores and maps have ranges of their own, `min` and `max` are the maps', as of old."""
+    plain = {
+        end: statistics[key]
+        for level in ("image", "pixel")
+        for end in ("min", "max")
+        if (key := f"{level}_{end}") in statistics
+    }
+    return plain | statistics
+
+
+def _from_timm(content: Mapping[str, Any]) -> dict[str, Any]:
+    config = content.get("pretrained_cfg", content)
+    preprocess = {key: config[key] for key in ("mean", "std") if key in config}
+    preprocess |= {"scale": 1 / 255, "layout": "NCHW"}
+    if "input_size" in config:
+        channels, *size = config["input_size"]
+        preprocess |= {"size": size, "color": "GRAY" if channels == 1 else "RGB"}
+    if config.get("crop_pct"):
+        keep_aspect = config.get("crop_mode", "center") != "squash"
+        preprocess |= {"crop": min(config["crop_pct"], 1.0), "keep_aspect": keep_aspect}
+    labels = content.get("label_names") or config.get("label_names")
+    return {"preprocess": preprocess} | ({"labels": labels} if labels else {})
+
+
+def _from_hugging_face(config: Mapping[str, Any]) -> dict[str, Any]:
+    scale = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1.0
+    color = "BGR" if config.get("do_flip_channel_order") else "RGB"
+    preprocess = {"scale": scale, "layout": "NCHW", "color": color}
+    if config.get("do_normalize", True) and "image_mean" in config:
+        preprocess |= {"mean": config["image_mean"], "std": config["image_std"]}
+    if config.get("rescale_offset"):  # one is subtracted after scaling
+        preprocess["mean"] = [mean + 1 for mean in preprocess.get("mean", [0])]
+    size = config.get("size") if config.get("do_resize", True) else None
+    by_edge = not isinstance(size, Mapping) or "shortest_edge" in size
+    if config.get("do_center_crop") and config.get("crop_size"):
+        preprocess["size"] = cut = _pair(config["crop_size"])
+        if size is not None:
+            whole = _pair(size)
+            shares = [min(part / side, 1.0) for part, side in zip(cut, whole, strict=True)]
+            preprocess |= {"crop": min(shares) if by_edge else shares, "keep_aspect": by_edge}
+    elif size is not None and config.get("crop_pct"):
+        preprocess["size"] = _pair(size)
+        if preprocess["size"][0] < 384:  # from that size on, ConvNeXt's processor does not crop
+            preprocess |= {"crop": config["crop_pct"], "keep_aspect": True}
+    elif size is not None and (not by_edge or (isinstance(size, int) and "max_size" not in config)):
+        preprocess["size"] = _pair(size)  # a bound on the edges alone, as DETR has, is no size
+    return preprocess
+
+
+def _pair(size: Any) -> list[Any]:
+    if isinstance(size, Mapping):
+        return [size["height"], size["width"]] if "height" in size else [size["shortest_edge"]] * 2
+    return list(size) if isinstance(size, list) else [size, size]
+
+
+def _from_anomalib(content: Mapping[str, Any], what: str) -> dict[str, Any]:
+    """Our own form is anomalib's, with more keys."""
+    translated = {key: value for key, value in content.items() if key not in ("task", "transform")}
+    for name, level in _ANOMALIB_RANGES.items():
+        nested = translated.pop(name, None) or {}
+        for end in ("min", "max"):
+            value = translated.pop(f"{name}.{end}", nested.get(end))
+            if level and value is not None:
+                translated[f"{level}_{end}"] = value
+    if isinstance(transform := content.get("transform"), Mapping) and transform:
+        own = translated.get("preprocess") or {}
+        translated["preprocess"] = _from_albumentations(transform, what) | own
+    return translated
+
+
+def _from_albumentations(transform: Mapping[str, Any], what: str) -> dict[str, Any]:
+    preprocess: dict[str, Any] = {"layout": "NCHW", "color": "RGB"}
+    for step in transform.get("transform", transform)["transforms"]:
+        kind = step["__class_fullname__"].rpartition(".")[2]
+        if kind in ("Resize", "CenterCrop"):
+            size = [step["height"], step["width"]]
+            if kind == "CenterCrop" and "size" in preprocess:
+                preprocess["crop"] = [a / b for a, b in zip(size, preprocess["size"], strict=True)]
+            preprocess["size"] = size
+        elif kind == "Normalize":
+            scale = 1 / step.get("max_pixel_value", 255)
+            preprocess |= {"mean": step["mean"], "std": step["std"], "scale": scale}
+        elif kind == "ToFloat":
+            preprocess["scale"] = 1 / (step.get("max_value") or 255)
+        elif kind not in _NO_EFFECT:
+            raise UsageError(
+                f"Cannot use {what}: 'transform' has the step {kind}, which `preprocess` cannot "
+                "describe. Remove that step from the file, and apply it before the model."
+            )
+    return preprocess

@@ -1,0 +1,53 @@
+import mlflow
+import numpy as np
+import onnx
+import pytest
+
+import mlflow_export
+from mlflow_export.rewrites import files
+from tests.support.graphs import classifier, export_to, read_json, run_onnx, save_graph
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store", "inline")]
+
+
+def test_the_file_is_one_valid_file_with_a_named_dynamic_batch(tmp_path):
+    folder = export_to(tmp_path, classifier(tmp_path / "m.onnx"), "onnx") / "onnx"
+
+    assert [path.name for path in folder.glob("model.*")] == ["model.onnx"]
+    model = onnx.load(folder / "model.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    ends = [*model.graph.input, *model.graph.output]
+    assert [end.name for end in ends] == ["image", "logits"]
+    assert [end.type.tensor_type.shape.dim[0].dim_param for end in ends] == ["batch", "batch"]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_weights_past_the_limit_of_one_file_go_beside_it(tmp_path, monkeypatch, precision):
+    monkeypatch.setattr(files, "_SINGLE_FILE_LIMIT", 1000)
+    source = classifier(tmp_path / "m.onnx")
+
+    out = export_to(tmp_path, source, "onnx", options={"onnx.precision": precision}, force=True)
+
+    (folder,) = out.glob("onnx*")
+    assert "model.onnx.data" in read_json(folder / "export.json")["files"]
+    rows = np.ones((3, 3, 16, 16), np.float32)
+    got = mlflow.pyfunc.load_model(str(folder)).predict({"image": rows})["logits"]
+    np.testing.assert_allclose(got, run_onnx(source, image=rows)["logits"], atol=5e-3)
+
+
+def test_an_output_without_a_declared_shape_gets_its_rank(tmp_path):
+    text = "g (float[N,2] x) => (float[] y) { y = Relu(x) }"
+
+    out = export_to(tmp_path, save_graph(tmp_path / "m.onnx", text), "onnx")
+
+    (output,) = onnx.load(out / "onnx/model.onnx").graph.output
+    assert len(output.type.tensor_type.shape.dim) == 2
+
+
+def test_an_operator_that_the_runtime_lacks_at_that_opset_is_named(tmp_path):
+    text = "g (float[N,2] x) => (float[N,2] y) { y = Mish(x) }"
+
+    result = mlflow_export.export(save_graph(tmp_path / "m.onnx", text), options={"onnx.opset": 13})
+
+    assert result["onnx"].status == "unsupported"
+    assert "Mish" in result["onnx"].error
