@@ -102,7 +102,7 @@ def _write_android(
         toolchain = Toolchain(ANDROID[abi], job.scratch / abi, ndk)
         programs.append(_build(graph, interface, options, android_cpu(abi), toolchain, library))
 
-    not_runnable = [abi for abi in libraries if find_launcher(abi) is None]
+    not_runnable = [abi for abi in libraries if find_launcher(abi, graph.flops) is None]
     for abi in not_runnable or _twin_abis(options):
         twin = twin_folder(job.scratch, abi) / libraries[abi].name
         toolchain = Toolchain(host, job.scratch / f"twin-{abi}")
@@ -196,9 +196,11 @@ def _twin_abis(options: AndroidOptions) -> list[str]:
 
 
 def _twin_warning(abis: list[str]) -> str:
+    missing = [abi for abi in abis if find_launcher(abi) is None]
+    too_slow = "Under qemu it would take many minutes; `mlflow-export verify` runs it all the same."
     return (
-        f"The library for {', '.join(abis)} could not be run here, so the check ran the same "
-        f"graph built for this machine. {install_advice(abis)}"
+        f"The library for {', '.join(abis)} was not run, so the check ran the same graph built "
+        f"for this machine. {install_advice(missing) if missing else too_slow}"
     )
 
 

@@ -23,9 +23,13 @@ from mlflow_export.targets.tvm.harness import (
 from mlflow_export.targets.tvm.platforms import ANDROID
 from mlflow_export.targets.tvm.toolchain import Toolchain
 
-_EMULATED_WORK = 1e9
-"""How many operations the check spends on a library under qemu: some seconds' worth."""
-_MIN_ROWS = 2
+# qemu does about 1e8 of a model's operations a second.
+_USUAL_WORK = 1e9
+"""What the check spends on a library, where that pays for several runs."""
+_TWO_ROWS_WORK = 1e10
+"""What it will spend to see a second row."""
+MOST_EMULATED_FLOPS = 3e10
+"""A larger model's one run would take a good part of a worker's time limit."""
 _THREADS = 2
 
 # Android's library names, and what glibc has in their place.
@@ -74,13 +78,18 @@ class Launcher:
         return [*self.emulator, str(self.loader), "--library-path", search]
 
 
-def find_launcher(abi: str) -> Launcher | None:
-    """Return how to run programs for `abi`, or None if qemu or that CPU's glibc is missing."""
+def find_launcher(abi: str, flops: float = 0) -> Launcher | None:
+    """Return how to run a program for `abi` that does `flops` operations.
+
+    None means that qemu or that CPU's glibc is missing, or that qemu would take too long.
+    """
     guest = _GUESTS[abi]
     emulator: tuple[str, ...] = ()
     if platform.machine() != guest.machine:
         name = f"qemu-{guest.machine}"
         if not (qemu := shutil.which(name) or shutil.which(f"{name}-static")):
+            return None
+        if flops > MOST_EMULATED_FLOPS:
             return None
         emulator = (qemu, "-cpu", guest.oldest_cpu)
     roots = [os.environ.get("QEMU_LD_PREFIX"), f"/usr/{guest.triple}", "/"]
@@ -139,6 +148,7 @@ class AbiRunner(Runner):
 def _affordable_rows(manifest: Mapping[str, Any]) -> int:
     details, inputs = manifest["details"], manifest["inputs"]
     moved = details["weight_bytes"] + details["arena_bytes"] + sum(map(byte_count, inputs))
-    runs = max(1, int(_EMULATED_WORK // (details["flops"] + moved + 1)))
+    work = details["flops"] + moved + 1
+    runs = max(int(_USUAL_WORK // work), 2 if 2 * work <= _TWO_ROWS_WORK else 1)
     batched = manifest["calling"]["batched"] and inputs and inputs[0]["shape"]
-    return max(_MIN_ROWS, runs * (inputs[0]["shape"][0] if batched else 1))
+    return runs * (inputs[0]["shape"][0] if batched else 1)

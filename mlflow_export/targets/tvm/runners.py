@@ -27,9 +27,10 @@ def android_runners(
     """Return the runners that must all agree with the source; `scratch` holds the host twins."""
     if device is not None:
         return [DeviceRunner(folder, manifest, device)]
-    launchers = {
-        abi: find_launcher(abi) for abi in _CHECK_ORDER if abi in manifest["details"]["abis"]
-    }
+    details = manifest["details"]
+    # Where there is no twin to fall back on, qemu is used however long it takes.
+    flops = 0 if scratch is None else details["flops"]
+    launchers = {abi: find_launcher(abi, flops) for abi in _CHECK_ORDER if abi in details["abis"]}
     files: list[Runner] = [
         AbiRunner(folder, manifest, abi, launcher)
         for abi, launcher in launchers.items()

@@ -7,7 +7,7 @@ import pytest
 
 from mlflow_export.errors import ExportError
 from mlflow_export.targets.tvm.runners import android_runners
-from tests.targets.tvm.exports import ABIS, NATIVE_ABI, classifier, export
+from tests.targets.tvm.exports import ABIS, NATIVE_ABI, classifier, export, graph
 
 pytestmark = pytest.mark.slow
 
@@ -65,12 +65,25 @@ def test_one_emulator_serves_every_row_and_ends_with_its_runner(android_mixed):
     assert not emulator.is_running()
 
 
-def test_the_emulator_gets_every_row_of_a_small_model_and_two_of_a_large_one(android_classifier):
+def test_the_emulator_gets_every_row_of_a_small_model_and_few_of_a_large_one(android_classifier):
     folder, manifest = android_classifier.folder, android_classifier.manifest
     assert runner_for(FOREIGN_ABI, folder, manifest).row_limit > 1000
     manifest["details"]["flops"] = 4e9
     assert runner_for(FOREIGN_ABI, folder, manifest).row_limit == 2
+    manifest["details"]["flops"] = 2e10
+    assert runner_for(FOREIGN_ABI, folder, manifest).row_limit == 1
     assert runner_for(NATIVE_ABI, folder, manifest).row_limit is None
+
+
+def test_a_model_too_large_for_qemu_is_checked_on_its_twin_and_says_so(tmp_path):
+    product = "(float[2500, 2500] x) => (float[2500, 2500] y) { y = MatMul(x, x) }"
+    done = export(graph(product), "android", tmp_path, abis=[FOREIGN_ABI])
+
+    (at_export,) = android_runners(done.folder, done.manifest, done.job.scratch, None)
+    (at_verify,) = android_runners(done.folder, done.manifest, None, None)
+
+    assert (at_export.executed_on, at_verify.executed_on) == ("host-twin", "qemu")
+    assert "many minutes" in done.converted.warnings[0]
 
 
 def test_without_qemu_the_check_ends_on_the_twin_and_says_so(tmp_path, monkeypatch):
