@@ -13,8 +13,12 @@ from mlflow_export.runtime.runner import Tensors
 
 # Rows up to this size are features, each with its own range; larger ones are signals or images.
 _MAX_FEATURES = 2048
+_ENOUGH_ROWS = 30  # to show a feature's range
 _WORDS = ("alpha", "Beta", "gamma delta", "café", "Ünï", "42", "x-ray", "the end.")
 UNSEEN_CATEGORY = "never seen ñ"
+
+Cell = tuple[str, int]
+"""A feature: an input's name, and a place in that input's row."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class Hints:
     """The values to draw from, such as an encoder's categories or texts from a vocabulary."""
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """The lowest and highest valid value, such as an embedding's indices."""
+    feature_choices: Mapping[Cell, Sequence[Any]] = field(default_factory=dict)
+    """`choices` for single features of a table."""
+    typical: Mapping[Cell, tuple[float, float]] = field(default_factory=dict)
+    """A feature's mean and spread in training, for when few real rows are known."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,18 @@ class Generator:
         self, rows: int, shapes: Mapping[str, tuple[int, ...]], cautious: bool = False
     ) -> Tensors:
         """`cautious` keeps to values that nearly any model accepts."""
-        return {s.name: self._draw(s, (rows, *shapes[s.name]), cautious) for s in self.inputs}
+        drawn = {s.name: self._draw(s, (rows, *shapes[s.name]), cautious) for s in self.inputs}
+        known = 0 if self.seen is None else len(next(iter(self.seen.values())))
+        if not cautious and known < _ENOUGH_ROWS:
+            typical = {cell: self._typical(cell, rows) for cell in self.hints.typical}
+            drawn = with_feature_values(drawn, typical, self.rng, 0.7 if known else 1)
+        return with_feature_values(drawn, self.hints.feature_choices, self.rng, 1)
+
+    def _typical(self, cell: Cell, rows: int) -> np.ndarray:
+        values = self.rng.normal(*self.hints.typical[cell], rows)
+        name, index = cell
+        seen = None if self.seen is None else self.seen[name].reshape(len(self.seen[name]), -1)
+        return values if seen is None or (seen[:, index] < 0).any() else np.abs(values)
 
     def shuffled(self, rows: int) -> Tensors:
         """New rows in which each value is one that its feature was seen to have."""
@@ -130,3 +149,26 @@ def with_value(
         name: np.where(rng.random(array.shape) < 0.3, value, array) if name in names else array
         for name, array in rows.items()
     }
+
+
+def with_feature_values(
+    rows: Tensors,
+    values: Mapping[Cell, Sequence[Any] | np.ndarray],
+    rng: np.random.Generator,
+    share: float = 0.5,
+) -> Tensors:
+    """In about `share` of the rows, give each feature one of its `values`."""
+    result = dict(rows)
+    for name in dict.fromkeys(name for name, _ in values):
+        kind = rows[name].dtype.kind
+        result[name] = rows[name].astype(object if kind == "U" else rows[name].dtype)
+    for (name, index), pool in values.items():
+        array, choices = result[name], np.asarray(pool)
+        if array.dtype.kind != "O" and choices.dtype.kind not in "biuf":
+            continue
+        if array.dtype.kind in "biu":
+            choices = np.round(choices.astype(np.float64))
+        if len(choices):
+            chosen = np.flatnonzero(rng.random(len(array)) < share)
+            array.reshape(len(array), -1)[chosen, index] = rng.choice(choices, len(chosen))
+    return {name: a.astype(str) if a.dtype.kind == "O" else a for name, a in result.items()}

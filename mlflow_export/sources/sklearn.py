@@ -2,55 +2,218 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import mlflow.sklearn
+import numpy as np
 import onnx_ir as ir
 import pandas as pd
-import skl2onnx
-from sklearn.base import is_classifier
 
-from mlflow_export.manifest import Calling, TensorSpec
-from mlflow_export.rewrites.interface import rename_interface
+from mlflow_export.errors import UnsupportedError, UsageError
+from mlflow_export.manifest import DYNAMIC, Calling, TensorSpec
+from mlflow_export.rewrites.splits import split_values
 from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples import generate
+from mlflow_export.sources.classical.graph import Draft, translate
 from mlflow_export.sources.contract import DEFAULT_OPSET, Adapter
 from mlflow_export.sources.options import SourceOptions
+
+_OUTPUTS = ("label", "probabilities", "scores", "output")
 
 
 class SklearnAdapter(Adapter):
     tabular = True
-    packages = ("scikit-learn", "skl2onnx")
+    packages: tuple[str, ...] = ("scikit-learn", "skl2onnx")
 
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
-        self._model = mlflow.sklearn.load_model(str(folder))
+        self._model = self._load()
+        self._method = logged.flavors.get("python_function", {}).get("predict_fn", "predict")
+        self._returned: tuple[str, ...] = ()
+        self._frame_columns: tuple[str, ...] | None = None
+        known = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform")
+        if self._method not in known:
+            raise UnsupportedError(
+                f"The model's pyfunc calls {self._method}, which has no graph.\n"
+                "Log it with pyfunc_predict_fn set to predict, predict_proba or predict_log_proba."
+            )
+        if not hasattr(self._model, "predict") and not hasattr(self._model, "transform"):
+            raise UnsupportedError(
+                f"{type(self._model).__name__} has neither predict nor transform, so it has no "
+                "answer for new rows.\nExport a model that has one."
+            )
+
+    def _load(self) -> Any:
+        import mlflow.sklearn
+
+        return mlflow.sklearn.load_model(str(self.folder))
+
+    def _call(self, method: str, data: Any) -> Any:
+        return getattr(self._model, method)(data)
+
+    def bind(self, inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
+        """Any number of rows will do, and a column may share its name with an output."""
+        taken = {spec.name for spec in inputs}
+        bound = []
+        for spec in inputs:
+            name, row = spec.name, spec.shape[1:]
+            while name in _OUTPUTS or (name != spec.name and name in taken):
+                name += "_input"
+            if row == (DYNAMIC,) and hasattr(self._model, "n_features_in_"):
+                row = (self._model.n_features_in_,)
+            if DYNAMIC in row or len(row) > 1 or (len(inputs) > 1 and row not in ((), (1,))):
+                raise UsageError(
+                    f"Input '{spec.name}' has the shape {spec.shape}, and the model takes a table."
+                    "\nLog it with a signature of columns, or of one matrix."
+                )
+            columns = spec.columns or ((spec.name,) if len(inputs) > 1 else None)
+            bound.append(
+                spec.model_copy(update={"name": name, "shape": (DYNAMIC, *row), "columns": columns})
+            )
+        return tuple(bound)
+
+    @functools.cached_property
+    def _draft(self) -> Draft:
+        return translate(self._model, self.inputs, DEFAULT_OPSET)
+
+    @functools.cached_property
+    def _split_values(self) -> dict[generate.Cell, np.ndarray]:
+        found = split_values(self._draft.model.graph)
+        return {(self.inputs[number].name, column): v for (number, column), v in found.items()}
+
+    def hints(self) -> generate.Hints:
+        notes = self._draft.translation
+        typical = {
+            cell: (float(values.mean()), float(values.std()) + abs(float(values.mean())) / 20)
+            for cell, values in self._split_values.items()
+        }
+        return generate.Hints(feature_choices=notes.choices, typical=typical | notes.typical)
+
+    def probes(self, rows: Tensors, rng: np.random.Generator) -> Mapping[str, Tensors]:
+        notes = self._draft.translation
+        numeric = {
+            cell for cell in (*notes.choices, *notes.missing) if rows[cell[0]].dtype.kind in "iuf"
+        }
+        wanted = {
+            "thresholds": {c: v for c, v in self._split_values.items() if c not in notes.choices},
+            "unseen": {c: [max(v) + 7] for c, v in notes.choices.items() if v and c in numeric},
+            "missing": {c: [v] for c, v in notes.missing.items() if v is not None and (v != "")},
+        }
+        return {
+            origin: generate.with_feature_values(rows, values, rng)
+            for origin, values in wanted.items()
+            if values
+        }
 
     def predict(self, inputs: Tensors) -> Tensors:
-        data: Any = next(iter(inputs.values()))
-        if self.inputs[0].columns:
-            data = pd.DataFrame({name: array[:, 0] for name, array in inputs.items()})
-        if is_classifier(self._model):
-            return {
-                "label": self._model.predict(data),
-                "probabilities": self._model.predict_proba(data),
-            }
-        return {"output": self._model.predict(data)}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            answers = self._answers(self._as_given(inputs))
+        return {name: _as_array(values) for name, values in answers.items()}
+
+    def _answers(self, data: Any) -> dict[str, Any]:
+        model = self._model
+        if not hasattr(model, "predict"):
+            table = self._call("transform", data)
+            if isinstance(table, pd.DataFrame):
+                self._frame_columns = tuple(map(str, table.columns))
+            return {"output": table}
+        prediction, results = self._call("predict", data), self._draft.results
+        shares: dict[str, Any] = {}
+        if hasattr(model, "predict_proba"):
+            found = self._call("predict_proba", data)
+            listed = isinstance(found, list)
+            shares = (
+                {f"probabilities_{i}": p for i, p in enumerate(found)}
+                if listed
+                else {"probabilities": found}
+            )
+        answers = {"label": prediction, **shares}
+        if (
+            "scores" in results
+            and hasattr(model, "decision_function")
+            and (not shares or self._method == "decision_function")
+        ):
+            answers["scores"] = self._call("decision_function", data)
+        if (
+            len(answers) == 1
+            and self._classes() is None
+            and _as_array(prediction).dtype.kind == "f"
+        ):
+            return {"output": prediction}
+        chosen = {"predict": ("label",), "decision_function": ("scores",)}
+        self._returned = chosen.get(self._method, tuple(shares))
+        return answers
+
+    def _as_given(self, inputs: Tensors) -> Any:
+        """What the model's pyfunc would pass it."""
+        notes = self._draft.translation
+        arrays = {}
+        for spec in self.inputs:
+            array = inputs[spec.name]
+            if array.dtype.kind == "U":
+                array = array.astype(object)
+                matrix = array.reshape(len(array), -1)
+                for index, column in enumerate(matrix.T):
+                    column[column == ""] = _missing_text(
+                        notes.missing.get((spec.name, index), np.nan)
+                    )
+            arrays[spec.name] = array
+        first = arrays[self.inputs[0].name]
+        if notes.takes_texts:
+            return first.ravel()
+        if not self.inputs[0].columns:
+            return first
+        columns = {}
+        for spec in self.inputs:
+            assert spec.columns is not None
+            values, known = arrays[spec.name].ravel(), notes.categorical.get((spec.name, 0))
+            series = pd.Series(values, dtype=values.dtype)
+            if known is not None:
+                series = series.astype("category").cat.set_categories(known)
+            columns[spec.columns[0]] = series
+        frame = pd.DataFrame(columns)
+        names = [str(name) for name in getattr(self._model, "feature_names_in_", ())]
+        is_numbered = list(columns) == [str(index) for index in range(len(columns))]
+        return frame.set_axis(range(len(columns)), axis=1) if is_numbered and not names else frame
 
     def calling(self) -> Calling:
-        return Calling(returned=("label",) if is_classifier(self._model) else ())
+        if self._frame_columns is not None:
+            return Calling(returns="frame", frame_columns=self._frame_columns)
+        return Calling(
+            returns="list" if len(self._returned) > 1 else "tensor",
+            returned=self._returned,
+            log=self._method == "predict_log_proba",
+        )
+
+    def _classes(self) -> Any:
+        return getattr(self._model, "classes_", None)
+
+    def labels(self) -> Sequence[str] | None:
+        classes = self._classes()
+        if classes is None or isinstance(classes, list) or np.ndim(classes) != 1:
+            return None
+        return [str(name) for name in classes.tolist()]
 
     def to_onnx(
         self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path
     ) -> ir.Model:
-        proto = skl2onnx.to_onnx(
-            self._model,
-            next(iter(trace.values())),
-            target_opset=opset or DEFAULT_OPSET,
-            options={"zipmap": False} if is_classifier(self._model) else None,
-            black_op={"LinearClassifier", "LinearRegressor", "Scaler", "Normalizer"},
-        )
-        model = ir.from_proto(proto)
-        rename_interface(model, [s.name for s in self.inputs], [s.name for s in outputs])
-        return model
+        draft = self._draft
+        if opset not in (None, DEFAULT_OPSET) or draft.model.graph.outputs:
+            draft = translate(self._model, self.inputs, opset or DEFAULT_OPSET)
+        return draft.finish(self.inputs, outputs)
+
+
+def _missing_text(marker: Any) -> Any:
+    """A word such as `?` that an imputer looks for is an ordinary string; "" is then NaN."""
+    return np.nan if isinstance(marker, str) and marker else marker
+
+
+def _as_array(values: Any) -> np.ndarray:
+    array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+    if array.dtype.kind == "O" and not any(isinstance(item, str) for item in array.flat):
+        return np.array(array.tolist())
+    return array

@@ -1,0 +1,287 @@
+"""Scalers and imputers, with scikit-learn's own order of operations, so that they round alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mlflow_export.rewrites.builder import ML_DOMAIN, STRING, Tensor, concat
+from mlflow_export.sources.classical import fallback
+from mlflow_export.sources.classical.forest import count_edges
+from mlflow_export.sources.classical.table import Column, Rule, Table, columns_of, refuse
+
+
+def _standard_scaler(model: Any, table: Table) -> Table:
+    if model.mean_ is not None and model.scale_ is not None:
+        table.translation.note_typical(table, model.mean_, model.scale_)
+    x = table.floats() - model.mean_ if model.with_mean else table.floats()
+    return _divided(table, x, model.scale_ if model.with_std else None)
+
+
+def _robust_scaler(model: Any, table: Table) -> Table:
+    if model.with_centering and model.with_scaling:
+        table.translation.note_typical(table, model.center_, model.scale_)
+    x = table.floats()
+    if model.with_centering:  # NumPy computes `float32 -= float64` in float64
+        x = (x.cast(np.result_type(x.dtype, model.center_)) - model.center_).cast(x.dtype)
+    if not model.with_scaling:
+        return table.of(x, sparse=table.sparse)
+    wide = _divided(table, x.cast(np.result_type(x.dtype, model.scale_)), model.scale_)
+    return table.of(wide.floats().cast(x.dtype), sparse=table.sparse)
+
+
+def _divided(table: Table, x: Tensor, scale: np.ndarray | None) -> Table:
+    if scale is not None:
+        x = x * (1 / scale) if table.sparse else x / scale
+    return table.of(x, sparse=table.sparse)
+
+
+def _max_abs_scaler(model: Any, table: Table) -> Table:
+    scaled = _divided(table, table.floats(), model.scale_)
+    if getattr(model, "clip", False):
+        return table.of(_clipped(scaled.floats(), -1, 1), sparse=table.sparse)
+    return scaled
+
+
+def _min_max_scaler(model: Any, table: Table) -> Table:
+    middle = model.data_min_ + model.data_range_ / 2
+    table.translation.note_typical(table, middle, model.data_range_ / 4)
+    x = table.floats() * model.scale_ + model.min_
+    return table.of(_clipped(x, *model.feature_range) if model.clip else x)
+
+
+def _clipped(x: Tensor, low: Any, high: Any) -> Tensor:
+    """Keeps NaN, which `Clip` does not on every runtime."""
+    low, high = x.like(low), x.like(high)
+    x = x.replace(x < low, low)
+    return x.replace(x > high, high)
+
+
+def _is_missing(x: Tensor, marker: Any) -> Tensor:
+    return x.is_nan() if _is_null(marker) else x.equals(marker)
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or value != value
+
+
+def _impute_text(column: Column, marker: Any, filling: Any) -> tuple[Tensor, Tensor]:
+    x = column.tensor()
+    keys = ["" if _is_null(marker) else str(marker)]
+    flags = x.builder.node(
+        "LabelEncoder",
+        [x],
+        [np.int64],
+        ML_DOMAIN,
+        keys_strings=keys,
+        values_int64s=[1],
+        default_int64=0,
+    )
+    missing = flags[0].cast(bool)
+    return x.replace(missing, str(filling)), missing
+
+
+def _simple_imputer(model: Any, table: Table) -> Table:
+    marker, fillings = model.missing_values, model.statistics_
+    for column in table.columns:
+        if column.origin is not None and (marker is None or not _is_null(marker)):
+            table.translation.missing.setdefault(column.origin, marker)
+    kept = [i for i, value in enumerate(fillings) if model.keep_empty_features or value == value]
+    if all(column.matrix.dtype != STRING for column in table.columns):
+        x = table.floats()
+        missing = _is_missing(x, marker)
+        fillings = fillings.astype(np.float64).astype(getattr(model, "_fill_dtype", None) or float)
+        columns = columns_of(x.replace(missing, np.nan_to_num(fillings.astype(float))), len(table))
+    else:
+        pairs = [_impute_column(c, marker, v) for c, v in zip(table.columns, fillings, strict=True)]
+        columns = tuple(columns_of(values, 1)[0] for values, _ in pairs)
+        missing = concat([flags for _, flags in pairs])
+    result = tuple(replace(columns[i], origin=table.columns[i].origin) for i in kept)
+    if model.add_indicator and len(flagged := model.indicator_.features_):
+        result += columns_of(missing.take(flagged).cast(np.float32), len(flagged))
+    return replace(table, columns=result, names=None)
+
+
+def _impute_column(column: Column, marker: Any, filling: Any) -> tuple[Tensor, Tensor]:
+    if column.matrix.dtype == STRING:
+        return _impute_text(column, marker, filling)
+    x = column.tensor().cast(np.float64)
+    missing = _is_missing(x, np.nan if isinstance(marker, str) else marker)
+    # A word put into a column of numbers stays NaN; the encoder that follows matches the two.
+    return x if isinstance(filling, str) else x.replace(missing, filling), missing
+
+
+def _missing_indicator(model: Any, table: Table) -> Table:
+    chosen = table.select(model.features_)
+    flags = [_impute_column(column, model.missing_values, 0)[1] for column in chosen.columns]
+    return chosen.of(concat(flags))
+
+
+def _binarizer(model: Any, table: Table) -> Table:
+    x = table.floats()
+    edges = [np.array([model.threshold], x.dtype)] * len(table)
+    return table.of(count_edges(x, edges, inclusive=False).cast(x.dtype), sparse=table.sparse)
+
+
+def _discretizer(model: Any, table: Table) -> Table:
+    inner = [edges[1:-1] for edges in model.bin_edges_]
+    bins = count_edges(table.floats(), inner, inclusive=True).cast(model.dtype or np.float64)
+    if model.encode == "ordinal":
+        return table.of(bins)
+    owners = np.repeat(np.arange(len(table)), model.n_bins_)
+    marks = bins.take(owners).equals(np.concatenate([np.arange(n) for n in model.n_bins_]))
+    return table.of(marks.cast(bins.dtype), len(owners), sparse=model.encode == "onehot")
+
+
+def _polynomial(model: Any, table: Table) -> Table:
+    x, powers = table.floats(), model.powers_
+    padded = concat([x, x.take([0]) * 0 + 1])
+    factors = np.full((len(powers), max(powers.sum(axis=1).max(), 1)), len(table))
+    for row, exponents in zip(factors, powers, strict=True):
+        row[: exponents.sum()] = np.repeat(np.arange(len(table)), exponents)[::-1]
+    product = padded.take(factors[:, 0])
+    for column in factors.T[1:]:
+        product = product * padded.take(column)
+    return table.of(product, len(powers), sparse=table.sparse)
+
+
+def log1p(x: Tensor) -> Tensor:
+    return (x + 1).apply("Log").replace(abs(x) < 1e-5, x - x * x * 0.5)
+
+
+def expm1(x: Tensor) -> Tensor:
+    return (x.apply("Exp") - 1).replace(abs(x) < 1e-3, x * (1 - x * (-0.5 - x / 6)))
+
+
+def _box_cox(logarithm: Tensor, lambdas: np.ndarray) -> Tensor:
+    lambdas = np.where(np.abs(lambdas) < 1e-12, 1e-12, lambdas)
+    return expm1(logarithm * lambdas) / lambdas
+
+
+def _power_transformer(model: Any, table: Table) -> Table:
+    x, lambdas = table.floats(), model.lambdas_
+    if model.method == "box-cox":
+        result = table.of(_box_cox(x.apply("Log"), lambdas))
+    else:
+        logarithm = log1p(abs(x))
+        result = table.of(
+            _box_cox(logarithm, lambdas).replace(x < 0, -_box_cox(logarithm, 2 - lambdas))
+        )
+    return result.transform(model._scaler) if model.standardize else result
+
+
+def interpolate(
+    x: Tensor, knots: np.ndarray, values: np.ndarray, from_left: bool = False
+) -> Tensor:
+    """`numpy.interp` of each column of `x`, whose knots are that column of `knots`.
+
+    On a repeated knot it takes the last one's value, or with `from_left` the first one's.
+    """
+    count, features = knots.shape
+    passed = x.unsqueeze(2) > knots.T if from_left else x.unsqueeze(2) >= knots.T
+    segment = passed.cast(np.int32).reduce("Sum", 2) + np.arange(features) * (count + 1)
+    gaps = np.diff(knots, axis=0)
+    slopes = np.divide(np.diff(values, axis=0), gaps, out=np.zeros(gaps.shape), where=gaps > 0)
+    slope, knot, value = (
+        segment.look_up(part.T.ravel(), x.dtype)
+        for part in (
+            np.pad(slopes, ((1, 1), (0, 0))),
+            np.vstack([knots[:1], knots]),
+            np.vstack([values[:1], values]),
+        )
+    )
+    return slope * (x - knot) + value
+
+
+def _quantile_transformer(model: Any, table: Table) -> Table:
+    x, knots = table.floats(), model.quantiles_
+    table.translation.note_typical(table, knots.mean(axis=0), knots.std(axis=0))
+    ranks = np.broadcast_to(model.references_[:, None], knots.shape)
+
+    def share(values: np.ndarray) -> Tensor:
+        return (interpolate(x, knots, values) + interpolate(x, knots, values, True)) * 0.5
+
+    if model.output_distribution == "uniform":
+        return table.of(share(ranks).replace(x.equals(knots[-1]), 1).replace(x.equals(knots[0]), 0))
+    # Each tail is computed by itself: 1 - share has no digits left in float32.
+    lower, upper = share(ranks), share(1 - ranks)
+    is_low, is_high = x - knots[0] < 1e-7, x - knots[-1] > -1e-7
+    in_upper = ((upper < lower) | is_high) & ~is_low
+    tail = lower.replace(in_upper, upper)
+    size = _normal_tail(tail.replace(is_low | is_high | (tail < 1e-7), 1e-7))
+    return table.of((-size).replace(in_upper, size))
+
+
+def _normal_tail(share: Tensor) -> Tensor:
+    """The z with `share` (at most a half) above it, to 1.5e-8, by Odeh and Evans (AS 70)."""
+    t = (share.apply("Log") * -2).apply("Sqrt")
+    above = (((t * 0.453642210148e-4 + 0.204231210245e-1) * t + 0.342242088547) * t + 1) * t
+    below = (
+        ((t * 0.38560700634e-2 + 0.103537752850) * t + 0.531103462366) * t + 0.588581570495
+    ) * t
+    return t - (above + 0.322232431088) / (below + 0.993484626060e-1)
+
+
+_FUNCTIONS: dict[Any, Callable[[Tensor], Tensor]] = {
+    np.abs: abs,
+    np.cos: lambda x: x.cast(np.float32).apply("Cos"),
+    np.exp: lambda x: x.apply("Exp"),
+    np.expm1: expm1,
+    np.log: lambda x: x.apply("Log"),
+    np.log10: lambda x: x.apply("Log") / np.log(10),
+    np.log1p: log1p,
+    np.log2: lambda x: x.apply("Log") / np.log(2),
+    np.negative: lambda x: -x,
+    np.reciprocal: lambda x: 1 / x,
+    np.sin: lambda x: x.apply("Sin"),
+    np.sqrt: lambda x: x.apply("Sqrt"),
+    np.square: lambda x: x * x,
+    np.tanh: lambda x: x.apply("Tanh"),
+}
+
+
+def apply_function(model: Any, function: Any, table: Table) -> Table:
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    if function is None or (name == "check_array" and hasattr(function, "func")):
+        return table
+    if function not in _FUNCTIONS:
+        known = ", ".join(sorted(known.__name__ for known in _FUNCTIONS))
+        advice = f"Python code has no graph. These NumPy functions convert: {known}."
+        raise refuse(model, f"the function {name}", advice)
+    result = table.of(_FUNCTIONS[function](table.floats()), sparse=table.sparse)
+    return replace(result, names=table.names)
+
+
+def _projection(model: Any, table: Table) -> Table:
+    weights = model.components_.T
+    weights = weights.toarray() if hasattr(weights, "toarray") else weights
+    x = table.floats() - model.mean_ if hasattr(model, "mean_") else table.floats()
+    if getattr(model, "whiten", None) is True and hasattr(model, "explained_variance_"):
+        weights = weights / np.maximum(np.sqrt(model.explained_variance_), np.finfo(float).eps)
+    return table.of(x @ weights, weights.shape[1])
+
+
+def _normalizer(model: Any, table: Table) -> Table:
+    return table.of(table.floats().normalized(model.norm), sparse=table.sparse)
+
+
+TRANSFORMERS: dict[str, Rule] = {
+    **dict.fromkeys(("_BasePCA", "BaseRandomProjection", "FastICA", "TruncatedSVD"), _projection),
+    **dict.fromkeys(("FactorAnalysis", "LinearDiscriminantAnalysis", "_PLS"), fallback.affine),
+    "Binarizer": _binarizer,
+    "FunctionTransformer": lambda model, table: apply_function(model, model.func, table),
+    "KBinsDiscretizer": _discretizer,
+    "MaxAbsScaler": _max_abs_scaler,
+    "MinMaxScaler": _min_max_scaler,
+    "MissingIndicator": _missing_indicator,
+    "Normalizer": _normalizer,
+    "PolynomialFeatures": _polynomial,
+    "PowerTransformer": _power_transformer,
+    "QuantileTransformer": _quantile_transformer,
+    "RobustScaler": _robust_scaler,
+    "SimpleImputer": _simple_imputer,
+    "StandardScaler": _standard_scaler,
+}
