@@ -10,36 +10,50 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mlflow_export.api import download, export, list_exports, verify
+    from mlflow_export.capturing.api import capture
+    from mlflow_export.capturing.results import CaptureResult
     from mlflow_export.errors import ExportError, NotVerifiedError, StoreError, UsageError
+    from mlflow_export.hooks.api import reconcile
     from mlflow_export.manifest import Check
+    from mlflow_export.measuring.bench import Measurement, bench
     from mlflow_export.results import Export, ExportResult
 
 # Imported on first use, so that `--help` and the registry plugin do not pay for MLflow.
 _HOMES = {
+    "CaptureResult": "capturing.results",
     "Check": "manifest",
     "Export": "results",
     "ExportError": "errors",
     "ExportResult": "results",
+    "Measurement": "measuring.bench",
     "NotVerifiedError": "errors",
     "StoreError": "errors",
     "UsageError": "errors",
+    "bench": "measuring.bench",
+    "capture": "capturing.api",
     "download": "api",
     "export": "api",
     "list_exports": "api",
+    "reconcile": "hooks.api",
     "verify": "api",
 }
 
 __all__ = [
+    "CaptureResult",
     "Check",
     "Export",
     "ExportError",
     "ExportResult",
+    "Measurement",
     "NotVerifiedError",
     "StoreError",
     "UsageError",
+    "bench",
+    "capture",
     "download",
     "export",
     "list_exports",
+    "reconcile",
     "verify",
 ]
 

@@ -25,6 +25,13 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
 
+class Quantization(Record):
+    """A tensor's integers stand for `scale * (value - zero_point)`."""
+
+    scale: float
+    zero_point: int
+
+
 class TensorSpec(Record):
     """One input or output of a graph."""
 
@@ -39,6 +46,7 @@ class TensorSpec(Record):
     """The tensor holds indices into this list, where the source has the strings themselves."""
     source_dtype: str | None = None
     """For an output: the source's type where the graph's differs (float64 for float32, say)."""
+    quantization: Quantization | None = None
 
 
 class Calling(Record):
@@ -109,6 +117,8 @@ class SourceInfo(Record):
     flavor: str
     model_id: str | None = None
     run_id: str | None = None
+    quantized: bool = False
+    """It computes in 8 bits, so its exports are judged by the rule for int8."""
 
 
 class Manifest(Record):
@@ -128,6 +138,7 @@ class Manifest(Record):
     """The class in the export's `code/` folder that runs it, as `module:Class`."""
     details: dict[str, Any] = {}
     """Facts that belong to one target, such as the library's name."""
+    notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     check: Check | None = None
     files: dict[str, str] = {}

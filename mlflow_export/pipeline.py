@@ -28,11 +28,16 @@ def run(
     force: bool = False,
     run_id: str | None = None,
     progress: Progress = lambda label, stage: None,
+    crew: Crew | None = None,
 ) -> ExportResult:
-    """Export `model`, with `work` for scratch files. `run_id` is a run to use as the export run."""
+    """Export `model`, with `work` for scratch files.
+
+    `run_id` is a run to use as the export run. An error that `progress` raises ends the call, and
+    a `crew` of the caller's lets another thread end its workers.
+    """
     store = Store()
     publication = Publication(store, request, work, output_dir, progress)
-    with Crew(work, request.worker) as crew:
+    with crew or Crew(work, request.worker) as crew:
         # 1. Resolve, and reuse what is published under the same key.
         if not isinstance(source := model, Source):
             source = find_source(source, request.source, store, crew, work)

@@ -20,6 +20,7 @@ class Export(Record):
     model_uri: str | None = None
     error: str | None = None
     check: Check | None = None
+    notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     latency_ms: float | None = None
     """Only from `verify` on a device."""

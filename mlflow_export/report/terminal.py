@@ -55,6 +55,8 @@ def print_diagnostics(exports: Sequence[Export]) -> None:
     for warning in dict.fromkeys(text for export in exports for text in export.warnings):
         say(f"warning: {warning}", "yellow")
     for export in exports:
+        for note in export.notes:
+            say(f"{export.label}: {note}")
         if export.error:
             say(export.error)
 

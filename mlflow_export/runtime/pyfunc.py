@@ -35,6 +35,8 @@ class ExportedModel:
         self._adapter = (_sibling(adapter) if adapter else DefaultAdapter)(folder, manifest)
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
+        if hasattr(self._adapter, "predict"):  # it needs more than one call of the graph
+            return self._adapter.predict(self._session.run, data, params)
         outputs = self._session.run(self._adapter.before(data, params))
         return self._adapter.after(outputs, data, params)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mlflow_export.manifest import Calling, TensorSpec
+from mlflow_export.manifest import Calling, Quantization, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import Data
@@ -24,6 +24,8 @@ class Adapter(ABC):
 
     tabular = False
     """Rows are cheap, and are also tried rounded, with missing values and unseen categories."""
+    quantized = False
+    """The model computes in 8 bits, so that its exports are judged by the rule for int8."""
     packages: tuple[str, ...] = ()
     """The distributions whose versions the manifest records."""
     requirements: tuple[str, ...] = ()
@@ -39,6 +41,10 @@ class Adapter(ABC):
 
     def declared_inputs(self) -> tuple[TensorSpec, ...] | None:
         """The inputs that the model itself declares, for when it has no signature or example."""
+        return None
+
+    def declared_example(self) -> Data | None:
+        """Rows that the model's own file holds, for when it was logged with no example."""
         return None
 
     def bind(self, inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
@@ -72,6 +78,9 @@ class Adapter(ABC):
     def to_saved_model(self, outputs: Sequence[TensorSpec], trace: Tensors, path: Path) -> None:
         """Write a SavedModel whose one signature, `serving_default`, has the same names."""
         raise NotImplementedError  # `routes` sends only TensorFlow's own models here
+
+    def output_quantization(self) -> Mapping[str, Quantization]:
+        return {}
 
     def hints(self) -> Hints:
         return Hints()

@@ -17,6 +17,8 @@ class GraphRequest(Record):
     form: Literal["onnx", "saved_model"] = "onnx"
     opset: int | None = None
     embed: tuple[str, ...] = ()
+    fixed_shapes: tuple[tuple[str, tuple[int, ...]], ...] | None = None
+    """With `preprocess` embedded: the `shapes` of a target that compiles for one size."""
 
     def folder(self, parent: Path) -> Path:
         digest = hashlib.sha256(self.model_dump_json().encode()).hexdigest()
@@ -39,6 +41,8 @@ class SourceJob(Record):
     """Input shapes that targets will be fixed to, at which the source must be recorded too."""
     graphs: tuple[GraphRequest, ...] = ()
     output: Path
+    caution: str | None = None
+    """How this environment differs from the model's own, for the warnings and for any error."""
 
 
 class Recording(Record):
@@ -47,6 +51,8 @@ class Recording(Record):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     calling: Calling
+    quantized: bool = False
+    """The source itself computes in 8 bits."""
     cases: Path
     """See `samples.cases`."""
     golden: Path

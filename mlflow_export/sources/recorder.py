@@ -26,7 +26,7 @@ _MAX_SAMPLE_ROWS = 10_000
 _MAX_SAMPLE_BYTES = 256 << 20
 _LARGE_MODEL_BYTES = 20 << 20
 _VALUES_A_CALL = 1 << 21
-_OPEN_SIZES = (32, 64, 224)  # tried in turn where nothing shows a dynamic size
+_OPEN_SIZES = (32, 64, 224, 8)  # tried in turn where nothing shows a dynamic size
 _SHUFFLED = "shuffled"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,19 @@ def run(job: SourceJob) -> Recording:
     recording, trace = record(adapter, job)
     for request in sorted(job.graphs, key=lambda request: request.form == "onnx"):
         step = functools.partial(write_graph, adapter, job, recording, trace, request)
-        attempt(step, request.outcome(job.output))
+        attempt(functools.partial(_with_caution, step, job.caution), request.outcome(job.output))
     return recording
+
+
+def _with_caution(step: Callable[[], Graph], caution: str | None) -> Graph:
+    try:
+        return step()
+    except Exception as error:
+        if caution is None:
+            raise
+        if isinstance(error, ExportError):
+            raise type(error)(f"{error}\n{caution}") from error
+        raise ExportError(f"{summarize(error)}\n{caution}") from error
 
 
 def load(job: SourceJob) -> Adapter:
@@ -51,6 +62,7 @@ def load(job: SourceJob) -> Adapter:
             f"The model does not load: {summarize(error)}\n"
             "Check that mlflow.pyfunc.load_model loads it in this environment."
         ) from error
+    adapter.warnings += filter(None, [job.caution])
     return adapter
 
 
@@ -65,9 +77,14 @@ def record(adapter: Adapter, job: SourceJob) -> tuple[Recording, Tensors]:
     write_cases(job.output / "golden", recorder.golden(job.golden_from_samples))
     (assets := job.output / "assets").mkdir()
     adapter.write_assets(assets)
+    quantization = adapter.output_quantization()
     recording = Recording(
         inputs=adapter.inputs,
-        outputs=describe_outputs(recorder.cases, adapter.inputs, recorder.batched),
+        outputs=tuple(
+            spec.model_copy(update={"quantization": quantization.get(spec.name)})
+            for spec in describe_outputs(recorder.cases, adapter.inputs, recorder.batched)
+        ),
+        quantized=adapter.quantized,
         calling=adapter.calling().model_copy(update={"batched": recorder.batched}),
         cases=job.output / "cases",
         golden=job.output / "golden",
@@ -90,8 +107,7 @@ def write_graph(
     else:
         model = adapter.to_onnx(recording.outputs, trace, request.opset, folder)
         recording = recording.model_copy(update={"outputs": _as_typed_by(model, recording.outputs)})
-        if request.embed:
-            model, recording = normalized.embed(model, recording, adapter, job, request, folder)
+        model, recording = normalized.embed(model, recording, adapter, job, request, folder)
         if request.opset is not None:
             model = with_opset(model, request.opset)
         save_working(model, path := folder / "graph.onnx")
@@ -140,8 +156,10 @@ def _inherited_fields(adapter: Adapter, assets: Path) -> dict[str, Any]:
     """The signature and input example, so that an export's pyfunc takes what the source's did."""
     fields: dict[str, Any] = {}
     if adapter.logged.signature is not None:
-        # A graph has no run-time parameters; MLflow warns a caller who passes some.
-        fields["signature"] = adapter.logged.signature.to_dict() | {"params": None}
+        fields["signature"] = adapter.logged.signature.to_dict()
+        if adapter.calling().adapter is None:
+            # A graph has no run-time parameters; MLflow warns a caller who passes some.
+            fields["signature"]["params"] = None
     info = adapter.logged.saved_input_example_info or {}
     names = [info[key] for key in ("artifact_path", "serving_input_path") if key in info]
     standard = {"input_example.json", "serving_input_example.json"}

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mlflow_export.check.jobs import Checked, CheckJob
+from mlflow_export.diagnosis.jobs import Diagnosis, DiagnosisJob
 from mlflow_export.errors import ExportError, MismatchError, UnsupportedError, UsageError, suggest
 from mlflow_export.manifest import DYNAMIC, Check, Manifest, TensorSpec
 from mlflow_export.outcome import collect
@@ -69,7 +70,7 @@ def record_source(
         golden_from_samples=request.check.golden == "samples",
         given=request.given,
         normalization=request.normalization,
-        shapes=tuple(filter(None, (getattr(b.target.options, "shapes", None) for b in routed))),
+        shapes=tuple(filter(None, (_source_shapes(build.target) for build in routed))),
         graphs=tuple(dict.fromkeys(_graph_request(build.target) for build in routed)),
         output=work / "source",
     )
@@ -103,9 +104,9 @@ def convert_and_check(
             try:
                 build.log = build.target.label
                 progress(build.target.label, "converting")
-                _convert(build, source, request)
+                job = _convert(build, source, request)
                 progress(build.target.label, "checking")
-                _check(build, request, crew)
+                _check(build, job, crew)
             except ExportError as error:
                 build.error = error
             except OSError as error:
@@ -122,14 +123,26 @@ def convert_and_check(
 
 
 def _graph_request(target: Target) -> GraphRequest:
+    embed = tuple(sorted(set(getattr(target.options, "embed", ()))))
+    fixed_shapes = None
+    if isinstance(target.options, FixedShapeOptions) and "preprocess" in embed:
+        fixed_shapes = tuple(sorted(target.options.shapes.items()))
     return GraphRequest(
         form=target.route.form,
         opset=getattr(target.options, "opset", None),
-        embed=tuple(sorted(set(getattr(target.options, "embed", ())))),
+        embed=embed,
+        fixed_shapes=fixed_shapes,
     )
 
 
-def _convert(build: Build, source: Source, request: Request) -> None:
+def _source_shapes(target: Target) -> dict[str, tuple[int, ...]]:
+    """With preprocessing built in, `shapes` are those of the image, not of the source's input."""
+    if isinstance(target.options, FixedShapeOptions) and not _graph_request(target).fixed_shapes:
+        return target.options.shapes
+    return {}
+
+
+def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
     assert build.graph is not None and build.worker is not None
     target, recording = build.target, build.graph.recording
     build.scratch.mkdir(parents=True)
@@ -153,7 +166,7 @@ def _convert(build: Build, source: Source, request: Request) -> None:
         calling=recording.calling,
         metadata=recording.metadata,
         cases=recording.cases,
-        tolerance=request.check.tolerance(target.precision),
+        tolerance=request.check.tolerance("int8" if recording.quantized else target.precision),
     )
     converted = build.worker.run(job, Converted)
     build.metrics = converted.metrics
@@ -161,7 +174,7 @@ def _convert(build: Build, source: Source, request: Request) -> None:
         target=target.route.name,
         label=target.label,
         key=request.key(source.identity, target),
-        source=source.info,
+        source=source.info.model_copy(update={"quantized": recording.quantized}),
         options=request.changed_options(target),
         converters=installed_versions(("mlflow-export", *target.route.packages))
         | build.graph.converters,
@@ -170,17 +183,19 @@ def _convert(build: Build, source: Source, request: Request) -> None:
         calling=recording.calling,
         runner=target.route.runner,
         details=converted.details,
+        notes=converted.notes,
         warnings=(*recording.warnings, *converted.warnings),
     )
     build.manifest.write(build.folder)
+    return job
 
 
-def _check(build: Build, request: Request, crew: Crew) -> None:
+def _check(build: Build, conversion: ConvertJob, crew: Crew) -> None:
     assert build.graph is not None and build.manifest is not None
     job = CheckJob(
         folder=build.folder,
         runners=build.target.route.runners,
-        tolerance=request.check.tolerance(build.target.precision),
+        tolerance=conversion.tolerance,
         cases=build.graph.recording.cases,
         golden=build.graph.recording.golden,
         scratch=build.scratch,
@@ -191,7 +206,22 @@ def _check(build: Build, request: Request, crew: Crew) -> None:
     build.latency_ms = checked.latency_ms
     build.manifest = build.manifest.model_copy(update={"check": build.check, "warnings": warnings})
     if not build.check.passed:
-        raise MismatchError(f"{build.check.problem}\nNothing was published for this target.")
+        findings = (build.check.problem, _diagnose(build, conversion, crew))
+        raise MismatchError("\n".join((*filter(None, findings), "Nothing was published.")))
+
+
+def _diagnose(build: Build, conversion: ConvertJob, crew: Crew) -> str | None:
+    """Say where a graph target goes wrong. The verdict stands whether or not this succeeds."""
+    assert build.check is not None
+    if conversion.onnx is None:
+        return None
+    rows = (o.worst_rows[0] for o in build.check.outputs if o.worst_rows and not o.passed)
+    job = DiagnosisJob(target=build.target.route.name, conversion=conversion, row=next(rows, None))
+    try:
+        worker = crew.start("mlflow_export.diagnosis.step:run", build.target.label)
+        return worker.run(job, Diagnosis).finding
+    except ExportError:
+        return None
 
 
 def fix_shapes(

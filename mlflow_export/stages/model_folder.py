@@ -18,6 +18,12 @@ from mlflow_export.routes import TARGETS
 from mlflow_export.sources.jobs import Recording
 from mlflow_export.versions import installed_versions
 
+_PAPERWORK = {
+    *(MANIFEST_FILE, "MLmodel", "code", "golden", "metadata", "registered_model_meta"),
+    *("conda.yaml", "python_env.yaml", "requirements.txt"),
+    *("input_example.json", "serving_input_example.json"),
+}
+
 
 def seal(
     folder: Path, manifest: Manifest, recording: Recording, model_id: str, run_id: str
@@ -50,6 +56,16 @@ def seal(
     (folder / "MLmodel").write_text(yaml.safe_dump(description | recording.mlmodel), "utf-8")
     (folder / MANIFEST_FILE).unlink()
     manifest.model_copy(update={"files": folder_hashes(folder)}).write(folder)
+
+
+def payload_bytes(folder: Path) -> int:
+    """The size of what is deployed: an android export's AAR, or else the model's own files."""
+    files = list(folder.glob("*.aar")) or [
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and path.relative_to(folder).parts[0] not in _PAPERWORK
+    ]
+    return sum(path.stat().st_size for path in files)
 
 
 def _copy_runtime(folder: Path) -> str:

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from mlflow_export.errors import ExportError
 from mlflow_export.outcome import status_of
+from mlflow_export.report.page import Evidence, Report, write_report
 from mlflow_export.results import Export, ExportResult
 from mlflow_export.stages import delivery
 from mlflow_export.stages.conversion import Build, Progress
-from mlflow_export.stages.model_folder import seal
+from mlflow_export.stages.model_folder import payload_bytes, seal
 from mlflow_export.stages.request import Request
 from mlflow_export.tracking.lookup import Published
 from mlflow_export.tracking.publish import ExportRun, point_to
@@ -64,6 +65,7 @@ class Publication:
         if logs.exists():
             logs.rename(evidence / "logs")
         (evidence / "result.json").write_text(json.dumps(result.to_dict(), indent=2) + "\n")
+        write_report(self._report(source, result), evidence / "report.html")
         endings: tuple[Callable[[], None], ...] = (
             functools.partial(run.keep, evidence),
             functools.partial(run.end, "FINISHED" if result.ok else "FAILED"),
@@ -100,6 +102,25 @@ class Publication:
             source=source.info,
             run_id=None if self._run is None else self._run.id,
             exports=tuple(self._entries[target.label] for target in self._request.targets),
+        )
+
+    def _report(self, source: Source, result: ExportResult) -> Report:
+        assert result.run_id is not None
+        evidence = {entry.label: Evidence(entry) for entry in result.exports}
+        for build in self._builds:
+            size = None if build.manifest is None else payload_bytes(build.folder)
+            entry = result[build.target.label]
+            evidence[entry.label] = Evidence(
+                entry, build.manifest, build.latency_ms, size, build.metrics
+            )
+        latencies = (build.graph.recording.latency_ms for build in self._builds if build.graph)
+        return Report(
+            name=source.name,
+            source=result.source,
+            run_id=result.run_id,
+            latency_ms=next(latencies, None),
+            size_bytes=None if source.folder is None else payload_bytes(source.folder),
+            targets=list(evidence.values()),
         )
 
     def _link_and_deliver(

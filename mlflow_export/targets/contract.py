@@ -72,4 +72,6 @@ class Converted(Record):
     """Stored in the manifest, for the runner and for people."""
     metrics: dict[str, float] = {}
     """Logged on the export."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the user on what the conversion achieved."""
     warnings: tuple[str, ...] = ()

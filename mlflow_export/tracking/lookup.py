@@ -48,6 +48,7 @@ class Published:
             reused=reused,
             model_uri=self.uri,
             check=check,
+            notes=self.model.tags.get(tags.NOTES, "").splitlines(),
             warnings=check.warnings if check else (),
         )
 

@@ -56,6 +56,7 @@ class ExportRun:
     ) -> Published:
         """Upload `folder`, which `seal` completes once it is told the new model's id."""
         assert manifest.check is not None
+        notes = "\n".join(manifest.notes)[:_MAX_TAG_LENGTH]
         create = functools.partial(
             self._client.create_logged_model,
             name=f"{_model_name(self._source.name)}-{manifest.label}",
@@ -68,7 +69,8 @@ class ExportRun:
                 tags.LABEL: manifest.label,
                 tags.IDENTITY: self._source.identity,
                 tags.CHECK: _in_short(manifest.check),
-            },
+            }
+            | ({tags.NOTES: notes} if notes else {}),
             params={FLAVOR_PARAM: self._source.flavor} | _flat(manifest.options),
         )
         with store_errors(f"publish the {manifest.label} export"):

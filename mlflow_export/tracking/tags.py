@@ -8,9 +8,13 @@ IDENTITY = "mlflow_export_identity"
 """On an export: its source's model id or content hash, which outlives the source's URI."""
 CHECK = "mlflow_export_check"
 """On an export: its check in short, as JSON, so that listing needs no download."""
+NOTES = "mlflow_export_notes"
+"""On an export: what its converter had to say, a line each."""
 CONTENT = "mlflow_export_content"
 """On a file or folder that was logged to have a source to link to: its content hash."""
 ORIGIN = "mlflow_export_origin"
+BENCH = "mlflow_export_bench"
+"""On a run of `bench`: the label of what it measured."""
 
 PREFIX = "mlflow_export_"
 

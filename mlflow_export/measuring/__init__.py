@@ -1,0 +1,1 @@
+"""`bench`: the latency, throughput and size of a source and its exports."""

@@ -1,0 +1,47 @@
+"""`report.html`: one page of evidence for an export run. It has no script and loads nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+
+from mlflow_export.manifest import Manifest, SourceInfo
+from mlflow_export.report import plot, units
+from mlflow_export.results import Export
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of one target. A reused export has its entry only."""
+
+    entry: Export
+    manifest: Manifest | None = None
+    latency_ms: float | None = None
+    size_bytes: int | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    source: SourceInfo
+    run_id: str
+    latency_ms: float | None
+    size_bytes: int | None
+    targets: Sequence[Evidence]
+
+
+def write_report(report: Report, path: Path) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(number=units.number, ms=units.milliseconds, size=units.size)
+    page = templates.get_template("report.html.jinja").render(report=report, plotting=plot)
+    path.write_text(page, "utf-8", errors="replace")

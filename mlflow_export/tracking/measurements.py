@@ -1,0 +1,39 @@
+"""Logs `bench` figures so that MLflow can compare them, as runs and as models."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from mlflow.entities import LoggedModelInput, Metric
+
+from mlflow_export.tracking import tags
+from mlflow_export.tracking.resolve import Source
+from mlflow_export.tracking.store import Store, store_errors
+
+
+def log_measurement(
+    store: Store, source: Source, model: Any, label: str, figures: Mapping[str, float]
+) -> str:
+    """Make one run for one measured model, so that the same metric names line up across runs."""
+    client = store.client
+    create = functools.partial(
+        client.create_run,
+        run_name=f"bench-{source.name[:160]}-{label}",
+        tags={tags.BENCH: label},
+    )
+    with store_errors("log the figures"):
+        run_id: str = store.create_in(source.experiment_id, create).info.run_id
+        model_id = None if model is None else model.model_id
+        if model_id is not None:
+            client.log_inputs(run_id, models=[LoggedModelInput(model_id)])
+        now = int(time.time() * 1000)
+        metrics = [
+            Metric(name, float(value), now, 0, model_id=model_id, run_id=run_id)
+            for name, value in figures.items()
+        ]
+        client.log_batch(run_id, metrics=metrics, synchronous=True)
+        client.set_terminated(run_id)
+    return run_id
