@@ -22,7 +22,7 @@ class Cpu:
     registers: int
     """The number of vector registers."""
     multiplies_by_lane: bool = False
-    """A multiply-add can take one factor from a lane of a register, as NEON's can."""
+    """A multiply-add can take one factor from a lane of a register, as arm64's can."""
     cache_bytes: int = 512 << 10
     """The second-level cache that one core can count on."""
 
@@ -58,7 +58,7 @@ X86_LEVELS = (
 
 _ANDROID = {
     "arm64-v8a": Cpu("aarch64-linux-android24", "generic", ("asimd",), 128, 32, True),
-    "armeabi-v7a": Cpu("armv7a-linux-androideabi24", "generic", ("neon",), 128, 16, True),
+    "armeabi-v7a": Cpu("armv7a-linux-androideabi24", "generic", ("neon",), 128, 16),
     "x86_64": Cpu("x86_64-linux-android24", "x86-64-v2", _V2, 128, 16),
 }
 

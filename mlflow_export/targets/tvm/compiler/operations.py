@@ -28,6 +28,11 @@ class Operation:
     def flops(self) -> int:
         return self.out.size
 
+    @property
+    def label(self) -> str:
+        """For profiles."""
+        return f"{type(self).__name__} {list(self.out.shape)}"
+
 
 @dataclass(frozen=True, eq=False)
 class Formula(Operation):
@@ -121,6 +126,11 @@ class Product(Producer):
     def flops(self) -> int:
         return 2 * self.a.size * self.columns
 
+    @property
+    def label(self) -> str:
+        depth = list(self.a.shape[self.batch_axes + self.row_axes :])
+        return f"{super().label} depth {depth} tile {self.tile.rows}x{self.tile.vectors}"
+
 
 @dataclass(frozen=True)
 class Slide:
@@ -202,6 +212,11 @@ class Winograd(Producer):
     @property
     def flops(self) -> int:
         return 2 * 9 * self.out.size * self.x.shape[-1]
+
+    @property
+    def label(self) -> str:
+        squares = f"F({self.patches.size}, 3) block {self.patches.block}"
+        return f"{super().label} {squares} tile {self.tile.rows}x{self.tile.vectors}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,8 +44,10 @@ def choose_tile(cpu: Cpu, dtype: str, rows: int, line: int, columns: int) -> Til
 
 def _registers(cpu: Cpu, height: int, width: int) -> int:
     """The sums, a row of the right factor, and the left factor's values."""
-    product = 0 if "fma" in cpu.features or (cpu.multiplies_by_lane and cpu.registers > 16) else 1
-    return height * width + width + (height if cpu.multiplies_by_lane else 1) + product
+    if cpu.multiplies_by_lane:
+        return height * width + height + 2 * width + 2  # LLVM loads a step ahead.
+    # SSE and 32-bit NEON hold each product before they add it.
+    return height * width + width + (1 if cpu.vector_bits > 128 else 3)
 
 
 def _cycles(cpu: Cpu, tile: Tile, rows: int, vectors: int) -> float:

@@ -31,7 +31,7 @@ _SCHEDULES: dict[type[Operation], Callable[[Kernel, Any], None]] = {
 
 # The loops arrive unrolled and vectorized as they should be. LLVM's own unrolling only adds
 # compile time, code and spills.
-_LLVM_OPTIONS = ["-unroll-threshold:uint=0", "-unroll-partial-threshold:uint=0"]
+_LLVM_OPTIONS = ["-unroll-threshold-aggressive:uint=0", "-unroll-threshold-default:uint=0"]
 
 
 def compile_kernels(operations: Sequence[Operation], cpu: Cpu, path: Path) -> list[Step]:
@@ -44,7 +44,7 @@ def compile_kernels(operations: Sequence[Operation], cpu: Cpu, path: Path) -> li
             kernels[signature] = Kernel(f"mlx_kernel_{len(kernels)}", cpu, pointers)
             _SCHEDULES[type(operation)](kernels[signature], operation)
         kernel = kernels[signature]
-        label = f"{type(operation).__name__} {'x'.join(map(str, operation.out.shape))}"
+        label = operation.label
         steps.append(
             Step(
                 kernel.name,

@@ -103,7 +103,7 @@ class Kernel:
                 yield [first, *rest]
 
     def pieces(self, total: int, size: int) -> Iterator[tuple[Index, int]]:
-        """Loop over `total` in pieces; yield the start and size of the whole ones, then the last."""
+        """Loop over `total` in pieces of `size` and a remainder; yield each start and size."""
         for piece in self.loop(total // size):
             yield piece * size, size
         if total % size:

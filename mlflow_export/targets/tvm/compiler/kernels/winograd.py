@@ -1,4 +1,4 @@
-"""The schedule for Winograd convolution: transform squares, multiply at each point, transform back."""
+"""Winograd convolution: transform squares, multiply at each point, and transform back."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from mlflow_export.targets.tvm.compiler.kernels import values
 from mlflow_export.targets.tvm.compiler.kernels.builder import Index, Kernel, Memory, offset
 from mlflow_export.targets.tvm.compiler.kernels.evaluator import store_tile
-from mlflow_export.targets.tvm.compiler.kernels.product import Factor, Lookahead, multiply
+from mlflow_export.targets.tvm.compiler.kernels.tile import Factor, Lookahead, multiply
 from mlflow_export.targets.tvm.compiler.kernels.values import Value, binary, number
 from mlflow_export.targets.tvm.compiler.operations import Patches, Winograd, WinogradInput
 from mlflow_export.targets.tvm.compiler.views import View

@@ -19,7 +19,7 @@ Formula = Callable[..., Expr]
 
 _FUNCTIONS = (
     *("Abs", "Ceil", "Floor", "Round", "Sqrt", "Exp", "Log", "Erf", "Sigmoid", "Softplus"),
-    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
+    *("Log1p", "Expm1", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
     *("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
     *("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Not", "Equal", "Less"),
 )
@@ -77,7 +77,13 @@ def _cast(node: Node, x: Expr) -> Expr:
 
 def _shift(node: Node, x: Expr, bits: Expr) -> Expr:
     op = "shift_left" if node.attrs["direction"] == "LEFT" else "shift_right"
-    return where((bits >= 0) & (bits < 8 * np.dtype(x.dtype).itemsize), apply(op, x, bits), 0)
+    beyond = where(x < 0, -1, x * 0) if op == "shift_right" and x.dtype[0] == "i" else 0
+    return where((bits >= 0) & (bits < 8 * np.dtype(x.dtype).itemsize), apply(op, x, bits), beyond)
+
+
+def _shrink(node: Node, x: Expr) -> Expr:
+    bias, limit = node.attrs.get("bias", 0.0), node.attrs.get("lambd", 0.5)
+    return where(x < -limit, x + bias, where(x > limit, x - bias, 0))
 
 
 def _function(name: str, _: Node, *args: Expr) -> Expr:
@@ -114,6 +120,7 @@ _FORMULAS: dict[str, Formula] = {
     "Reciprocal": lambda _, x: 1 / x,
     "Relu": lambda _, x: x.at_least(0),
     "Selu": lambda n, x: _elu(x, n.attrs.get("alpha", 1.6732632)) * n.attrs.get("gamma", 1.050701),
+    "Shrink": _shrink,
     "Sign": lambda _, x: where(x > 0, 1, where(x < 0, -1, x)),
     "Softsign": lambda _, x: x / (abs(x) + 1),
     "Sum": lambda _, *xs: reduce(operator.add, xs),

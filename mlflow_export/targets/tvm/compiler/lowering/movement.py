@@ -74,10 +74,12 @@ def _pad(plan: Plan, node: Node, x: View, _: View, fill: View | None = None, *__
     axes = node.integers("axes", 3) or range(x.rank)
     before, after = [0] * x.rank, [0] * x.rank
     for axis, low, high in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        x = x.slice(axis, max(-low, 0), max(x.shape[axis] + min(low, 0) + min(high, 0), 0))
+        if x.shape[axis] + min(low, 0) + min(high, 0) <= 0:  # Only padding is left.
+            low, high = node.outputs[0].shape[axis], -x.shape[axis]
+        x = x.slice(axis, max(-low, 0), x.shape[axis] + min(low, 0) + min(high, 0))
         before[axis], after[axis] = max(low, 0), max(high, 0)
     mode = node.attrs.get("mode", "constant")
-    if mode == "constant":
+    if mode == "constant" or not x.size:
         value = load(fill.split(())) if fill is not None and fill.size else const(0, x.dtype)
         return plan.pad(x, before, after, value)
     for axis, widths in enumerate(zip(before, after, strict=True)):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mlflow_export.targets.tvm.compiler.expressions import load, result
+from mlflow_export.targets.tvm.compiler.expressions import const, load, result
 from mlflow_export.targets.tvm.compiler.graph import Node
 from mlflow_export.targets.tvm.compiler.lowering.plan import Plan, Rule
 from mlflow_export.targets.tvm.compiler.operations import Product
@@ -23,6 +23,9 @@ def contract(plan: Plan, out: View, a: View, b: View, batch: int) -> None:
     Each of batch, rows and depth is any number of axes; `batch` is the number of batch axes.
     """
     leading, columns = out.rank - 1, out.shape[-1]
+    if not a.size:
+        plan.write(out, const(0, out.dtype))
+        return
     depth = [axis - leading for axis in a.order if axis >= leading]
     a = a.permute([*range(leading), *(leading + axis for axis in depth)])
     b = b.permute([*range(batch), *(batch + axis for axis in depth), b.rank - 1])
@@ -117,6 +120,8 @@ def centered(plan: Plan, x: View, zero: View | None) -> View:
 
 
 def _gemm(plan: Plan, node: Node, a: View, b: View, c: View | None = None) -> View:
+    if (a.rank, b.rank) != (2, 2):
+        raise node.unsupported("its factors are not matrices")
     a = a.permute((1, 0)) if node.attrs.get("transA") else a
     b = b.permute((1, 0)) if node.attrs.get("transB") else b
     alpha, beta = node.attrs.get("alpha", 1), node.attrs.get("beta", 1)

@@ -124,23 +124,10 @@ def _sequence(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], _: Scope
     return [[tracer.slice(tensor, axis, *pair) for pair in itertools.pairwise(edges)]]
 
 
-def _cast_like(tracer: Tracer, _: onnx.NodeProto, inputs: list[Any], __: Scope) -> list[Any]:
-    """Only the type of the second input matters, so a constant first input stays constant."""
-    return [tracer.op("Cast", inputs[0], to=inputs[1].onnx_type)]
-
-
-def _eye_like(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], _: Scope) -> list[Any]:
-    attrs = attributes(proto)
-    eye = Tensor.of(np.eye(*inputs[0].shape, attrs.get("k", 0)))
-    return [tracer.op("Cast", eye, to=attrs.get("dtype", inputs[0].onnx_type))]
-
-
 EXPANDERS: dict[str, Expander] = {
     "If": _if,
     "Loop": _loop,
     "Scan": _scan,
-    "CastLike": _cast_like,
-    "EyeLike": _eye_like,
     "ConcatFromSequence": _sequence,
     "SplitToSequence": _sequence,
     **{

@@ -17,7 +17,7 @@ Inputs = Sequence[Tensor | None]
 Opsets = Mapping[str, int]
 
 _LONGEST_SHAPE_INPUT = 4096
-_SIZED_BY_VALUES = {"NonZero", "Unique", "Compress", "NonMaxSuppression", "Range"}
+_SIZED_BY_VALUES = {"NonZero", "Unique", "Compress", "NonMaxSuppression", "Range", "ImageDecoder"}
 
 
 def evaluate(proto: onnx.NodeProto, inputs: Inputs, opsets: Opsets) -> list[Tensor]:

@@ -13,7 +13,7 @@ import onnx.version_converter
 from mlflow_export.errors import UnsupportedError, UsageError, summarize
 from mlflow_export.manifest import TensorSpec
 from mlflow_export.targets.tvm.compiler.graph import Graph, Node, Tensor
-from mlflow_export.targets.tvm.compiler.reading import control, recurrent
+from mlflow_export.targets.tvm.compiler.reading import composite, control, recurrent
 from mlflow_export.targets.tvm.compiler.reading.evaluate import dtype_name
 from mlflow_export.targets.tvm.compiler.reading.tracer import Tracer
 
@@ -29,7 +29,8 @@ def read_model(path: Path, inputs: Sequence[TensorSpec], keep: Collection[str]) 
     weights = {tensor.name for tensor in model.graph.initializer}
     specs = [_input_spec(value, inputs) for value in model.graph.input if value.name not in weights]
     sources = {spec.name: Tensor(spec.dtype, spec.shape) for spec in specs}
-    tracer = Tracer(_opsets(model), keep, control.EXPANDERS | recurrent.EXPANDERS)
+    expanders = composite.EXPANDERS | control.EXPANDERS | recurrent.EXPANDERS
+    tracer = Tracer(_opsets(model), keep, expanders)
     empty = {
         name: Tensor.of(np.zeros(t.shape, t.dtype)) for name, t in sources.items() if not t.size
     }

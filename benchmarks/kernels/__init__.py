@@ -1,0 +1,7 @@
+"""Benchmarks of the code generator. docs/compiler.md has the commands and their figures."""
+
+import os
+
+from mlflow_export.telemetry import OPT_OUTS
+
+os.environ.update(OPT_OUTS)
