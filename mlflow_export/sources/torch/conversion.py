@@ -15,7 +15,6 @@ from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.manifest import DYNAMIC, TensorSpec
 from mlflow_export.rewrites.interface import rename_interface
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.samples.fit import has_rows
 from mlflow_export.sources.contract import DEFAULT_OPSET
 from mlflow_export.sources.torch import programs, recurrent, torchscript, translations
 from mlflow_export.sources.torch.attention import padding_as_in_inference
@@ -74,7 +73,6 @@ class Conversion:
                 errors.append(error)
                 continue
             rename_interface(model, [s.name for s in inputs], [s.name for s in outputs])
-            _tidy(model, inputs)
             return model
         raise _refusal(errors) from errors[0]
 
@@ -152,22 +150,6 @@ def _translate(
             verbose=False,
         ).model
     return model
-
-
-def _tidy(model: ir.Model, inputs: Sequence[TensorSpec]) -> None:
-    """Name the batch, and drop the exporter's notes, which hold the author's paths and code."""
-    graph = model.graph
-    values = [*graph.inputs, *(value for node in graph.all_nodes() for value in node.outputs)]
-    for noted in (graph, *values, *graph.all_nodes(), *graph.initializers.values()):
-        for key in [key for key in noted.metadata_props if key.startswith("pkg.")]:
-            del noted.metadata_props[key]
-    for node in graph.all_nodes():
-        node.doc_string = None
-    if has_rows(inputs) and inputs[0].shape[0] == DYNAMIC:
-        batches = {str(value.shape[0]) for value in graph.inputs if value.shape}
-        for value in values:
-            if value.shape is not None:
-                value.shape = ir.Shape(["batch" if str(d) in batches else d for d in value.shape])
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

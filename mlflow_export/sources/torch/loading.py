@@ -56,12 +56,19 @@ def load(folder: Path) -> Loaded:
     load_program = torch.export.load
 
     def keep(*arguments: Any, **keywords: Any) -> torch.export.ExportedProgram:
-        programs.append(load_program(*arguments, **keywords))
+        programs.append(_for_any_memory_layout(load_program(*arguments, **keywords)))
         return programs[-1]
 
     with mock.patch.object(torch.export, "load", keep):
         module = mlflow.pytorch.load_model(str(folder))
     return Loaded(module, programs[-1])
+
+
+def _for_any_memory_layout(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    """Saved from a sliced or transposed example, a program rejects dense arrays."""
+    if guards := getattr(program, "_guards_code", None):
+        guards[:] = [g for g in guards if ".stride()" not in g and ".storage_offset()" not in g]
+    return program
 
 
 def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:

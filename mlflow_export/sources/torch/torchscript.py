@@ -12,6 +12,7 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.manifest import DYNAMIC, TensorSpec
@@ -46,6 +47,7 @@ def convert(
         torch.no_grad(),
         _without_fused_attention(),
         padding_as_in_inference(network),
+        _packed_outputs_in_use(network),
         _own_pooling(),
     ):
         torch.onnx.export(
@@ -132,6 +134,26 @@ def _without_fused_attention() -> Iterator[None]:
         yield
     finally:
         backend.set_fastpath_enabled(before)
+
+
+@contextlib.contextmanager
+def _packed_outputs_in_use(network: Network) -> Iterator[None]:
+    """The exporter crashes on a packed sequence when the model keeps only the last state."""
+
+    def use(_module: Any, _arguments: Any, answer: Any) -> Any:
+        steps, state = answer
+        if not isinstance(steps, PackedSequence):
+            return answer
+        nothing = pad_packed_sequence(steps)[0][:0].sum()
+        return steps, (state[0] + nothing, state[1]) if isinstance(
+            state, tuple
+        ) else state + nothing
+
+    with contextlib.ExitStack() as stack:
+        for module in network.modules():
+            if isinstance(module, torch.nn.RNNBase):
+                stack.enter_context(module.register_forward_hook(use))
+        yield
 
 
 @contextlib.contextmanager

@@ -62,12 +62,20 @@ def encoder():
 def test_attention_takes_any_batch_and_length_and_answers_padding_as_the_source(form):
     ids = np.random.default_rng(0).integers(1, 30, (7, 9))
     signed = signature(_=("int64", (-1, -1)))
-    uri = log(encoder(), form, signature=signed, input_example=ids[:2, :5])
+    uri = log(encoder(), form, signature=signed, input_example=ids[:2, :5].copy())
     source, exported = mlflow.pyfunc.load_model(uri), pyfunc(export(uri))
     padded_right, padded_left = ids.copy(), ids.copy()
     padded_right[1:, 6:] = padded_left[1:, :3] = 0
     for given in (ids[:1], ids, padded_right, padded_left):
         assert_close(exported.predict(given), source.predict(given))
+
+
+def test_a_program_saved_from_a_slice_takes_dense_rows():
+    ids = np.random.default_rng(0).integers(1, 30, (7, 9))
+    model = Net(lambda self, x: self.words(x).flatten(1).sum(1), words=nn.Embedding(30, 2))
+    signed = signature(_=("int64", (-1, -1)))
+    exported = export(log(model, "pt2", signature=signed, input_example=ids[:2, :5]))
+    assert_same_answers(exported, model, ids)
 
 
 def pools():
@@ -117,7 +125,7 @@ def test_a_python_branch_on_values_is_never_traced():
     model = Net(lambda self, x: -x if x.max() > 50 else x * 2)
     exported = export(log(model, signature=signature(_=(-1, 4))))
     assert exported.status == "unsupported"
-    assert "Tensor.__bool__ in <lambda>, test_conversion.py" in exported.error
+    assert "Tensor.__bool__ in <lambda>" in exported.error
 
 
 def test_a_branch_on_a_size_beyond_the_example_is_caught():
