@@ -1,8 +1,9 @@
-"""Bare SavedModels. This module imports no framework."""
+"""Bare SavedModels, and the choice of a signature. This module imports no framework."""
 
 from __future__ import annotations
 
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 import yaml
@@ -19,6 +20,22 @@ _PARTS = (*GRAPH_FILES, "variables", "assets")
 
 def is_saved_model(folder: Path) -> bool:
     return any((folder / name).is_file() for name in GRAPH_FILES)
+
+
+def choose_signature(known: Collection[str], wanted: str | None) -> str:
+    if not known:
+        raise UsageError(
+            "The SavedModel has no signature, so nothing says what to call.\n"
+            "Save it with tf.saved_model.save(model, path, signatures=...)."
+        )
+    if wanted is None and len(known) == 1:
+        return next(iter(known))
+    if (key := wanted or SERVING_DEFAULT) in known:
+        return key
+    raise UsageError(
+        f"The model has no signature '{key}'.\n"
+        f"Set source.signature_key to one of: {', '.join(known)}."
+    )
 
 
 def wrap(job: WrapJob) -> Record:

@@ -1,10 +1,11 @@
-"""ONNX for TensorFlow operators that tf2onnx copies into its graph unconverted.
+"""ONNX for TensorFlow and TFLite operators that tf2onnx copies into its graph unconverted.
 
 Without these, a model as common as one with Keras's `gelu` (which uses Erfc) would be refused.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,10 +29,22 @@ class _Nodes:
         self._node.graph.insert_before(self._node, added)
         return added.outputs[0]
 
+    def attribute(self, name: str) -> int:
+        return self._node.attributes.get_int(name) or 0
+
     def _constant(self, number: float) -> ir.Value:
         values = (*self._node.inputs, *self._node.outputs)
         dtype = next((v.dtype for v in values if v is not None and v.dtype), ir.DataType.FLOAT)
         return self("Constant", value=ir.tensor(np.array(number, dtype.numpy())))
+
+
+def _gelu(op: _Nodes, x: ir.Value) -> ir.Value:
+    if op.attribute("approximate"):
+        inner = op("Add", x, op("Mul", op("Mul", op("Mul", x, x), x), 0.044715))
+        curve = op("Tanh", op("Mul", inner, math.sqrt(2 / math.pi)))
+    else:
+        curve = op("Erf", op("Mul", x, math.sqrt(0.5)))
+    return op("Mul", op("Mul", x, 0.5), op("Add", curve, 1))
 
 
 _LOWERINGS: dict[str, Callable[..., ir.Value]] = {
@@ -43,6 +56,10 @@ _LOWERINGS: dict[str, Callable[..., ir.Value]] = {
     "Xlogy": lambda op, x, y: op("Where", op("Equal", x, 0), 0, op("Mul", x, op("Log", y))),
     "Xdivy": lambda op, x, y: op("Where", op("Equal", x, 0), 0, op("Div", x, y)),
     "EnsureShape": lambda op, x: op("Identity", x),
+    "TFL_GELU": _gelu,
+    "TFL_EMBEDDING_LOOKUP": lambda op, indices, table: op("Gather", table, indices),
+    "TFL_RELU_0_TO_1": lambda op, x: op("Clip", x, 0, 1),
+    "TFL_RELU_N1_TO_1": lambda op, x: op("Clip", x, -1, 1),
     "Snapshot": lambda op, x: op("Identity", x),
 }
 

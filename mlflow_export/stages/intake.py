@@ -2,17 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
+from mlflow_export.errors import UsageError, suggest
 from mlflow_export.manifest import Record
+from mlflow_export.routes import source_route
+from mlflow_export.sources import saved_model
 from mlflow_export.sources.jobs import WrapJob
 from mlflow_export.sources.options import SourceOptions
+from mlflow_export.stages import downloads
+from mlflow_export.stages.catalog import BareModel, is_uri, parse_hash, read_catalog
 from mlflow_export.tracking.resolve import Source, fetch, local_path, resolve, resolve_folder
 from mlflow_export.tracking.store import Store
 from mlflow_export.worker import Crew
 
-_WRAPPERS = {".onnx": "mlflow_export.sources.onnx:wrap"}
+_WRAPPERS = {
+    "onnx": "mlflow_export.sources.onnx:wrap",
+    "tflite": "mlflow_export.sources.tflite:wrap",
+}
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    """A bare model, laid out as an MLflow model."""
+
+    folder: Path
+    name: str
+    origin: str
 
 
 def find_source(
@@ -20,11 +41,91 @@ def find_source(
 ) -> Source:
     """Resolve `model`. Nothing is written to MLflow; `tracking.publish.log_source` does that."""
     model = os.fspath(model)
-    if (suffix := Path(model).suffix.lower()) not in _WRAPPERS or model.startswith("models:"):
-        return resolve(store, model, work)
-    path = local_path(model) or fetch(store, model, work / "bare")
-    if path.is_dir():
-        return resolve(store, model, work)
-    (folder := work / "wrapped").mkdir()
-    crew.start(_WRAPPERS[suffix], "source").run(WrapJob(path=path, folder=folder), Record)
-    return resolve_folder(store, folder, name=path.stem, origin=model)
+    if (wrapped := wrap_bare(model, options, store, crew, work)) is None:
+        try:
+            return resolve(store, model, work)
+        except UsageError:
+            if (wrapped := _stored_saved_model(model, store, work)) is None:
+                raise
+    return resolve_folder(store, wrapped.folder, name=wrapped.name, origin=wrapped.origin)
+
+
+def wrap_bare(
+    model: str, options: SourceOptions, store: Store, crew: Crew, work: Path
+) -> Wrapped | None:
+    """Wrap a model file, wherever it is, or a local SavedModel. None for anything else."""
+    if (bare := _from_catalog(model, options) or _named_file(model)) is None:
+        path = None if is_uri(model) and not model.startswith("file:") else local_path(model)
+        return None if path is None else _wrap_saved_model(path, model, work)
+    origin = bare.location
+    with contextlib.ExitStack() as stack:
+        if _is_web_address(bare.location):
+            path = stack.enter_context(downloads.download(bare.location, bare.sha256))
+            origin = downloads.shown(bare.location)
+        elif (path := local_path(origin) or fetch(store, origin, work / "bare")).is_dir():
+            return _wrap_saved_model(path, origin, work)
+        elif bare.sha256:
+            downloads.require_hash(path, bare.sha256, origin)
+        flavor = "onnx" if _file_name(bare.location).suffix.lower() == ".onnx" else "tflite"
+        source_route(flavor).needs.require(f"A .{flavor} file")
+        job = WrapJob(path=path, folder=Path(tempfile.mkdtemp(prefix="wrapped-", dir=work)))
+        try:
+            crew.start(_WRAPPERS[flavor], "source").run(job, Record)
+        except UsageError as error:  # it knows a download only by its name in the cache
+            raise UsageError(str(error).replace(path.name, origin, 1)) from None
+    return Wrapped(job.folder, bare.name, origin)
+
+
+def _from_catalog(model: str, options: SourceOptions) -> BareModel | None:
+    if options.catalog is None:
+        return None
+    entries = read_catalog(Path(options.catalog).expanduser().absolute())
+    if model not in entries and not is_uri(model) and not os.path.exists(model):  # noqa: PTH110
+        raise UsageError(f"{options.catalog} lists no model '{model}'. {suggest(model, entries)}")
+    return entries.get(model)
+
+
+def _named_file(model: str) -> BareModel | None:
+    name = _file_name(model)
+    bare = BareModel(name.stem or "model", model)
+    if _is_web_address(model):
+        address, _, digest = model.partition("#sha256=")
+        digest = digest and parse_hash(digest, downloads.shown(model))
+        return replace(bare, location=address, sha256=digest or None)
+    return (
+        bare if name.suffix.lower()[1:] in _WRAPPERS and not model.startswith("models:") else None
+    )
+
+
+def _is_web_address(location: str) -> bool:
+    """An artifact on an MLflow server is left to MLflow, which has the credentials for it."""
+    return location.lower().startswith(("http://", "https://")) and (
+        "/mlflow-artifacts/" not in location
+    )
+
+
+def _file_name(location: str) -> Path:
+    try:
+        return Path(unquote(urlsplit(location).path) if _is_web_address(location) else location)
+    except ValueError as error:
+        raise UsageError(f"Cannot read the model's URL: {error}.") from None
+
+
+def _stored_saved_model(uri: str, store: Store, work: Path) -> Wrapped | None:
+    """A SavedModel that was logged as plain artifacts."""
+    if is_uri(uri) and not uri.startswith(("models:", "file:")):
+        with contextlib.suppress(UsageError):
+            fetch(store, f"{uri.rstrip('/')}/{saved_model.GRAPH_FILES[0]}", work / "bare")
+            return _wrap_saved_model(fetch(store, uri, work / "bare"), uri, work)
+    return None
+
+
+def _wrap_saved_model(path: Path, origin: str, work: Path) -> Wrapped | None:
+    if path.name in saved_model.GRAPH_FILES:
+        path = path.parent
+    if not path.is_dir() or (path / "MLmodel").exists() or not saved_model.is_saved_model(path):
+        return None
+    job = WrapJob(path=path, folder=Path(tempfile.mkdtemp(prefix="wrapped-", dir=work)))
+    saved_model.wrap(job)
+    # TensorFlow Serving keeps a model in NAME/VERSION.
+    return Wrapped(job.folder, path.parent.name if path.name.isdecimal() else path.name, origin)

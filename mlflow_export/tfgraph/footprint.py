@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mlflow_export.manifest import Record
 
-# In the SavedModel that the source hands to a target: its own figures, and the rows it was timed on.
+# In the SavedModel that a source hands to a target: its figures, and the rows it was timed on.
 SOURCE_FIGURES = "assets.extra/source.json"
 TIMED_ROWS = "assets.extra/rows.npz"
 

@@ -16,6 +16,7 @@ from mlflow_export.manifest import TensorSpec
 
 SIGNATURE = "serving_default"
 _INITIALIZER = "__saved_model_init_op"
+_FILL_ALL = "fill_all_tables"
 _FILL = "LookupTableImportV2"
 
 
@@ -74,8 +75,8 @@ class FrozenGraph:
                 info.name, info.dtype = tensors[spec.name], described.dtype.as_datatype_enum
                 info.tensor_shape.CopyFrom(described.shape.as_proto())
         if fills := self._add_table_contents(meta_graph.graph_def):
-            meta_graph.graph_def.node.add(name=_INITIALIZER, op="NoOp", input=fills)
-            meta_graph.signature_def[_INITIALIZER].outputs[_INITIALIZER].name = _INITIALIZER
+            meta_graph.graph_def.node.add(name=_FILL_ALL, op="NoOp", input=fills)
+            meta_graph.signature_def[_INITIALIZER].outputs[_INITIALIZER].name = _FILL_ALL
         path.mkdir(parents=True)
         (path / "saved_model.pb").write_bytes(saved.SerializeToString(deterministic=True))
 

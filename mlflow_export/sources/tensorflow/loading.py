@@ -14,7 +14,12 @@ from tensorflow.python.saved_model import loader_impl
 
 from mlflow_export.errors import UsageError, summarize
 from mlflow_export.sources.options import SourceOptions
-from mlflow_export.sources.saved_model import SERVE, SERVING_DEFAULT, is_saved_model
+from mlflow_export.sources.saved_model import (
+    SERVE,
+    SERVING_DEFAULT,
+    choose_signature,
+    is_saved_model,
+)
 from mlflow_export.sources.tensorflow.models import FunctionModel, KerasModel, Model, SessionModel
 
 Wrapper = Literal["keras", "stacking_keras", "module", "estimator", "none"]
@@ -38,7 +43,7 @@ def load(folder: Path, logged: Any, options: SourceOptions) -> Loaded:
         loaded = _load_saved_model(data / "model", flavor, logged, options)
         return loaded if options.signature_key else Loaded(loaded.model, loaded.files, wrapper)
     _choose_tags([(SERVE,)], options.tags)
-    _choose_signature([SERVING_DEFAULT, SERVE], options.signature_key)
+    choose_signature([SERVING_DEFAULT, SERVE], options.signature_key)
     if wrapper == "stacking_keras":
         model = mlflow.keras.load_model(str(folder), load_model_kwargs={"compile": False})
     else:
@@ -56,14 +61,14 @@ def _load_saved_model(path: Path, flavor: Any, logged: Any, options: SourceOptio
     wanted = options.signature_key or (flavor["signature_def_key"] if estimator else None)
     wrapper: Wrapper = "estimator" if estimator else "none"
     if not graphs[tags].HasField("object_graph_def"):
-        return Loaded(SessionModel(path, tags, _choose_signature(keys, wanted)), path, wrapper)
+        return Loaded(SessionModel(path, tags, choose_signature(keys, wanted)), path, wrapper)
     root = tf.saved_model.load(str(path), tags=list(tags))
     function = getattr(root, "serve" if flavor.get("save_exported_model") else "__call__", None)
     called = not keys or ("python_function" in logged.flavors and "keras_version" not in flavor)
     called = called or flavor.get("save_exported_model")
     if wanted is None and called and getattr(function, "concrete_functions", None):
         return Loaded(FunctionModel(root, function), path, "module")
-    signature = root.signatures[_choose_signature(keys, wanted)]
+    signature = root.signatures[choose_signature(keys, wanted)]
     return Loaded(FunctionModel(root, signature), path, wrapper)
 
 
@@ -75,22 +80,6 @@ def _choose_tags(known: Collection[tuple[str, ...]], wanted: Collection[str]) ->
     raise UsageError(
         f"The model has no graph with the tags '{','.join(tags)}'.\n"
         f"Set source.tags to one of: {'; '.join(','.join(tags) for tags in known)}."
-    )
-
-
-def _choose_signature(known: Collection[str], wanted: str | None) -> str:
-    if not known:
-        raise UsageError(
-            "The SavedModel has no signature, so nothing says what to call.\n"
-            "Save it with tf.saved_model.save(model, path, signatures=...)."
-        )
-    if wanted is None and len(known) == 1:
-        return next(iter(known))
-    if (key := wanted or SERVING_DEFAULT) in known:
-        return key
-    raise UsageError(
-        f"The model has no signature '{key}'.\n"
-        f"Set source.signature_key to one of: {', '.join(known)}."
     )
 
 

@@ -8,12 +8,32 @@ import onnx_ir as ir
 import tensorflow as tf
 from tf2onnx import tf_loader
 
+from mlflow_export.errors import UnsupportedError
 from mlflow_export.manifest import TensorSpec
 from mlflow_export.sources.tf2onnx_call import run_tf2onnx, with_interface
 from mlflow_export.tfgraph.frozen import FrozenGraph
+from mlflow_export.tfgraph.loops import unrolled
 
 
 def graph_to_onnx(
+    frozen: FrozenGraph,
+    inputs: Sequence[TensorSpec],
+    outputs: Sequence[TensorSpec],
+    opset: int | None,
+) -> ir.Model:
+    """tf2onnx knows a plain LSTM. Any other loop is unrolled where it can be, for TVM's sake."""
+    flat = unrolled(frozen)
+    try:
+        model = _convert(frozen, inputs, outputs, opset)
+        if flat is None or all(node.op_type != "Loop" for node in model.graph):
+            return model
+    except UnsupportedError:
+        if flat is None:
+            raise
+    return _convert(flat, inputs, outputs, opset)
+
+
+def _convert(
     frozen: FrozenGraph,
     inputs: Sequence[TensorSpec],
     outputs: Sequence[TensorSpec],

@@ -1,0 +1,27 @@
+"""Finds a source's inputs and outputs by running it, as an export does."""
+
+from __future__ import annotations
+
+from mlflow_export.sources import normalized, step
+from mlflow_export.sources.given_rows import bind_inputs
+from mlflow_export.sources.inspection.golden import filled, write_golden
+from mlflow_export.sources.inspection.jobs import InspectJob, Interface
+from mlflow_export.sources.recorder import Recorder
+
+
+def run(job: InspectJob) -> Interface:
+    adapter = step.load(job)
+    given = bind_inputs(adapter, job, normalized.find_metadata(adapter, job))
+    recorder = Recorder(adapter, given.samples, given.example)
+    seeded = recorder.record(())
+    if job.fill is not None:
+        write_golden(job.output, given.samples or filled(seeded, job.fill), recorder.call)
+    quantization = adapter.output_quantization()
+    outputs = step.describe_outputs(recorder.cases, adapter.inputs, recorder.batched)
+    return Interface(
+        inputs=adapter.inputs,
+        outputs=tuple(
+            spec.model_copy(update={"quantization": quantization.get(spec.name)})
+            for spec in outputs
+        ),
+    )

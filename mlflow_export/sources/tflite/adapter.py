@@ -1,0 +1,160 @@
+"""Reads a TFLite file's interface, and runs it. TensorFlow is imported only to convert it."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import yaml
+
+from mlflow_export.errors import UnsupportedError, UsageError, summarize
+from mlflow_export.manifest import Calling, Quantization, Record, TensorSpec
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.runtime.tflite_runner import open_interpreter
+from mlflow_export.samples.generate import Hints
+from mlflow_export.sources.contract import Adapter
+from mlflow_export.sources.jobs import WrapJob
+from mlflow_export.sources.options import SourceOptions
+from mlflow_export.sources.saved_model import choose_signature
+from mlflow_export.sources.tflite.dequantize import is_quantized
+from mlflow_export.tfgraph.flatbuffer import LiteModel
+
+_FILE = "model.tflite"
+# Operators whose result holds the values of an input; Keras wraps negative indices with SELECT.
+_PASSING = {"CAST", "RESHAPE", "EXPAND_DIMS", "SQUEEZE", "TRANSPOSE", "SELECT", "SELECT_V2"}
+_MAX_CHOICES = 4096
+
+
+class TfLiteAdapter(Adapter):
+    packages = ("ai-edge-litert", "tf2onnx")
+
+    def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
+        super().__init__(folder, logged, options)
+        self._path = folder / logged.flavors["tflite"]["data"]
+        self._model = model = LiteModel(self._path.read_bytes())
+        signatures = {s.signatureKey.decode(): s for s in model.model.signatureDefs or ()}
+        if options.tags or (options.signature_key and not signatures):
+            raise UsageError(
+                f"This TFLite file has no {'tags' if options.tags else 'signatures'}.\n"
+                f"Leave out source.{'tags' if options.tags else 'signature_key'}."
+            )
+        key = choose_signature(sorted(signatures), options.signature_key) if signatures else None
+        self._key, signature = key, signatures.get(key)
+        self._subgraph = signature.subgraphIndex if signature else 0
+        model.graph = model.model.subgraphs[self._subgraph]
+        self._inputs = self._named(model.graph.inputs, signature and signature.inputs)
+        self._outputs = self._named(model.graph.outputs, signature and signature.outputs)
+        self.quantized = is_quantized(model)
+        try:
+            self._interpreter = open_interpreter(self._path)
+            self._interpreter.allocate_tensors()
+            self._signature = self._interpreter.get_signature_runner(key) if key else None
+        except (RuntimeError, ValueError) as error:
+            raise _cannot_run(model, error) from error
+        if foreign := [k for k in map(model.kind, model.graph.operators) if k.startswith("Flex")]:
+            raise _cannot_run(model, RuntimeError(f"no kernel for {foreign[0]}"))
+
+    def declared_inputs(self) -> tuple[TensorSpec, ...]:
+        model, specs = self._model, []
+        for name, index in self._inputs.items():
+            open_shape = model.graph.tensors[index].shapeSignature
+            shape = model.shape(index) if open_shape is None else tuple(map(int, open_shape))
+            spec = TensorSpec(name=name, dtype=model.dtype(index), shape=shape)
+            specs.append(spec.model_copy(update={"quantization": self._quantization(index)}))
+        return tuple(specs)
+
+    def output_quantization(self) -> Mapping[str, Quantization]:
+        found = {name: self._quantization(index) for name, index in self._outputs.items()}
+        return {name: quantization for name, quantization in found.items() if quantization}
+
+    def predict(self, inputs: Tensors) -> Tensors:
+        interpreter = self._interpreter
+        if self._signature is not None:
+            if any(tensor.isVariable for tensor in self._model.graph.tensors):
+                self._interpreter = open_interpreter(self._path)  # a fused LSTM keeps its state
+                self._signature = self._interpreter.get_signature_runner(self._key)
+            results = self._signature(**inputs)
+            return {name: results[name] for name in self._outputs}
+        for name, index in self._inputs.items():
+            interpreter.resize_tensor_input(index, inputs[name].shape)
+        interpreter.allocate_tensors()
+        interpreter.reset_all_variables()
+        for name, index in self._inputs.items():
+            interpreter.set_tensor(index, inputs[name])
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(index) for name, index in self._outputs.items()}
+
+    def calling(self) -> Calling:
+        return Calling(returns="dict")
+
+    def hints(self) -> Hints:
+        """Keep the inputs that index an embedding within it."""
+        model = self._model
+        origins = {index: {name} for name, index in self._inputs.items()}
+        limits: dict[str, int] = {}
+        for op in model.graph.operators:
+            if (kind := model.kind(op)) in _PASSING:
+                passed = op.inputs[1:] if kind.startswith("SELECT") else op.inputs[:1]
+                origins[op.outputs[0]] = set().union(*(origins.get(i, ()) for i in passed))
+            elif kind in ("GATHER", "EMBEDDING_LOOKUP"):
+                table, indices = op.inputs if kind == "GATHER" else op.inputs[::-1]
+                for name in origins.get(indices, ()) if model.shape(table) else ():
+                    limits[name] = min(limits.get(name, _MAX_CHOICES), model.shape(table)[0])
+        return Hints(choices={name: range(rows) for name, rows in limits.items()})
+
+    def to_onnx(
+        self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path
+    ) -> ir.Model:
+        from mlflow_export.sources.tflite.to_onnx import file_to_onnx
+
+        model = LiteModel(self._path.read_bytes())
+        model.graph = model.model.subgraphs[self._subgraph]
+        model.graph.inputs = list(self._inputs.values())
+        model.graph.outputs = list(self._outputs.values())
+        return file_to_onnx(model, self.inputs, outputs, opset, scratch)
+
+    def _named(self, indices: Sequence[int], signature: Any) -> dict[str, int]:
+        if signature:
+            ordered = sorted(signature, key=lambda item: list(indices).index(item.tensorIndex))
+            return {item.name.decode(): item.tensorIndex for item in ordered}
+        names = [self._model.name(index) for index in indices]
+        return {
+            name if name and names.count(name) == 1 else f"{name or 'tensor'}_{index}": int(index)
+            for name, index in zip(names, indices, strict=True)
+        }
+
+    def _quantization(self, index: int) -> Quantization | None:
+        if (found := self._model.quantization(index)) is None:
+            return None
+        return Quantization(scale=float(found[0].item()), zero_point=int(found[1].item()))
+
+
+def _cannot_run(model: LiteModel, error: Exception) -> UnsupportedError:
+    custom = sorted({c.customCode.decode() for c in model.model.operatorCodes if c.customCode})
+    return UnsupportedError(
+        f"LiteRT cannot run the file ({summarize(error, 200)}), so there are no answers to check "
+        f"against.{' Its custom operators: ' + ', '.join(custom) + '.' if custom else ''}\n"
+        "Export the model that it was made from, or convert that with builtin operators only."
+    )
+
+
+def wrap(job: WrapJob) -> Record:
+    """Check that the file is whole, and lay it out as an MLflow model."""
+    try:
+        content = job.path.read_bytes()
+        if content[4:8] != b"TFL3":
+            raise ValueError("it does not start as one")
+        if not len(LiteModel(content).graph.outputs):
+            raise ValueError("it has no outputs")
+    except Exception as error:
+        raise UsageError(
+            f"{job.path.name} is not a complete TFLite model ({summarize(error, 200)}).\n"
+            "Check that it is the right file, and whole."
+        ) from error
+    shutil.copyfile(job.path, job.folder / _FILE)
+    (job.folder / "MLmodel").write_text(yaml.safe_dump({"flavors": {"tflite": {"data": _FILE}}}))
+    (job.folder / "requirements.txt").write_text("ai-edge-litert\n")
+    return Record()

@@ -1,0 +1,1 @@
+"""The `tf_frozen` target: a SavedModel without variables, simplified for serving."""

@@ -1,0 +1,1 @@
+"""The `tflite` target: one file of builtin operators, for LiteRT."""

@@ -1,0 +1,63 @@
+"""Converts the source's frozen graph with TensorFlow's converter, to builtin operators only."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from mlflow_export.errors import ExportError, UnsupportedError, summarize
+from mlflow_export.runtime.tflite_runner import TfLiteRunner
+from mlflow_export.targets.contract import Converted, ConvertJob
+from mlflow_export.targets.precision.search import lower_precision
+from mlflow_export.targets.tflite import precision
+from mlflow_export.targets.tflite.options import Options
+from mlflow_export.targets.tflite.tensor_lists import with_batch_sized_lists
+from mlflow_export.tfgraph.frozen import FrozenGraph
+from mlflow_export.tfgraph.loops import unrolled
+
+
+def convert(job: ConvertJob) -> Converted:
+    assert job.saved_model is not None
+    options = Options.model_validate(job.options)
+    frozen = FrozenGraph.load(job.saved_model)
+    frozen = unrolled(frozen) or with_batch_sized_lists(frozen, job.inputs[0].name)
+    frozen.save(prepared := job.scratch / "prepared", job.inputs, job.outputs)
+    path = job.folder / "model.tflite"
+    converted = Converted(inputs=job.inputs, outputs=job.outputs)
+    if options.precision == "fp32":
+        path.write_bytes(_run(_converter(prepared)))
+        return converted
+    if options.precision == "fp16":
+        content, lower = _run(_converter(prepared)), precision.to_fp16
+    else:
+        content, lower = _run(precision.calibrating(_converter(prepared), job)), precision.to_int8
+
+    def write(layers: Any, calibration: Any) -> None:
+        path.write_bytes(lower(content, layers))
+
+    return lower_precision(job, converted, precision.layers_of(content), write, TfLiteRunner)
+
+
+def _converter(saved_model: Path) -> Any:
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(saved_model))
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    return converter
+
+
+def _run(converter: Any) -> bytes:
+    try:
+        return bytes(converter.convert())
+    except Exception as error:
+        print(error)
+        refused = re.findall(r"'tf\.(\w+)' op (?:is neither|requires|is not)", str(error))
+        if refused:
+            raise UnsupportedError(
+                f"TFLite has no builtin operator for {', '.join(sorted(set(refused)))}, as this "
+                "model uses it.\nMove that step out of the model, or use --to onnx or tf_frozen."
+            ) from error
+        raise ExportError(
+            f"TensorFlow's converter failed: {summarize(error)}\nTry --to onnx or tf_frozen."
+        ) from error

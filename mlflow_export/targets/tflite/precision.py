@@ -1,0 +1,103 @@
+"""Lowers chosen layers of a TFLite file to fp16 or int8. Inputs and outputs keep their types."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.lite.python.convert import mlir_quantize
+
+from mlflow_export.check import holdout
+from mlflow_export.samples.cases import read_cases
+from mlflow_export.targets.contract import ConvertJob
+from mlflow_export.targets.precision.layers import Layer, Operator, find_layers
+from mlflow_export.tfgraph.flatbuffer import LiteModel
+
+# Which of an operator's inputs holds its weights.
+_WEIGHTS = {
+    "CONV_2D": 1,
+    "CONV_3D": 1,
+    "DEPTHWISE_CONV_2D": 1,
+    "TRANSPOSE_CONV": 1,
+    "FULLY_CONNECTED": 1,
+    "BATCH_MATMUL": 1,
+    "EMBEDDING_LOOKUP": 1,
+    "GATHER": 0,
+}
+_DEQUANTIZE_FROM_FP16 = 3  # the operator's version
+
+
+def layers_of(content: bytes) -> list[Layer]:
+    """Operators are named by their first result. The steps of an unrolled loop are one layer."""
+    model = LiteModel(content)
+    operators, buffers = [], {}
+    for op in model.graph.operators:
+        name, weights = model.name(op.outputs[0]), _weights_of(model, op)
+        sources = tuple(model.name(index) for index in op.inputs if index >= 0)
+        count = 0 if weights is None else math.prod(model.shape(weights))
+        operators.append(Operator(name, sources, count))
+        buffers[name] = None if weights is None else model.graph.tensors[weights].buffer
+    merged: dict[Any, Layer] = {}
+    for layer in find_layers(operators):
+        first = merged.get(key := buffers[layer.name], Layer(layer.name, layer.weights))
+        merged[key] = Layer(first.name, first.weights, first.operators + layer.operators)
+    return list(merged.values())
+
+
+def to_fp16(content: bytes, layers: Sequence[Layer]) -> bytes:
+    """Store the layers' weights as fp16, in the form that delegates know.
+
+    The converter's own switch halves every constant, which ruins a Normalization layer's means.
+    """
+    model = LiteModel(content)
+    lowered = {name for layer in layers for name in layer.operators}
+    chosen = (op for op in model.graph.operators if model.name(op.outputs[0]) in lowered)
+    tensors = {index for op in chosen if (index := _weights_of(model, op)) is not None}
+    halves, widenings = {}, []
+    for index in sorted(tensors):
+        if np.abs(value := model.value(index)).max() <= np.finfo(np.float16).max:
+            tensor = model.graph.tensors[index]
+            key = (tensor.buffer, value.shape)
+            if key not in halves:
+                halves[key] = model.add_constant(value.astype(np.float16))
+            tensor.buffer = 0
+            widenings.append(
+                model.new_operator("DEQUANTIZE", [halves[key]], index, _DEQUANTIZE_FROM_FP16)
+            )
+    model.graph.operators[:0] = widenings
+    in_use = {tensor.buffer for graph in model.model.subgraphs for tensor in graph.tensors}
+    for buffer in {buffer for buffer, _ in halves} - in_use:
+        model.model.buffers[buffer].data = None
+    return model.to_bytes()
+
+
+def calibrating(converter: Any, job: ConvertJob) -> Any:
+    """Make `converter` write a float model with each tensor's range, for `to_int8`."""
+    rows = holdout.split(read_cases(job.cases), job.calling.batched).calibration
+    feeds = holdout.feeds(rows, job.inputs[0].shape[0] if job.calling.batched else 1)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: iter(feeds)
+    converter._experimental_calibrate_only = True
+    return converter
+
+
+def to_int8(calibrated: bytes, layers: Sequence[Layer]) -> bytes:
+    model = LiteModel(calibrated)
+    lowered = {name for layer in layers for name in layer.operators}
+    in_float = [
+        model.name(index)
+        for op in model.graph.operators
+        if model.name(op.outputs[0]) not in lowered
+        for index in op.outputs
+    ]
+    return bytes(mlir_quantize(calibrated, denylisted_nodes=in_float))
+
+
+def _weights_of(model: LiteModel, operator: Any) -> int | None:
+    if (kind := model.kind(operator)) not in _WEIGHTS:
+        return None
+    index = int(operator.inputs[_WEIGHTS[kind]])
+    return index if model.is_constant(index) and model.dtype(index) == "float32" else None

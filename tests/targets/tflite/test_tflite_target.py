@@ -1,0 +1,89 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from keras import layers
+
+from mlflow_export.check import holdout
+from mlflow_export.tfgraph.flatbuffer import LiteModel
+from tests.support import tensorflow_models as models
+from tests.support.commands import cli
+from tests.support.tensorflow_models import exported, logged, normal, sequential
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store")]
+
+
+@pytest.fixture(scope="module")
+def wide(module_store):
+    rows = normal(200, 32) * 0.1 + 1000
+    (scale := layers.Normalization()).adapt(rows)
+    model = sequential((32,), scale, layers.Dense(256, "relu"), layers.Dense(1))
+    return model, logged(model, input_example=rows[:8]), rows
+
+
+def test_lower_precision_shrinks_the_file_and_spares_a_normalizations_means(wide, inline, tmp_path):
+    model, uri, rows = wide
+    want, sizes = model(rows).numpy(), []
+    for precision, label, error in (
+        ("fp32", "tflite", 1e-3),
+        ("fp16", "tflite_fp16", 1e-2),
+        ("int8", "tflite_int8", 5e-2),
+    ):
+        options = {"tflite.precision": precision}
+        got = exported(uri, "tflite", samples=rows, options=options, output_dir=tmp_path)[label]
+        assert np.abs(got.predict(rows) - want).mean() < error * np.abs(want).mean()
+        content = (tmp_path / label / "model.tflite").read_bytes()
+        assert not any(code.customCode for code in LiteModel(content).model.operatorCodes)
+        inputs = Interpreter(model_content=content).get_signature_runner().get_input_details()
+        assert inputs["Features"]["shape_signature"].tolist() == [-1, 32]
+        assert inputs["Features"]["dtype"] == np.float32
+        sizes.append(len(content))
+    assert sizes[0] * 0.6 > sizes[1] > sizes[2]
+
+
+def test_int8_is_calibrated_without_the_rows_that_judge_it(inline, tmp_path):
+    from mlflow_export.samples.cases import USER_ORIGIN, Case
+
+    rows = normal(40, 4)
+    numbers = Case(USER_ORIGIN, 0, {"row": np.arange(40)}, {})
+    rows[holdout.split([numbers], True).judging[0].first_row] = 1000
+    uri = logged(sequential((4,), layers.Dense(1)))
+    options = {"tflite.precision": "int8", "check.rtol": 10}
+    exported(uri, "tflite", samples=rows, options=options, output_dir=tmp_path)
+    model = LiteModel((tmp_path / "tflite_int8/model.tflite").read_bytes())
+    (first,) = (op for op in model.graph.operators if model.kind(op) == "QUANTIZE")
+    assert model.quantization(first.outputs[0])[0] * 255 < 10
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_recurrent_layer_takes_lower_precision(precision, inline):
+    model, rows = sequential((3, 4), layers.GRU(8), layers.Dense(1)), normal(100, 3, 4)
+    options = {"tflite.precision": precision}
+    (pyfunc,) = exported(logged(model), "tflite", samples=rows, options=options).values()
+    np.testing.assert_allclose(pyfunc.predict(rows), model(rows), atol=0.1)
+
+
+LOAD_ALONE = """
+import json, sys
+sys.modules["mlflow_export"] = None
+import mlflow.pyfunc, numpy
+rows = numpy.load("rows.npy")
+lite = mlflow.pyfunc.load_model("tflite").predict(rows)
+assert "tensorflow" not in sys.modules
+print(json.dumps([lite.tolist(), mlflow.pyfunc.load_model("tf_frozen").predict(rows).tolist()]))
+"""
+
+
+def test_the_command_exports_with_real_workers_and_the_exports_load_alone(tmp_path):
+    model, rows = models.convolutional(), normal(3, 8, 8, 3)
+    done = cli("convert", logged(model), "--to", "tflite,tf_frozen", "--output-dir", tmp_path)
+    assert "nodes" in done.stdout + done.stderr
+    np.save(tmp_path / "rows.npy", rows)
+    command = [sys.executable, "-c", LOAD_ALONE]
+    loaded = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
+    assert loaded.returncode == 0, loaded.stderr
+    for got in json.loads(loaded.stdout.splitlines()[-1]):
+        np.testing.assert_allclose(got, model(rows), atol=1e-4)
