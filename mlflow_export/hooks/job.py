@@ -192,7 +192,8 @@ class _Attempt:
             self._fail(wants, error)
         else:
             for want, entry in zip(wants, self._last.exports, strict=True):
-                self._record(want, entry, STORE_FAULT if want.label in publishing else MODEL_FAULT)
+                back_off = STORE_FAULT if want.label in publishing else MODEL_FAULT
+                self._record(want, _naming_run(entry, self._last.run_id), back_off)
 
     def _announce(self, source: Source, wants: Sequence[Want], claim: Claim) -> None:
         values: dict[str, str | None] = {}
@@ -261,6 +262,13 @@ class _Attempt:
     def _dismiss(self) -> None:
         if self._crew is not None:
             self._crew.dismiss()
+
+
+def _naming_run(entry: Export, run_id: str | None) -> Export:
+    """A refusal that came before any worker started has no log, but it has the run's report."""
+    if entry.error is None or run_id is None or run_id in entry.error:
+        return entry
+    return entry.model_copy(update={"error": f"{entry.error}\n  Report: in run {run_id}"})
 
 
 def _next_state(want: Want, status: str, text: str) -> State:

@@ -13,6 +13,8 @@ from mlflow_export.errors import ExportError, summarize
 from mlflow_export.hooks.logs import event
 from mlflow_export.hooks.reconciler import Reconciler
 from mlflow_export.hooks.state import iso_time
+from mlflow_export.tracking.claims_ledger import open_ledger
+from mlflow_export.tracking.store import Store
 
 _MAX_HINTS = 200
 _SECONDS_AFTER_ERROR = 10.0
@@ -90,6 +92,8 @@ class Watcher:
             )
 
     def _follow_hints(self) -> None:
+        with contextlib.suppress(ExportError):  # the first job tries again, and reports it
+            open_ledger(Store())  # which the first promotion would otherwise wait for
         while self._hinted.wait() and not self._ending.is_set():
             with self._lock:
                 names, self._hints = self._hints, set()

@@ -10,7 +10,7 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
-from mlflow_export.tracking.store import Store, if_visible
+from mlflow_export.tracking.store import Store, if_visible, store_errors
 
 EXPERIMENT = "mlflow-export-claims"
 
@@ -28,9 +28,14 @@ def page_for(store: Store, subject: str) -> Any:
     index = int(subject[:4], 16) % _PAGES
     if (pages := _known.get(store.tracking_uri)) and (run := _usable(store, pages[index])):
         return run
-    with _lock:
+    return store.client.get_run(open_ledger(store)[index])
+
+
+def open_ledger(store: Store) -> list[str]:
+    """Return the ids of the ledger's runs."""
+    with _lock, store_errors(f"open the experiment {EXPERIMENT}"):
         _known[store.tracking_uri] = pages = _find_or_create(store)
-    return store.client.get_run(pages[index])
+    return pages
 
 
 def _find_or_create(store: Store) -> list[str]:

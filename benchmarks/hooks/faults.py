@@ -1,0 +1,69 @@
+"""The fault run at full length, with real workers, and the take-over of a silent watcher.
+
+python -m benchmarks.hooks.faults sqlite|postgresql [--kills 20] [--seed 1]
+"""
+
+import argparse
+import os
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+from mlflow_export.telemetry import OPT_OUTS
+
+
+def seconds_to_take_over(server, folder):
+    """The first watcher is frozen, not killed: to the second it is as a machine that lost power."""
+    from tests.hooks.support import registry
+    from tests.hooks.support.watchers import WatcherProcess
+    from tests.support.stores import wait_for
+
+    client, how = server.client, {"variables": server.watcher_login, "inline": False}
+    version = registry.add_version(client, "take-over", alias="champion")
+    rules = registry.write_rules(folder, {"model": "take-over", "when": registry.CHAMPION})
+    with WatcherProcess(rules, **how) as first:
+        wait_for(lambda: first.events("running"), "the first watcher")
+        first.send_signal(signal.SIGSTOP)
+        silent_since = time.monotonic()
+        with WatcherProcess(rules, "--once", **how) as second:
+            wait_for(lambda: second.events("running"), "the take-over", 300)
+            seconds = time.monotonic() - silent_since
+            assert second.wait(600) == 0
+        first.send_signal(signal.SIGCONT)
+        first.terminate()
+        first.wait(600)
+    assert registry.exports_of(client, version) == [registry.link_of(client, version)]
+    assert registry.status_of(client, version).startswith("verified")
+    return seconds
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store", choices=["sqlite", "postgresql"])
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    os.environ.update(OPT_OUTS, MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false")
+    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
+
+    from tests.hooks.support import servers
+    from tests.hooks.support.faults import FaultRun
+    from tests.support.stores import make_empty_database
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if arguments.store == "sqlite":
+            stack = servers.on_sqlite(folder, make_empty_database(folder))
+        else:
+            stack = servers.on_postgresql(folder)
+        with stack as server:
+            run = FaultRun(server, folder, arguments.seed, inline=False)
+            for name, count in sorted(run.run(arguments.kills, 2, longest_wait=10).items()):
+                print(f"{count:5} {name}", flush=True)
+            print("Each version has exactly one export a label, and it is linked and complete.")
+            print(f"Taken over after {seconds_to_take_over(server, folder):.0f} s of silence.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""Idle sweeps, memory and reaction time, on a server with 1,000 models and 10,000 versions.
+
+python -m benchmarks.hooks.scale [--sweeps 200]
+"""
+
+import argparse
+import contextlib
+import os
+import sqlite3
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from mlflow_export.telemetry import OPT_OUTS
+
+os.environ.update(OPT_OUTS, MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true")
+
+from mlflow.entities.model_registry import ModelVersion
+
+from mlflow_export.hooks.reconciler import Reconciler
+from mlflow_export.hooks.rules import RulesFile
+from mlflow_export.hooks.state import PREFIX, State, stamp_of
+from mlflow_export.tracking.store import all_pages
+from tests.hooks.support import registry, servers
+from tests.hooks.support.watchers import WatcherProcess
+from tests.support.commands import cli
+from tests.support.stores import make_empty_database, wait_for
+
+MODELS, VERSIONS_EACH = 1000, 10
+RULES = (
+    {"model": "*", "when": registry.CHAMPION},
+    {"model": "*", "when": registry.PRODUCTION},
+    {"model": "model-*", "when": registry.EVER},
+)
+
+
+def fill(database, recipe):
+    """Every version matches a rule and is tagged as exported: the most that a sweep must read."""
+    with contextlib.closing(sqlite3.connect(database)) as connection, connection:
+
+        def insert(table, **row):
+            marks = ", ".join("?" * len(row))
+            connection.execute(
+                f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})", [*row.values()]
+            )
+
+        now = int(time.time() * 1000)
+        times = {"creation_time": now, "last_updated_time": now}
+        for name in (f"model-{n:04}" for n in range(MODELS)):
+            insert("registered_models", name=name, **times)
+            insert("registered_model_aliases", name=name, alias="champion", version=VERSIONS_EACH)
+            for number in range(1, VERSIONS_EACH + 1):
+                source, link = (f"models:/m-{os.urandom(16).hex()}" for _ in range(2))
+                stage = "Production" if number == VERSIONS_EACH else "None"
+                which = {"name": name, "version": number}
+                insert(
+                    "model_versions",
+                    **which,
+                    **times,
+                    source=source,
+                    current_stage=stage,
+                    status="READY",
+                )
+                stamp = stamp_of(ModelVersion(name, number, now, source=source), recipe)
+                state = str(State("verified", link, stamp))
+                insert("model_version_tags", **which, key="mlflow_export_onnx", value=link)
+                insert("model_version_tags", **which, key=f"{PREFIX}onnx", value=state)
+
+
+def timed(function):
+    started = time.perf_counter()
+    function()
+    return time.perf_counter() - started
+
+
+def idle_sweep(server, rules):
+    client, reconciler = server.client, Reconciler(rules)
+    assert reconciler.look() == {"wanted": MODELS * VERSIONS_EACH, "due": 0, "refused": 0}
+    steps = (
+        lambda: list(all_pages(client.search_model_versions)),
+        lambda: list(all_pages(client.search_registered_models, max_results=1000)),
+        reconciler.look,
+    )
+    rounds = [[timed(step) for step in steps] for _ in range(5)]
+    versions, models, sweep = (min(column) for column in zip(*rounds, strict=True))
+    print(f"Bare listing, best of 5: versions {versions:.2f} s, models {models:.2f} s")
+    print(
+        f"Idle sweep: {sweep:.2f} s, {sweep / (versions + models):.2f} times both listings, "
+        f"{sweep / versions:.2f} times that of the versions alone"
+    )
+    with servers.Proxy(server.uri) as proxy:
+        variables = os.environ | {"MLFLOW_TRACKING_URI": proxy.uri}
+        cli("watch", "--once", "--rules", rules.path, env=variables)
+    print(f"Requests of an idle `watch --once`: {len(proxy.requests)}", flush=True)
+
+
+@contextlib.contextmanager
+def watching(server, rules, interval):
+    flags = ("--listen", server.watcher_port, "--interval", interval)
+    variables = {"MLFLOW_EXPORT_WEBHOOK_SECRET": servers.SECRET}
+    with WatcherProcess(rules.path, *flags, variables=variables, inline=False) as watcher:
+        wait_for(lambda: watcher.health(server.watcher_port).get("sweeps"), "the first sweep")
+        yield watcher
+
+
+def reaction(server, rules):
+    """From before the call that makes the transition until the version is tagged as running."""
+    client, seconds = server.client, []
+    with watching(server, rules, 15) as watcher:
+        for count in range(10):
+            version = registry.add_version(client, "promoted")
+            started = time.perf_counter()
+            registry.promote(client, version)
+            wait_for(lambda: len(watcher.events("running")) > count, "work")  # noqa: B023
+            seconds.append(time.perf_counter() - started)
+            wait_for(lambda: len(watcher.events("verified")) > count, "the export")  # noqa: B023
+    print(
+        f"From a transition to work: median {statistics.median(seconds):.2f} s; "
+        f"each: {' '.join(f'{s:.2f}' for s in seconds)}",
+        flush=True,
+    )
+
+
+def memory(server, rules, sweeps):
+    peaks = {}
+    with watching(server, rules, 0.01) as watcher:
+        process = psutil.Process(watcher.pid)
+        while (done := watcher.health(server.watcher_port)["sweeps"]) < sweeps:
+            tenth = done * 10 // sweeps
+            peaks[tenth] = max(peaks.get(tenth, 0), process.memory_info().rss)
+            time.sleep(0.5)
+    megabytes = " ".join(f"{peak / 1e6:.0f}" for peak in peaks.values())
+    print(f"Peak resident MB in each tenth of {sweeps} sweeps: {megabytes}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sweeps", type=int, default=200)
+    sweeps = parser.parse_args().sweeps
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        rules = RulesFile(registry.write_rules(folder, *RULES))
+        fill(database := make_empty_database(folder), rules.rules[0].recipes["onnx"])
+        with servers.on_sqlite(folder, database) as server:
+            idle_sweep(server, rules)
+            reaction(server, rules)
+            memory(server, rules, sweeps)
+
+
+if __name__ == "__main__":
+    main()

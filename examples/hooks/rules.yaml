@@ -1,0 +1,5 @@
+version: 1
+rules:
+  - model: "iris-*"
+    when: {stage: Production}
+    to: [onnx]
