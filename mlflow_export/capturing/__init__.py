@@ -1,0 +1,1 @@
+"""Runs a training script, and logs and exports what it made."""

@@ -1,0 +1,170 @@
+"""Writes a script's arrays, lists, scalars, strings and DataFrames to one HDF5 file."""
+
+from __future__ import annotations
+
+import datetime
+import io
+import numbers
+import os
+import re
+from collections import deque
+from typing import Any
+from urllib.parse import quote
+
+import h5py
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.feather
+
+from mlflow_export.capturing.inside.feeds import to_numpy
+from mlflow_export.errors import summarize
+
+_SECRET = re.compile(
+    r"(^|_)(passw(or)?d|secret|(api|access|private)_?key|(api|access|auth|hf)_?token)($|_)", re.I
+)
+_SEQUENCES = (list, tuple, range, deque)
+
+
+class NotStorableError(Exception):
+    """Its message is the reason, as a clause."""
+
+
+def store(file: h5py.File, name: str, value: Any) -> str | None:
+    """Write `value` under the key `name`, whole or not at all. Return a warning, if there is one."""
+    if isinstance(value, str | bytes) and (_SECRET.search(name) or name == "TOKEN"):
+        raise NotStorableError("its name says that it is a secret")
+    try:
+        if isinstance(value, pd.DataFrame):
+            return _store_frame(file.create_group(name, track_order=True), value)
+        if hasattr(value, "tocsr"):
+            _store_sparse(file.create_group(name), value.tocsr())
+        else:
+            _store_array(file, name, _to_array(value))
+    except Exception as error:
+        file.pop(name, None)
+        if isinstance(error, NotStorableError):
+            raise
+        raise NotStorableError(f"HDF5 cannot hold it ({summarize(error, 150)})") from error
+    return None
+
+
+def as_metric(value: Any) -> float | None:
+    if _is_tensor(value) and tuple(value.shape) == ():
+        value = to_numpy(value)[()]
+    if isinstance(value, bool | np.timedelta64) or not isinstance(value, numbers.Real):
+        return None
+    return float(value)
+
+
+def _is_tensor(value: Any) -> bool:
+    is_ours = type(value).__module__.partition(".")[0] in ("torch", "tensorflow", "keras")
+    return isinstance(value, np.ndarray) or (is_ours and hasattr(value, "numpy"))
+
+
+def _to_array(value: Any) -> np.ndarray:
+    if isinstance(value, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return _column(pd.Series(value))
+    if isinstance(value, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(value), np.nan, value.data)
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+        return _from_items(array.ravel().tolist(), array.shape) if array.dtype == object else array
+    if _is_tensor(value):
+        return _to_array(to_numpy(value))
+    if isinstance(value, _SEQUENCES):
+        return _from_sequence(value)
+    if isinstance(value, str | bytes | numbers.Number | os.PathLike | datetime.date):
+        return _from_items([value], ())
+    kind = "None" if value is None else f"a {type(value).__name__}"
+    raise NotStorableError(f"it is {kind}, not an array, a list, a scalar or a DataFrame")
+
+
+def _from_sequence(values: Any) -> np.ndarray:
+    items = [to_numpy(item) if _is_tensor(item) else item for item in values]
+    if not any(isinstance(item, (*_SEQUENCES, np.ndarray)) for item in items):
+        return _from_items(items, (len(items),))
+    rows = [_to_array(item) for item in items]
+    if len({row.shape for row in rows}) > 1:
+        raise NotStorableError("its items differ in length")
+    if len({row.dtype.kind in "biufc" for row in rows}) > 1:
+        raise NotStorableError("it mixes numbers with other values")
+    return np.stack(rows)
+
+
+def _from_items(items: list[Any], shape: tuple[int, ...]) -> np.ndarray:
+    """Texts stay Python objects. Among them a missing value is empty, and among numbers NaN."""
+    items = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
+    missing = [pd.api.types.is_scalar(item) and bool(pd.isna(item)) for item in items]
+    kinds = {type(item) for item, gap in zip(items, missing, strict=True) if not gap}
+
+    def filled(gap_value: Any) -> list[Any]:
+        return [gap_value if gap else item for item, gap in zip(items, missing, strict=True)]
+
+    if all(issubclass(kind, numbers.Number | np.bool_) for kind in kinds):
+        array = np.array(filled(np.nan))
+        if array.dtype == object and any(issubclass(kind, int) for kind in kinds):
+            raise NotStorableError("it holds a whole number of more than 64 bits")
+        return (array.astype(float) if array.dtype == object else array).reshape(shape)
+    if all(issubclass(kind, str) for kind in kinds) or kinds == {bytes}:
+        texts = [item if isinstance(item, bytes) else str.__str__(item) for item in filled("")]
+        return np.array(texts, dtype=object).reshape(shape)
+    if all(issubclass(kind, datetime.date) for kind in kinds):
+        return _column(pd.Series(pd.to_datetime(items, utc=True))).reshape(shape)
+    names = ", ".join(sorted(kind.__name__ for kind in kinds)[:5])
+    raise NotStorableError(f"its items ({names}) are not all numbers or all texts")
+
+
+def _column(series: pd.Series) -> np.ndarray:
+    if isinstance(series.dtype, pd.DatetimeTZDtype):
+        series = series.dt.tz_convert(None)
+    if isinstance(series.dtype, np.dtype) and series.dtype != object:
+        return series.to_numpy()
+    spelled = (pd.Interval, pd.Period)
+    items = [str(item) if isinstance(item, spelled) else item for item in series.tolist()]
+    return _from_items(items, (len(items),))
+
+
+def _store_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
+    if array.dtype.kind in "mM":
+        group.create_dataset(name, data=array.astype(np.int64)).attrs["dtype"] = str(array.dtype)
+    elif array.dtype.kind in "OUT":
+        group.create_dataset(name, data=array.astype(object), dtype=h5py.string_dtype())
+    else:
+        group.create_dataset(name, data=array)
+
+
+def _store_sparse(group: h5py.Group, matrix: Any) -> None:
+    group.attrs.update(type="csr_matrix", shape=matrix.shape)
+    for part in ("data", "indices", "indptr"):
+        group[part] = getattr(matrix, part)
+
+
+def _store_frame(group: h5py.Group, frame: pd.DataFrame) -> str | None:
+    """A dataset for each column, for any HDF5 reader, and the whole frame in Arrow's format.
+
+    HDF5 has no dates, categories or missing values; Arrow's format is the way back to pandas.
+    """
+    group.attrs["type"] = "DataFrame"
+    objects = [position for position, dtype in enumerate(frame.dtypes) if dtype == np.dtype("O")]
+    try:
+        buffer = io.BytesIO()
+        pyarrow.feather.write_feather(pa.Table.from_pandas(frame), buffer, compression="zstd")
+    except (pa.ArrowException, ValueError, TypeError) as error:
+        reason = str(error.args[-1])[:150] if error.args else type(error).__name__
+        raise NotStorableError(
+            f"it has repeated column names or a column of mixed values ({reason})"
+        ) from error
+    group[".arrow"] = np.frombuffer(buffer.getbuffer(), np.uint8)
+    group[".objects"] = np.array(objects, np.int64)
+    for name, series in frame.items():
+        key = re.sub(r"^\.|[/%\0]", lambda m: quote(m[0], safe="").replace(".", "%2E"), str(name))
+        try:
+            _store_array(group, key or "%", _column(series))
+        except (NotStorableError, ValueError, TypeError):
+            group.pop(key or "%", None)  # such as a column of lists; it is in the Arrow copy
+    back = pd.read_feather(io.BytesIO(buffer.getvalue()))
+    back = back.astype(dict.fromkeys(back.columns[objects], object))
+    if not (back.equals(frame) and back.columns.equals(frame.columns)):
+        return "it is stored, but reads back with other types than it has"
+    return None

@@ -1,0 +1,160 @@
+"""Watches what the script feeds its models, from the moment that it imports their framework."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import inspect
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+_FITTING = ("fit", "partial_fit", "fit_transform", "fit_predict")
+_USING = ("predict", "predict_proba", "decision_function", "transform", "score")
+_KERAS_FEEDS = ("fit", "evaluate", "predict", "train_on_batch", "predict_on_batch")
+TF_METHODS = ("__call__", "predict", "serve", "forward", "call")
+
+_stopped = threading.Event()
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _AfterImport())
+
+
+def stop() -> None:
+    _stopped.set()
+
+
+def _note(how: str, *arguments: Any) -> Any:
+    """Call a function of `feeds`. Whatever goes wrong there must not reach the script."""
+    if not _stopped.is_set():
+        with contextlib.suppress(Exception):
+            from mlflow_export.capturing.inside import feeds
+
+            return getattr(feeds, how)(*arguments)
+    return None
+
+
+vars(_note)["autograph_info__"] = None  # or TensorFlow would rewrite it as graph code
+
+
+def _watch_sklearn(base: ModuleType) -> None:
+    def watched(method: Any, fits: bool) -> Any:
+        @functools.wraps(method)
+        def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            # Before the call, which may change the rows in place; kept only if it succeeds.
+            rows = _note("rows_for_estimator", self, fits, arguments, keywords)
+            answer = method(self, *arguments, **keywords)
+            if rows is not None:
+                _note("keep_rows", self, rows)
+            return answer
+
+        return call
+
+    def watch(kind: type) -> None:
+        if kind.__module__ == "__main__":
+            return  # it may be pickled by value, and our wrappers with it
+        for name in (*_FITTING, *_USING):
+            member = vars(kind).get(name)
+            if inspect.isfunction(member):
+                setattr(kind, name, watched(member, name in _FITTING))
+            elif inspect.isfunction(getattr(member, "fn", None)):  # behind `available_if`
+                vars(member)["fn"] = watched(vars(member)["fn"], name in _FITTING)
+
+    _for_each_subclass(base.BaseEstimator, watch)
+
+
+def _watch_torch(torch: ModuleType) -> None:
+    state = threading.local()
+
+    def enter(module: Any, arguments: Any) -> None:
+        if not torch.compiler.is_compiling():
+            state.depth = getattr(state, "depth", 0) + 1
+
+    def leave(module: Any, arguments: Any, *keywords_and_answer: Any) -> None:
+        if not torch.compiler.is_compiling():
+            state.depth = max(0, getattr(state, "depth", 0) - 1)
+            succeeded = len(keywords_and_answer) == 2
+            if succeeded and state.depth == 0 and not torch.jit.is_tracing():
+                _note("keep_call", module, arguments, keywords_and_answer[0])
+
+    hooks = torch.nn.modules.module
+    hooks.register_module_forward_pre_hook(enter)
+    hooks.register_module_forward_hook(leave, with_kwargs=True, always_call=True)
+    warnings.filterwarnings("ignore", r"Using `torch\.compile\(module\)` when there are global")
+
+
+def _watch_keras(keras: ModuleType) -> None:
+    for name in _KERAS_FEEDS:
+        setattr(keras.Model, name, _noting(getattr(keras.Model, name), "keep_keras_data"))
+    keras.Model.__call__ = _noting(keras.Model.__call__, "keep_keras_data")
+
+
+def _watch_tensorflow(tf: ModuleType) -> None:
+    def watch(kind: type) -> None:
+        if kind.__module__.partition(".")[0] not in ("tensorflow", "keras", "tf_keras"):
+            for name in TF_METHODS:
+                if inspect.isfunction(method := vars(kind).get(name)):
+                    setattr(kind, name, _noting(method, "keep_method_call", name))
+
+    _for_each_subclass(tf.Module, watch)
+    function: Any = type(tf.function(lambda: None))
+    function.__call__ = _noting(function.__call__, "keep_call")
+
+
+def _noting(method: Any, how: str, *details: Any) -> Any:
+    @functools.wraps(method)
+    def call(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        answer = method(self, *arguments, **keywords)
+        _note(how, self, arguments, keywords, *details)
+        return answer
+
+    return call
+
+
+def _for_each_subclass(base: Any, watch: Callable[[type], None]) -> None:
+    own = vars(base).get("__init_subclass__")
+
+    def init_subclass(kind: type, /, **keywords: Any) -> None:
+        inherited = own.__get__(None, kind) if own else super(base, kind).__init_subclass__
+        inherited(**keywords)
+        watch(kind)
+
+    base.__init_subclass__ = classmethod(init_subclass)
+
+
+class _AfterImport:
+    """An import finder that finds nothing itself, and acts once a framework's module has run."""
+
+    def __init__(self) -> None:
+        self._searching: set[str] = set()
+        self._watchers = {
+            "sklearn.base": _watch_sklearn,
+            "torch": _watch_torch,
+            "keras": _watch_keras,
+            "tensorflow": _watch_tensorflow,
+        }
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
+        if name not in self._watchers or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._searching.discard(name)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            run = spec.loader.exec_module
+
+            def run_and_watch(module: ModuleType) -> None:
+                run(module)
+                if module.__name__ == name and (watch := self._watchers.pop(name, None)):
+                    with contextlib.suppress(Exception):  # its models' attributes are left to go by
+                        watch(sys.modules[name])
+
+            spec.loader.exec_module = run_and_watch
+        return spec

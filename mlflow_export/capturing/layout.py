@@ -1,0 +1,33 @@
+"""What the script's process leaves for the caller."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from mlflow_export.manifest import Record
+
+ARRAYS_FILE = "arrays.h5"
+ARRAYS_MARK = "mlflow_export_variables"
+"""An attribute of the root: the number of keys. A later call replaces a file where that holds."""
+
+
+class SavedModel(Record):
+    name: str
+    folder: Path | None = None
+    """An MLflow model; or None, and `error` says why."""
+    error: str | None = None
+    flavor: str = ""
+    has_input: bool = False
+    predicts: bool = True
+    """False for a transformer."""
+    samples: Path | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class Collected(Record):
+    models: list[SavedModel] = []
+    arrays: list[str] = []
+    metrics: dict[str, str] = {}
+    """As text, because JSON has no NaN."""
+    skipped: dict[str, str] = {}
+    warnings: list[str] = []
