@@ -111,7 +111,7 @@ class Export:
             np.testing.assert_allclose(got[name], want[name], 1e-4, 1e-6, strict=True)
 
 
-def export(model, target, directory, source_name="Some Model", metadata=None, **options):
+def export(model, target, directory, source_name="Some Model", metadata=None, atol=1e-4, **options):
     for folder in ("export", "scratch"):
         (directory / folder).mkdir(parents=True)
     onnx.save(model, directory / "source.onnx")
@@ -127,7 +127,7 @@ def export(model, target, directory, source_name="Some Model", metadata=None, **
         calling=Calling(),
         metadata=metadata or {},
         cases=directory / "cases",
-        tolerance=Tolerance(rtol=1e-3, atol=1e-4),
+        tolerance=Tolerance(rtol=10 * atol, atol=atol),
     )
     return Export(job, {"tvm": convert_host, "android": convert_android}[target](job))
 

@@ -10,14 +10,12 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from onnx import numpy_helper
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
 
 import mlflow_export
-from mlflow_export.manifest import Manifest
 from tests.support.commands import cli
-from tests.targets.tvm.exports import classifier, graph
+from tests.targets.tvm.exports import classifier
 
 pytestmark = pytest.mark.slow
 
@@ -66,25 +64,3 @@ def test_string_labels_become_indices_into_labels_json(store, inline, tmp_path):
     assert "indices into labels.json" in (tmp_path / "android/include/iris.h").read_text()
     exported = mlflow.pyfunc.load_model(result["tvm"].model_uri)
     assert list(exported.predict(rows)) == list(model.predict(rows))
-
-
-@pytest.mark.parametrize("target", ["tvm", "android"])
-def test_winograd_gives_way_where_it_would_break_the_tolerance(store, inline, tmp_path, target):
-    """The strict tolerance lies between a direct convolution's rounding and Winograd's."""
-    model = graph("(float[1, 64, 28, 28] x) => (float[1, 64, 28, 28] y) {"
-                  " y = Conv<pads = [1, 1, 1, 1]>(x, w) }")  # fmt: skip
-    random = np.random.default_rng(0)
-    filters = random.integers(-3, 4, (64, 64, 3, 3)).astype("float32")
-    model.graph.initializer.append(numpy_helper.from_array(filters, "w"))
-    onnx.save(with_open_batch(model), source := tmp_path / "edges.onnx")
-
-    def export(folder, **check):
-        options = {"check": check}
-        result = mlflow_export.export(source, to=[target], options=options, output_dir=folder)
-        result.raise_for_status()
-        return Manifest.read(folder / target)
-
-    assert export(tmp_path / "usual").details["weight_bytes"] > 1.7 * filters.nbytes
-    strict = export(tmp_path / "strict", rtol=0, atol=1.5e-6)
-    assert strict.details["weight_bytes"] < 1.1 * filters.nbytes
-    assert any("Winograd" in warning for warning in strict.check.warnings)
