@@ -11,6 +11,10 @@ import numpy as np
 import onnx_ir as ir
 
 LOWEST_OPSET = 13
+PRODUCER = "mlflow-export"
+"""The `producer_name` of a model that was written with a `Builder`."""
+NEEDS_FLOAT64 = "mlflow_export.needs_float64"
+"""A key of a graph's metadata: what would go wrong if its input were rounded to float32."""
 ML_DOMAIN = "ai.onnx.ml"
 STRING = np.dtype(object)
 
@@ -192,10 +196,13 @@ class Tensor:
 
     def reduce(self, kind: str, axis: int = 1, keep: bool = False) -> Tensor:
         """`kind` is `Sum`, `Max`, `Min`, `Mean` or `Prod`."""
+        axes = self._integers([axis])
         if kind == "Sum" or self.builder.opset >= 18:
-            axes = self._integers([axis])
-            return self.builder.op(f"Reduce{kind}", self, axes, keepdims=int(keep))
-        return self.apply(f"Reduce{kind}", axes=[axis], keepdims=int(keep))
+            reduced = self.builder.op(f"Reduce{kind}", self, axes)
+        else:
+            reduced = self.apply(f"Reduce{kind}", axes=[axis])
+        # Not keepdims=0: OpenVINO then adds a vector to the result along the wrong axis.
+        return reduced if keep else self.builder.op("Squeeze", reduced, axes)
 
     def argmax(self, axis: int = 1) -> Tensor:
         return self.apply("ArgMax", dtype=np.int64, axis=axis, keepdims=0)

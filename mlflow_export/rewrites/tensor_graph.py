@@ -12,10 +12,18 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.rewrites.builder import LOWEST_OPSET, ML_DOMAIN, Builder, Tensor
+from mlflow_export.rewrites.builder import (
+    LOWEST_OPSET,
+    ML_DOMAIN,
+    NEEDS_FLOAT64,
+    PRODUCER,
+    Builder,
+    Tensor,
+)
 from mlflow_export.rewrites.files import save_working
 from mlflow_export.rewrites.interface import with_opset
 from mlflow_export.rewrites.lowering import simple, strings, trees
+from mlflow_export.rewrites.lowering.narrowing import narrow_to_float32
 
 
 @dataclass(frozen=True)
@@ -35,12 +43,16 @@ def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> Tenso
     """
     model = ir.load(path)
     interface = (*model.graph.inputs, *model.graph.outputs)
-    if not any(map(_is_classical, model.graph.all_nodes())) and not any(
-        value.dtype == ir.DataType.STRING for value in interface
-    ):
+    classical = model.producer_name == PRODUCER or any(map(_is_classical, model.graph.all_nodes()))
+    if not classical and all(value.dtype != ir.DataType.STRING for value in interface):
         return TensorGraph(path)
     RemoveUnusedNodesPass()(model)
     dropped = strings.drop_string_inputs(model.graph)
+    if not float64 and (reason := model.graph.metadata_props.get(NEEDS_FLOAT64)):
+        raise UnsupportedError(
+            f"This target rounds float64 to float32. {reason}.\n"
+            "Use --to onnx or tvm, or centre that feature before the model."
+        )
     model = lower_preprocessing(model)
     builder = Builder(model.graph)
     for node in [node for node in model.graph if node.op_type in trees.OPERATORS]:
@@ -52,6 +64,8 @@ def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> Tenso
         )
     categories = strings.index_labels(builder)
     RemoveUnusedNodesPass()(model)
+    if classical and not float64:
+        narrow_to_float32(model)
     used = {"", *(node.domain for node in model.graph.all_nodes())}
     for domain in set(model.opset_imports) - used:
         del model.opset_imports[domain]

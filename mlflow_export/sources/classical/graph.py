@@ -16,6 +16,7 @@ from mlflow_export.manifest import DYNAMIC, TensorSpec
 from mlflow_export.rewrites.builder import (
     LOWEST_OPSET,
     ML_DOMAIN,
+    PRODUCER,
     STRING,
     Builder,
     Tensor,
@@ -111,7 +112,7 @@ def translate(model: Any, inputs: Sequence[TensorSpec], opset: int) -> Draft:
     translation.source = table = Table(translation, tuple(columns), names)
     version = max((v for first, v in _IR_VERSIONS.items() if opset >= first), default=8)
     return Draft(
-        ir.Model(graph, ir_version=version, producer_name="mlflow-export"),
+        ir.Model(graph, ir_version=version, producer_name=PRODUCER),
         translation,
         _results(model, table),
     )

@@ -1,0 +1,1 @@
+"""Small trained models of many kinds, and the table of which targets each reaches."""

@@ -1,0 +1,92 @@
+"""Takes a fitted model through the adapter and the lowering, without MLflow's stores."""
+
+import types
+import warnings
+
+import numpy as np
+import onnx_ir as ir
+
+from mlflow_export.check.compare import compare
+from mlflow_export.manifest import Tolerance
+from mlflow_export.rewrites import to_tensor_graph
+from mlflow_export.runtime.onnx_runner import open_session, run_session
+from mlflow_export.samples.cases import Case
+from mlflow_export.samples.fit import fit
+from mlflow_export.samples.specs import specs_from_data
+from mlflow_export.sources.boosters import XGBoostAdapter
+from mlflow_export.sources.options import SourceOptions
+from mlflow_export.sources.recorder import Recorder
+from mlflow_export.sources.step import describe_outputs
+
+FP32 = Tolerance(rtol=1e-3, atol=1e-4)
+
+
+def adapt(model, example, folder):
+    class InMemory(XGBoostAdapter):
+        def _load(self):
+            return model
+
+    adapter = InMemory(folder, types.SimpleNamespace(flavors={}), SourceOptions())
+    adapter.inputs = adapter.bind(specs_from_data(example))
+    return adapter
+
+
+def open_runtime(name, path, folder):
+    """A function from inputs to outputs. `lowered` is ONNX Runtime on the tensor graph."""
+    if name == "onnx":
+        session = open_session(path, threads=1)
+        return lambda inputs: run_session(session, inputs)
+    graph = to_tensor_graph(path, folder, float64=name != "openvino")
+    run = _openvino(graph.path) if name == "openvino" else open_runtime("onnx", graph.path, folder)
+
+    def with_labels(inputs):
+        outputs = run({n: a for n, a in inputs.items() if n not in graph.dropped})
+        return outputs | {n: np.array(names)[outputs[n]] for n, names in graph.categories.items()}
+
+    return with_labels
+
+
+def _openvino(path):
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    model = openvino.Core().compile_model(path, "CPU", settings)
+    taken = {name for port in model.inputs for name in port.get_names()}
+
+    def run(inputs):
+        results = model({name: array for name, array in inputs.items() if name in taken})
+        return {name: results[port] for port in model.outputs for name in port.get_names()}
+
+    return run
+
+
+def differences(cases, run):
+    answers = []
+    for case in cases:
+        got = run(case.inputs)
+        answers.append(
+            {
+                name: got[name].astype(str if want.dtype.kind == "U" else want.dtype)
+                for name, want in case.outputs.items()
+            }
+        )
+    return list(compare(cases, answers, FP32).problems)
+
+
+def disagreements(model, example, fresh, own_answer, folder, runtimes):
+    """Where each runtime differs from the model, on the check's own rows and on `fresh` ones."""
+    adapter = adapt(model, example, folder)
+    recorder = Recorder(adapter, None, fit(example, adapter.inputs, "the example"))
+    trace = recorder.record(())
+    outputs = describe_outputs(recorder.cases, adapter.inputs, True)
+    ir.save(adapter.to_onnx(outputs, trace, None, folder), path := folder / "model.onnx")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        wanted = [
+            a.toarray() if hasattr(a, "toarray") else np.asarray(a) for a in own_answer(fresh)
+        ]
+    wanted = [a.astype(str) if a.dtype.kind == "O" else a for a in wanted]
+    named = dict(zip((spec.name for spec in outputs), wanted, strict=True))
+    cases = [*recorder.cases, Case("fresh", 0, fit(fresh, adapter.inputs, "fresh"), named)]
+    found = {name: differences(cases, open_runtime(name, path, folder)) for name in runtimes}
+    return {name: problems for name, problems in found.items() if problems}
