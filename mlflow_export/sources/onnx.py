@@ -110,15 +110,14 @@ def wrap(job: WrapJob) -> Record:
         for location in _external_files(model):
             if Path(location).is_absolute() or ".." in Path(location).parts:
                 raise ValueError(f"its weights are said to be outside its folder, in {location}")
-            (job.folder / "data" / location).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(job.path.parent / location, job.folder / "data" / location)
+            (job.folder / location).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(job.path.parent / location, job.folder / location)
     except Exception as error:
         raise UsageError(
             f"{job.path.name} is not a complete ONNX model ({summarize(error, 200)}).\n"
             "Check that the file is whole, and that any file of weights is beside it."
         ) from error
-    (job.folder / "data").mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(job.path, job.folder / (data := "data/model.onnx"))
+    shutil.copyfile(job.path, job.folder / (data := "model.onnx"))
     flavors = {
         "onnx": {"data": data, "providers": ["CPUExecutionProvider"]},
         "python_function": {"data": data, "loader_module": "mlflow.onnx"},

@@ -1,0 +1,9 @@
+name: mlflow-export
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11.7
+  - pip
+  - pip:
+      - -c constraints.txt
+      - .[sklearn,torch,tensorflow,boosters,transformers,openvino,tvm,tflite]

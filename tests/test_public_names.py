@@ -1,0 +1,26 @@
+import inspect
+
+import mlflow_export
+
+# Programs are written against these. Add to them; never remove or reorder.
+FUNCTIONS = {
+    "bench": "model samples options",
+    "capture": "script to args path_map register options output_dir zip_file",
+    "download": "model target output_dir",
+    "export": "model to samples normalization labels options output_dir force",
+    "list_exports": "model",
+    "reconcile": "rules jobs ray",
+    "verify": "export device",
+}
+RESULTS = {"CaptureResult", "Check", "Export", "ExportResult", "Measurement"}
+ERRORS = {"ExportError", "NotVerifiedError", "StoreError", "UsageError"}
+
+
+def test_public_names_and_arguments_are_pinned():
+    assert set(mlflow_export.__all__) == {*FUNCTIONS, *RESULTS, *ERRORS}
+    for name, arguments in FUNCTIONS.items():
+        assert " ".join(inspect.signature(getattr(mlflow_export, name)).parameters) == arguments
+    for name in RESULTS:
+        assert inspect.isclass(getattr(mlflow_export, name))
+    for name in ERRORS:
+        assert issubclass(getattr(mlflow_export, name), mlflow_export.ExportError)

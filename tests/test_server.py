@@ -1,0 +1,106 @@
+"""The main job against a real `mlflow server` with proxied artifacts, and its page in a browser."""
+
+import json
+import os
+import shutil
+import sys
+import urllib.request
+
+import mlflow
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import mlflow_export
+from tests.support import planted, tiny
+from tests.support.commands import cli
+from tests.support.stores import free_port, mlflow_server, serving, using_store
+
+pytestmark = pytest.mark.slow
+
+HOSTILE = (
+    "<img src=x onerror=\"document.title='run'\"><script>document.title='run'<\\script>{{7*7}}"
+)
+
+
+@pytest.fixture(scope="module")
+def server(empty_database, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server")
+    shutil.copyfile(empty_database, folder / "mlflow.db")
+    with mlflow_server(folder) as uri, using_store(uri) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    assert program, "install chromium"
+    local_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=[local_only])
+
+
+def test_export_through_a_server_is_served_without_this_package(server, tmp_path):
+    info = tiny.log(register="served", input_example=tiny.ROWS[:2])
+    assert server.get_logged_model(info.model_id).artifact_location.startswith("mlflow-artifacts:")
+    done = cli("convert", "models:/served/1", "--to", "onnx,openvino", "--json")
+    exports = {entry["label"]: entry["model_uri"] for entry in json.loads(done.stdout)["exports"]}
+    tags = server.get_model_version("served", 1).tags
+    assert tags == {f"mlflow_export_{label}": uri for label, uri in exports.items()}
+    assert all(line.startswith("[") for line in done.stderr.splitlines()), done.stderr
+    location = server.get_logged_model(info.model_id).artifact_location
+    assert mlflow_export.export(location)["onnx"].model_uri == exports["onnx"]
+
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['mlflow_export'] = None")
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    serve = [sys.executable, "-m", "mlflow", "models", "serve", "--env-manager", "local"]
+    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"  # noqa: PTH120
+    variables = os.environ | {"PYTHONPATH": str(tmp_path), "PATH": path}
+    command = [*serve, "-m", exports["openvino"], "-p", str(port)]
+    with serving(command, f"{url}/ping", tmp_path / "serve.log", variables):
+        body = json.dumps({"inputs": tiny.ROWS.tolist()}).encode()
+        headers = {"Content-Type": "application/json"}
+        with urllib.request.urlopen(
+            urllib.request.Request(f"{url}/invocations", body, headers)
+        ) as r:
+            predictions = json.load(r)["predictions"]
+    np.testing.assert_allclose(predictions["left"], tiny.answers(tiny.ROWS)["left"], atol=1e-5)
+
+
+def test_report_shows_hostile_names_as_text_alone_and_in_mlflows_viewer(
+    server, inline, browser, monkeypatch, tmp_path
+):
+    planted.plant(monkeypatch, "openvino", planted.openvino_with_changed_weight)
+    names = (f"in</code>{HOSTILE}", f"out</svg>{HOSTILE}", "right")
+    tiny.log(tiny.network(names=names), register=HOSTILE)
+    result = mlflow_export.export(f"models:/{HOSTILE}/1", "onnx,openvino,tflite")
+    assert [entry.status for entry in result.exports] == ["verified", "mismatch", "unsupported"]
+
+    page, requests = browser.new_page(), []
+    page.on("request", lambda request: requests.append(request.url))
+    path = mlflow.artifacts.download_artifacts(
+        f"runs:/{result.run_id}/report.html", dst_path=tmp_path
+    )
+    page.goto(f"file://{path}")
+    assert page.title() == f"Exports of {HOSTILE}"
+    assert (len(requests), page.locator("img, script").count()) == (1, 0)
+    verdicts = page.locator("#verdicts .status").all_inner_texts()
+    assert verdicts == ["verified", "mismatch", "unsupported"]
+    assert names[0] in page.locator("#onnx").inner_text()
+    assert f'load_model("{result["onnx"].model_uri}")' in page.locator("#onnx pre").inner_text()
+    refusal = page.locator("#openvino").inner_text()
+    assert "diverges from it is MatMul" in refusal
+    assert result["openvino"].check.outputs[0].worst_rows[0] in refusal
+    worst, limit = (
+        page.locator(f"#openvino {s}").first for s in ("polyline", "[stroke-dasharray]")
+    )
+    assert worst.bounding_box()["y"] < limit.bounding_box()["y"]
+
+    experiment = server.get_run(result.run_id).info.experiment_id
+    page.goto(
+        f"{server.tracking_uri}/#/experiments/{experiment}/runs/{result.run_id}/artifacts/report.html",
+        timeout=180_000,
+    )
+    heading = page.frame_locator("iframe.html-iframe").locator("h1")
+    expect(heading).to_have_text(f"Exports of {HOSTILE}", timeout=180_000)
+    assert page.title() != "run"
