@@ -16,15 +16,12 @@ Peek = Callable[[int], Sequence[Any]]
 """Returns the first cells of the column at a position."""
 
 PEEKED_ROWS = 200
-TEXT_NAMES = frozenset(
-    "text texts sentence sentences review reviews input inputs prompt content message comment "
-    "document body query question tweet description".split()
-)
-_INDEX_NAMES = frozenset("index idx id row rowid rownames level0 sampleid no nr".split())
-_LABEL_NAMES = frozenset(
-    "label labels target targets y ytrue ytest ytrain class classes outcome truth groundtruth "
-    "response prediction".split()
-)
+TEXT_NAMES = {"text", "texts", "sentence", "sentences", "review", "reviews", "input", "inputs"}
+TEXT_NAMES |= {"prompt", "content", "message", "comment", "document", "body", "query", "question"}
+TEXT_NAMES |= {"tweet", "description"}
+_INDEX_NAMES = {"index", "idx", "id", "row", "rowid", "rownames", "level0", "sampleid", "nr"}
+_LABEL_NAMES = {"label", "labels", "target", "targets", "y", "ytrue", "ytest", "ytrain", "class"}
+_LABEL_NAMES |= {"classes", "outcome", "truth", "groundtruth", "response", "prediction"}
 _UNNAMED = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
@@ -116,7 +113,8 @@ def lacking(kind: str, missing: Sequence[str], present: Sequence[str]) -> Sample
     close = difflib.get_close_matches(missing[0], present[:1000], n=1, cutoff=0.7)
     fix = f"If {quoted(close[0])} is {quoted(missing[0])}, rename it." if close else "Add them."
     return SampleError(
-        f"the model takes the {kind} {listed(missing)}, which are not among {listed(present)}. {fix}"
+        f"the model takes the {kind} {listed(missing)}, which are not among "
+        f"{listed(present)}. {fix}"
     )
 
 
@@ -165,7 +163,7 @@ def _text_column(names: Sequence[str], peek: Peek, candidates: list[int]) -> int
     if len(candidates) > 1:
         raise SampleError(
             f"the model takes one text, and it could be in any of the columns "
-            f"{listed(names[p] for p in candidates)}. Name that column 'text', or remove the others."
+            f"{listed(names[p] for p in candidates)}. Name that one 'text', or remove the rest."
         )
     return candidates[0]
 

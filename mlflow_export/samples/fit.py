@@ -106,8 +106,8 @@ def _by_input(data: Any, inputs: Sequence[TensorSpec]) -> Mapping[str, Any]:
             return {inputs[0].name: array}
         if not by_column or array.ndim > 2:
             raise SampleError(
-                f"the model takes {columns.listed(columns.wanted_columns(inputs))}, and this is one "
-                f"array of shape {array.shape}. Give each input under its name, as in an .npz file."
+                f"the model takes {columns.listed(columns.wanted_columns(inputs))}, and this is "
+                f"one array of shape {array.shape}. Give each under its name, as in an .npz file."
             )
         one_column = len(columns.wanted_columns(inputs)) == 1 and array.ndim < 2
         data = pd.DataFrame(array.reshape(-1, 1) if one_column else np.atleast_2d(array))

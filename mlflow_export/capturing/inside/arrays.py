@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import io
 import numbers
@@ -9,7 +10,6 @@ import os
 import re
 from collections import deque
 from typing import Any
-from urllib.parse import quote
 
 import h5py
 import numpy as np
@@ -31,7 +31,7 @@ class NotStorableError(Exception):
 
 
 def store(file: h5py.File, name: str, value: Any) -> str | None:
-    """Write `value` under the key `name`, whole or not at all. Return a warning, if there is one."""
+    """Write `value` under the key `name`, whole or not at all. Return any warning."""
     if isinstance(value, str | bytes) and (_SECRET.search(name) or name == "TOKEN"):
         raise NotStorableError("its name says that it is a secret")
     try:
@@ -146,25 +146,55 @@ def _store_frame(group: h5py.Group, frame: pd.DataFrame) -> str | None:
     HDF5 has no dates, categories or missing values; Arrow's format is the way back to pandas.
     """
     group.attrs["type"] = "DataFrame"
-    objects = [position for position, dtype in enumerate(frame.dtypes) if dtype == np.dtype("O")]
+    plain = frame.copy(deep=False)
+    categories, objects = group.create_group(".categories"), group.create_group(".objects")
+    for position, (name, series) in enumerate(frame.items()):
+        if series.dtype == object:  # pandas would read texts back as `str`, with NaN for None
+            objects[str(position)] = np.flatnonzero([item is None for item in series])
+        elif isinstance(series.dtype, pd.CategoricalDtype) and not _arrow_keeps(series):
+            categories[str(position)] = _to_arrow(pd.DataFrame({"v": series.cat.categories}))
+            categories[str(position)].attrs["ordered"] = series.cat.ordered
+            plain.isetitem(position, series.cat.codes)
+        key = re.sub(r"^\.|[/%\0]", lambda match: f"%{ord(match[0]):02X}", str(name)) or "%"
+        with contextlib.suppress(NotStorableError, ValueError, TypeError):  # a column of lists, say
+            _store_array(group, key, _column(series))
+    group[".arrow"] = _to_arrow(plain)
+    back = _read_frame(group)
+    if not (back.equals(frame) and back.columns.equals(frame.columns)):
+        return "it is stored, but reads back with other types than it has"
+    return None
+
+
+def _arrow_keeps(series: pd.Series) -> bool:
+    """Categories that are intervals, as `pd.cut` makes them, do not come back; nor with no rows."""
+    return len(series) > 0 and series.cat.categories.dtype in (
+        np.dtype("int64"),
+        pd.Index([""]).dtype,
+    )
+
+
+def _to_arrow(frame: pd.DataFrame) -> np.ndarray:
+    buffer = io.BytesIO()
     try:
-        buffer = io.BytesIO()
         pyarrow.feather.write_feather(pa.Table.from_pandas(frame), buffer, compression="zstd")
     except (pa.ArrowException, ValueError, TypeError) as error:
         reason = str(error.args[-1])[:150] if error.args else type(error).__name__
         raise NotStorableError(
             f"it has repeated column names or a column of mixed values ({reason})"
         ) from error
-    group[".arrow"] = np.frombuffer(buffer.getbuffer(), np.uint8)
-    group[".objects"] = np.array(objects, np.int64)
-    for name, series in frame.items():
-        key = re.sub(r"^\.|[/%\0]", lambda m: quote(m[0], safe="").replace(".", "%2E"), str(name))
-        try:
-            _store_array(group, key or "%", _column(series))
-        except (NotStorableError, ValueError, TypeError):
-            group.pop(key or "%", None)  # such as a column of lists; it is in the Arrow copy
-    back = pd.read_feather(io.BytesIO(buffer.getvalue()))
-    back = back.astype(dict.fromkeys(back.columns[objects], object))
-    if not (back.equals(frame) and back.columns.equals(frame.columns)):
-        return "it is stored, but reads back with other types than it has"
-    return None
+    return np.frombuffer(buffer.getbuffer(), np.uint8)
+
+
+def _read_frame(group: h5py.Group) -> pd.DataFrame:
+    """The way back that docs/capture.md gives."""
+    frame = pd.read_feather(io.BytesIO(group[".arrow"][()]))
+    for position, stored in group[".categories"].items():
+        categories = pd.read_feather(io.BytesIO(stored[()]))["v"].array
+        codes, ordered = frame.iloc[:, int(position)], bool(stored.attrs["ordered"])
+        frame.isetitem(int(position), pd.Categorical.from_codes(codes, categories, ordered))
+    for position, nones in group[".objects"].items():
+        column = frame.iloc[:, int(position)].astype(object)
+        column = column.where(column.notna(), float("nan"))
+        column.iloc[nones[()]] = None
+        frame.isetitem(int(position), column)
+    return frame

@@ -13,7 +13,7 @@ import pandas as pd
 
 from mlflow_export.manifest import TensorSpec
 from mlflow_export.samples import columns
-from mlflow_export.samples.cells import SampleError, is_blank, is_number, is_word
+from mlflow_export.samples.cells import SampleError, is_blank, is_number
 from mlflow_export.samples.read import limits
 from mlflow_export.samples.read.header import Row, names_in
 from mlflow_export.samples.read.table import read_table
@@ -76,9 +76,8 @@ def _find_separator(text: str, inputs: Sequence[TensorSpec] | None) -> str:
     lines = [row.cells[0] for row in tables[_NONE]]
     if inputs is not None and columns.takes_one_text(inputs):
         tables.pop(_SPACES, None)
-    elif len(lines) > 1 and is_word(lines[0]) and all(map(is_number, lines[1:])):
-        if not any(separator in lines[0] for separator in (*_SEPARATORS, _SPACES)):
-            return _NONE  # one named column, whose commas are decimal marks
+    elif lines[1:] and re.fullmatch(r"[^\W\d]\w*", lines[0]) and all(map(is_number, lines[1:])):
+        return _NONE  # one named column, whose commas are decimal marks
 
     def merit(separator: str) -> tuple[int, bool, float, float]:
         rows = tables[separator]

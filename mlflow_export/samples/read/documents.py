@@ -62,9 +62,9 @@ def _interpret(content: Any, inputs: Inputs, place: Place) -> Data:
     wanted = columns.wanted_columns(inputs or ())
     if len(wanted) > 1 and inputs is not None and any(spec.columns for spec in inputs):
         rows = rows if isinstance(rows[0], list) else [rows]
-        if columns.match_names([str(cell) for cell in rows[0]], wanted).keys() == wanted.keys():
-            if all(isinstance(cell, str) for cell in rows[0]):
-                return _from_rows(rows[0], rows[1:], inputs, lambda row: place(row + 1))
+        texts = [cell for cell in rows[0] if isinstance(cell, str)]
+        if columns.match_names(texts, wanted).keys() == wanted.keys():
+            return _from_rows(rows[0], rows[1:], inputs, lambda row: place(row + 1))
         return _from_rows(None, rows, inputs, place)
     if inputs is not None and len(inputs) > 1:
         raise SampleError(f"give each input under its name: {columns.listed(wanted)}.")

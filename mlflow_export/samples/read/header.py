@@ -12,7 +12,6 @@ from mlflow_export.samples import columns
 from mlflow_export.samples.cells import (
     SampleError,
     is_blank,
-    is_missing,
     is_number,
     is_word,
     quoted,
@@ -47,7 +46,8 @@ def names_in(row: Row, inputs: Sequence[TensorSpec] | None) -> int:
     if names == columns.positions_as_names(len(names)):
         names = []
     if columns.takes_one_text(inputs):
-        wanted = {*map(columns.fold, names or [inputs[0].name]), *columns.TEXT_NAMES}
+        own = [name for name in names or [inputs[0].name] if not is_number(name)]
+        wanted = {*map(columns.fold, own), *columns.TEXT_NAMES}
         return min(1, len(wanted.intersection(map(columns.fold, row.cells))))
     if not names:
         return 0
@@ -80,6 +80,7 @@ def find_start(rows: Sequence[Row], inputs: Sequence[TensorSpec] | None, place: 
     if not headers:
         is_title = [row.filled == 1 and is_word(row.cells[0]) for row in top[:first]]
         return Start([*is_title, False].index(False), False)
+    headers = list({tuple(top[index].cells): index for index in reversed(headers)}.values())[::-1]
     fullest = max(top[index].filled for index in headers)
     *others, last = [index for index in headers if top[index].filled == fullest]
     if inputs is None and others and top[others[-1]].number + 1 == top[last].number:
@@ -104,8 +105,8 @@ def _at(row: Row, positions: Sequence[int]) -> list[Any]:
 
 def _is_data(row: Row, numeric: Sequence[int]) -> bool:
     cells = _at(row, numeric)
-    present = [cell for cell in cells if not is_missing(cell)]
-    return 2 * len(present) >= len(cells) and all(map(is_number, present))
+    numbers, words = sum(map(is_number, cells)), sum(map(is_word, cells))
+    return numbers > words and (2 * numbers >= len(cells) or row.filled == numbers)
 
 
 def _is_header(row: Row, numeric: Sequence[int]) -> bool:
