@@ -30,12 +30,20 @@ class Cpu:
     def pointer_bits(self) -> int:
         return 32 if self.triple.startswith("armv7") else 64
 
+    @property
+    def flushes_subnormals(self) -> bool:
+        """32-bit NEON takes subnormal numbers for zero; its scalar instructions do not."""
+        return self.triple.startswith("armv7")
+
     def lanes(self, dtype: str = "float32") -> int:
         return self.vector_bits // (8 * np.dtype(dtype).itemsize)
 
     def tvm_target(self) -> dict[str, object]:
         """Return the argument of `tvm.target.Target` for this processor."""
-        target: dict[str, object] = {"kind": "llvm", "mtriple": self.triple, "mcpu": self.model}
+        # TVM does not normalize triples. Without a vendor LLVM would miss Android's conventions:
+        # x18 is reserved on arm64, and 32-bit code follows the EABI.
+        triple = self.triple.replace("-linux-", "-unknown-linux-")
+        target: dict[str, object] = {"kind": "llvm", "mtriple": triple, "mcpu": self.model}
         if self.triple.startswith("armv7"):
             # LLVM's "soft" is the calling convention; arithmetic still uses the hardware.
             target |= {"mattr": ["+neon"], "mfloat-abi": "soft"}

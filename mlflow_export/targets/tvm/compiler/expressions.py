@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -100,17 +100,16 @@ class Expr:
     def reduce(self, op: str) -> Expr:
         return Expr("reduce", self.dtype, (self,), value=op)
 
-    def nodes(self) -> list[Expr]:
-        """Return each node once, after its arguments."""
+    def nodes(self, known: Container[Expr] = ()) -> list[Expr]:
+        """Return each node once, after its arguments, without going into those in `known`."""
         seen: dict[Expr, None] = {}
-
-        def visit(expr: Expr) -> None:
-            if expr not in seen:
-                for arg in expr.args:
-                    visit(arg)
+        stack = [(self, False)]
+        while stack:
+            expr, ready = stack.pop()
+            if ready:
                 seen[expr] = None
-
-        visit(self)
+            elif expr not in seen and expr not in known:
+                stack += [(expr, True), *((arg, False) for arg in reversed(expr.args))]
         return list(seen)
 
     def rewrite(self, change: Callable[[Expr], Expr]) -> Expr:

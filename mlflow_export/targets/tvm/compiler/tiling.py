@@ -55,7 +55,8 @@ def _cycles(cpu: Cpu, tile: Tile, rows: int, vectors: int) -> float:
     total = 0.0
     for height, tall in pieces(tile.line, tile.rows):
         for width, wide in pieces(vectors, tile.vectors):
-            left = height / 4 if cpu.multiplies_by_lane else height
+            # One load serves four steps by lane, but only where the depth is contiguous.
+            left = height / 2 if cpu.multiplies_by_lane else height
             bound = max(
                 height * width / _MULTIPLY_ADDS_PER_CYCLE,
                 (left + width) / _LOADS_PER_CYCLE,

@@ -12,11 +12,18 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from mlflow_export.manifest import TensorSpec
-from mlflow_export.targets.tvm.compiler import compile_graph, host_cpu, load_graph, twin_cpu
+from mlflow_export.targets.tvm.compiler import (
+    android_cpu,
+    compile_graph,
+    host_cpu,
+    load_graph,
+    twin_cpu,
+)
 from mlflow_export.targets.tvm.compiler.cpu import X86_LEVELS
 from mlflow_export.targets.tvm.compiler.fusion import fuse
 from mlflow_export.targets.tvm.compiler.lowering import lower
-from mlflow_export.targets.tvm.platforms import host_platform
+from mlflow_export.targets.tvm.emulation import AbiRunner, find_launcher
+from mlflow_export.targets.tvm.platforms import ANDROID, host_platform
 from mlflow_export.targets.tvm.toolchain import build_library
 
 HOST = host_cpu()
@@ -87,8 +94,7 @@ class Net:
         return [type(operation).__name__ for operation in self.operations(cpu, **options)]
 
     def run(self, cpu=HOST):
-        with library_of(self.graph(), cpu) as library:
-            return library.checked_run(self.feeds)
+        return run(self.graph(), self.feeds, cpu)
 
     def check(self, cpu=HOST, tolerance=2e-5):
         assert_matches(self.model(), self.feeds, cpu, tolerance)
@@ -111,10 +117,27 @@ def reference(model, feeds):
 def assert_matches(model, feeds, cpu=HOST, tolerance=2e-5):
     """`tolerance` is relative to each output's largest finite value; 0 asks for equality."""
     graph = graph_of(model, feeds)
-    with library_of(graph, cpu) as library:
-        results = library.checked_run(feeds)
+    results = run(graph, feeds, cpu)
     for spec, got, want in zip(graph.outputs, results, reference(model, feeds), strict=True):
         assert_close(got, want, tolerance, spec.name)
+
+
+def run(graph, feeds, cpu):
+    """`cpu` is a `Cpu` that this machine can run, or the name of an ABI to emulate."""
+    if not isinstance(cpu, str):
+        with library_of(graph, cpu) as library:
+            return library.checked_run(feeds)
+    costs = dict.fromkeys(("flops", "weight_bytes", "arena_bytes"), 0)
+    manifest = {
+        "details": {"name": "net", "runtime": "standalone"} | costs,
+        "calling": {"batched": False},
+        "inputs": [spec.model_dump() for spec in graph.inputs],
+        "outputs": [spec.model_dump() for spec in graph.outputs],
+    }
+    with tempfile.TemporaryDirectory() as name:
+        program = compile_graph(graph, android_cpu(cpu), "net", Path(name))
+        build_library(program, "net", ANDROID[cpu], Path(name, "jni", cpu))
+        return list(AbiRunner(Path(name), manifest, cpu, find_launcher(cpu)).run(feeds).values())
 
 
 def assert_close(got, want, tolerance, name=""):

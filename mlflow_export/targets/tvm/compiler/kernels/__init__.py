@@ -29,9 +29,14 @@ _SCHEDULES: dict[type[Operation], Callable[[Kernel, Any], None]] = {
     kinds.WinogradInput: winograd.emit_input,
 }
 
-# The loops arrive unrolled and vectorized as they should be. LLVM's own unrolling only adds
-# compile time, code and spills.
-_LLVM_OPTIONS = ["-unroll-threshold-aggressive:uint=0", "-unroll-threshold-default:uint=0"]
+# The loops arrive unrolled and vectorized as they should be. LLVM's own attempts add compile
+# time and spills, and would move exact comparisons to 32-bit NEON.
+_LLVM_OPTIONS = [
+    "-unroll-threshold-aggressive:uint=0",
+    "-unroll-threshold-default:uint=0",
+    "-vectorize-loops:bool=0",
+    "-interleave-loops:bool=0",
+]
 
 
 def compile_kernels(operations: Sequence[Operation], cpu: Cpu, path: Path) -> list[Step]:

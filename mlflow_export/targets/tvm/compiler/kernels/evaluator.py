@@ -36,9 +36,9 @@ class Evaluator:
         self.known = dict(known)
 
     def __call__(self, expr: Expr) -> Value:
-        if expr not in self.known:
-            value = self._compute(expr)
-            self.known[expr] = value if expr.op in ("const", "load") else self.kernel.let(value)
+        for node in expr.nodes(self.known):
+            value = self._compute(node)
+            self.known[node] = value if node.op in ("const", "load") else self.kernel.let(value)
         return self.known[expr]
 
     def store(self, out: View, expr: Expr) -> None:
@@ -54,7 +54,7 @@ class Evaluator:
             return number(expr.value, expr.dtype)
         if (expansion := functions.expansion(expr)) is not None:
             return self(expansion)
-        args = [self(arg) for arg in expr.args]
+        args = [self.known[arg] for arg in expr.args]
         if expr.view is not None:
             return self._read(expr.view, *args)
         match expr.op:
@@ -104,6 +104,9 @@ class Evaluator:
 def _arithmetic(op: str, args: Sequence[Value]) -> Value:
     x = args[0]
     if x.is_float:
+        if op == "mul":
+            # TVM lets LLVM fuse any a * b + c, which would round otherwise than the source does.
+            return values.intrinsic("arithmetic.fence", binary(op, *args))
         if op in values.BINARY:
             return binary(op, *args)
         return values.intrinsic(_INTRINSICS[op], x) if op in _INTRINSICS else values.libm(op, *args)

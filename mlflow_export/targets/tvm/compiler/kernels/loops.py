@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from mlflow_export.targets.tvm.compiler.expressions import Expr, extreme
 from mlflow_export.targets.tvm.compiler.kernels import functions, values
 from mlflow_export.targets.tvm.compiler.kernels.builder import Index, Kernel, Memory, offset
@@ -47,12 +49,22 @@ def _vector_axis(loops: Loops, lanes: int) -> int | None:
     return min(reversed(range(loops.out.rank)), key=cost, default=None)
 
 
+def _may_compare_subnormals(node: Expr) -> bool:
+    """A tree's `x < 0` arrives as `x <= -1e-45`, which must not become `x <= 0`."""
+    if node.op not in ("less", "less_equal") or node.args[0].dtype != "float32":
+        return False
+    constants = [abs(arg.value) for arg in node.args if arg.op == "const"]
+    return all(0 < value < np.finfo(np.float32).tiny for value in constants)
+
+
 class _Schedule:
     def __init__(self, kernel: Kernel, loops: Loops) -> None:
         self.kernel, self.loops, self.shape = kernel, loops, loops.out.shape
         nodes = loops.expr.nodes()
         floats = [node.dtype for node in nodes if node.is_float and node.dtype != "float16"]
         self.lanes = min(kernel.cpu.lanes(dtype) for dtype in floats or ["int32"])
+        if kernel.cpu.flushes_subnormals and any(map(_may_compare_subnormals, nodes)):
+            self.lanes = 1
         self.axis = _vector_axis(loops, self.lanes)
         self.along_reduced = self.axis is not None and self.axis >= loops.kept
         self.steps = [

@@ -30,7 +30,7 @@ class Tracer:
         self.nodes: list[Node] = []
         self.opsets = opsets
         self.speculative = False
-        self._keep = keep
+        self._keep = {*keep, "Range"}  # Range is defined by a Loop, which errors would then blame.
         self._expanders = expanders
         self._initializers: dict[int, tuple[onnx.GraphProto, dict[str, Tensor]]] = {}
 
