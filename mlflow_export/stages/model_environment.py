@@ -1,0 +1,201 @@
+"""Builds and keeps a virtual environment with a model's requirements and the worker's."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import importlib.util
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from mlflow_export.errors import ExportError
+from mlflow_export.manifest import Record, file_hash
+from mlflow_export.routes import source_route
+from mlflow_export.stages.logged_requirements import Logged, package_of
+from mlflow_export.versions import installed_versions
+
+_OLDEST_PYTHON = (3, 11)
+_READY = "environment.json"
+# Left open, so that the installer finds versions that suit the model's pins.
+_WORKER_NEEDS = (
+    *("numpy", "pandas", "pillow", "openpyxl", "pyyaml", "pydantic>=2.8,<3"),
+    *("onnx", "onnxruntime"),
+)
+# Later releases refuse NumPy 1 on import, and their metadata does not tell the installer.
+_PYARROW = "pyarrow<23"
+# Held at this environment's versions, which are those that the worker's code is written for.
+_CONVERTERS = ("onnx-ir", "onnxscript", "skl2onnx", "onnxmltools", "tf2onnx")
+# The worker loads models of every age with its own MLflow, which has the MLFLOW_ALLOW_* switches.
+_MLFLOW = ("mlflow", "mlflow-skinny", "mlflow-tracing")
+# Pins that give way where they rule the converters out. None of them computes a model's answer.
+_TOOLING = (
+    *("click", "importlib-metadata", "packaging", "protobuf", "pydantic", "pydantic-core"),
+    *("pyyaml", "requests", "sympy", "typing-extensions", *_CONVERTERS),
+)
+
+
+class Environment(Record):
+    python: Path
+    departures: tuple[str, ...] = ()
+    """A sentence on each way in which it is not the logged environment."""
+
+
+class EnvironmentPlan(Record):
+    folder: Path
+    model: Path
+    manager: str
+    python: tuple[int, int] | None
+    requirements: tuple[str, ...]
+    additions: tuple[str, ...]
+
+    def ready(self) -> Environment | None:
+        try:
+            environment = Environment.model_validate_json((self.folder / _READY).read_bytes())
+        except (OSError, ValueError):
+            return None
+        return environment if environment.python.exists() else None
+
+
+def plan_environment(
+    model: Path, logged: Logged, flavor: str, manager: str, cache: Path
+) -> EnvironmentPlan:
+    """Models with the same requirements get the same folder."""
+    requirements = tuple(line for line in logged.lines if package_of(line) not in _MLFLOW)
+    named = {(package_of(line) or "").removesuffix("-cpu") for line in requirements}
+    wanted = ["onnx-ir", "onnxscript", *source_route(flavor).packages]
+    if named & {"xgboost", "lightgbm"}:  # a booster may also sit inside a scikit-learn pipeline
+        wanted += ["onnxmltools", "skl2onnx"]
+    held = installed_versions(name for name in wanted if name in _CONVERTERS)
+    additions = (
+        f"mlflow-skinny=={installed_versions(['mlflow'])['mlflow']}",
+        *_WORKER_NEEDS,
+        *([] if "pyarrow" in logged.pins else [_PYARROW]),
+        *(f"{name}=={version}" for name, version in held.items()),
+        *(name for name in dict.fromkeys(wanted) if name not in named and name not in held),
+    )
+    files = [file_hash(path) for path in _files_named(model, requirements)]
+    identity = (manager, sys.base_prefix, logged.python, sorted(requirements), additions, files)
+    return EnvironmentPlan(
+        folder=cache / hashlib.sha256(repr(identity).encode()).hexdigest()[:16],
+        model=model,
+        manager=manager,
+        python=logged.python,
+        requirements=requirements,
+        additions=additions,
+    )
+
+
+def _files_named(model: Path, requirements: Sequence[str]) -> list[Path]:
+    """The constraints files and wheels that are logged with the model."""
+    words = {word.removeprefix("./") for line in requirements for word in line.split()}
+    return [
+        p for p in sorted(model.rglob("*")) if str(p.relative_to(model)) in words and p.is_file()
+    ]
+
+
+def build(plan: EnvironmentPlan) -> Environment:
+    """The folder counts as ready only once it is complete, so a killed build is started again."""
+    try:
+        plan.folder.parent.mkdir(parents=True, exist_ok=True)
+        lock = plan.folder.with_suffix(".lock").open("w")
+    except OSError as error:
+        raise ExportError(
+            f"Cannot keep environments in {plan.folder.parent}: {error.strerror}.\n"
+            "Set XDG_CACHE_HOME to a folder that you can write."
+        ) from error
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (ready := plan.ready()) is not None:
+            return ready
+        try:
+            departures = (*_create(plan), *_install(plan))
+        except BaseException:
+            shutil.rmtree(plan.folder, ignore_errors=True)
+            raise
+        environment = Environment(python=_python(plan), departures=departures)
+        (plan.folder / _READY).write_text(environment.model_dump_json(), "utf-8")
+    return environment
+
+
+def _create(plan: EnvironmentPlan) -> list[str]:
+    def made_with(python: str) -> str | None:
+        shutil.rmtree(plan.folder, ignore_errors=True)
+        if plan.manager == "uv":
+            return _failure([_uv(), "venv", "--no-project", "--python", python, plan.folder], plan)
+        return _failure([python, "-m", "venv", plan.folder], plan)
+
+    departures = []
+    if plan.python is not None and plan.python != sys.version_info[:2]:
+        version = "{}.{}".format(*plan.python)
+        python = version if plan.manager == "uv" else shutil.which(f"python{version}")
+        if plan.python >= _OLDEST_PYTHON and python and made_with(python) is None:
+            return []
+        reason = (
+            "was not found" if plan.python >= _OLDEST_PYTHON else "the converters do not run on"
+        )
+        departures.append(
+            f"The model was logged under Python {version}, which {reason}, so its requirements "
+            f"were installed for Python {sys.version_info[0]}.{sys.version_info[1]}."
+        )
+    if failure := made_with(sys.executable):
+        raise ExportError(
+            f"Cannot create an environment with {plan.manager}: {failure}\n"
+            "Try the other --env-manager."
+        )
+    return departures
+
+
+def _install(plan: EnvironmentPlan) -> list[str]:
+    """One resolution for both lists, so that the converters cannot move a pin of the model's."""
+    if (failure := _failure_to_install(plan, plan.requirements)) is None:
+        return []
+    tooling = [line for line in plan.requirements if package_of(line) in _TOOLING]
+    opened = [str(package_of(line)) if line in tooling else line for line in plan.requirements]
+    if tooling and _failure_to_install(plan, opened) is None:
+        return [f"The converters need other versions than the model's {', '.join(tooling)}."]
+    raise ExportError(
+        f"The model's requirements cannot be installed beside the converters: {failure}\n"
+        "Correct them with mlflow.models.update_model_requirements, or use --env-manager local."
+    )
+
+
+def _failure_to_install(plan: EnvironmentPlan, requirements: Sequence[str]) -> str | None:
+    for path in _files_named(plan.model, requirements):
+        if path.suffix == ".txt" and path.parent == plan.model:  # `-c` is relative to the list
+            shutil.copyfile(path, plan.folder / path.name)
+    # With one hash in the list, the installers demand one for each of the additions too.
+    lines = [line.partition(" --hash")[0] for line in (*requirements, *plan.additions)]
+    (listed := plan.folder / "all-requirements.txt").write_text("\n".join(lines) + "\n", "utf-8")
+    if plan.manager == "uv":
+        return _failure([_uv(), "pip", "install", "--python", _python(plan), "-r", listed], plan)
+    pip = [_python(plan), "-m", "pip", "--disable-pip-version-check", "--no-input"]
+    return _failure([*pip, "install", "--no-compile", "--prefer-binary", "-r", listed], plan)
+
+
+def _failure(command: Sequence[str | Path], plan: EnvironmentPlan) -> str | None:
+    """Run a command in the model's folder, to which its paths refer. Return its last words."""
+    done = subprocess.run(
+        command, cwd=plan.model, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+    )
+    print(*command, f"\n{done.stdout}{done.stderr}")
+    return " ".join((done.stderr or done.stdout).split())[-600:] if done.returncode else None
+
+
+def _python(plan: EnvironmentPlan) -> Path:
+    return plan.folder / "bin" / "python"
+
+
+def _uv() -> str:
+    if importlib.util.find_spec("uv") is not None:
+        import uv
+
+        return str(uv.find_uv_bin())
+    if (found := shutil.which("uv")) is None:
+        raise ExportError(
+            "--env-manager uv needs uv, which was not found.\n"
+            "Install it with: pip install uv. Or use --env-manager virtualenv."
+        )
+    return found
