@@ -8,14 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlflow_export.check.compare import LABEL, Comparison, different_form, round_up
-from mlflow_export.manifest import OutputCheck, Tolerance
+from mlflow_export.manifest import OutputCheck, TensorSpec, Tolerance
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import Case
 
 _SCORE_NAMES = ("logits", "probabilities", "scores")
-# Where it is unknown whether columns are classes, the best two are a tie within this share of the
-# output's scale; otherwise no regression with several outputs could pass.
-_TIE = 0.015
 # An error counts against at most this many deviations, or a constant would pass for 1000 +- 1.
 _MAX_DEVIATIONS = 4
 
@@ -44,6 +41,31 @@ def compare_quantized(
     return _collect(verdicts)
 
 
+def compare_closely(
+    cases: Sequence[Case], answers: Sequence[Tensors], tolerance: Tolerance
+) -> Comparison:
+    """Judge floats by relative error alone. For made-up rows, where 8-bit scores often tie."""
+    verdicts = []
+    for name in cases[0].outputs:
+        if problem := different_form(name, cases, answers):
+            verdicts.append((OutputCheck(name=name, passed=False), problem))
+        elif (pair := _Pair(name, cases, answers)).is_float:
+            verdicts.append(pair.by_relative_error(tolerance))
+        else:
+            verdicts.append(pair.by_agreement(pair.got != pair.want, tolerance))
+    return _collect(verdicts)
+
+
+def dequantized(outputs: Tensors, specs: Sequence[TensorSpec]) -> Tensors:
+    """The real values of the outputs that a quantized source gives as integers."""
+    real = dict(outputs)
+    for spec in specs:
+        if spec.quantization and spec.name in real and real[spec.name].dtype == spec.dtype:
+            scale, zero_point = spec.quantization.scale, spec.quantization.zero_point
+            real[spec.name] = scale * (real[spec.name].astype(np.float64) - zero_point)
+    return real
+
+
 def compare_replayed(case: Case, answer: Tensors, tolerance: Tolerance) -> Comparison:
     """Judge an int8 export against its own earlier answers, which `case` holds.
 
@@ -52,15 +74,7 @@ def compare_replayed(case: Case, answer: Tensors, tolerance: Tolerance) -> Compa
     """
     if any(array.dtype.kind == "f" for array in case.outputs.values()):
         tolerance = tolerance.model_copy(update={"agreement": min(tolerance.agreement or 1, 0.75)})
-    verdicts = []
-    for name in case.outputs:
-        if problem := different_form(name, [case], [answer]):
-            verdicts.append((OutputCheck(name=name, passed=False), problem))
-        elif (pair := _Pair(name, [case], [answer])).is_float:
-            verdicts.append(pair.by_relative_error(tolerance))
-        else:
-            verdicts.append(pair.by_agreement(pair.got != pair.want, tolerance))
-    return _collect(verdicts)
+    return compare_closely([case], [answer], tolerance)
 
 
 def relative_error(cases: Sequence[Case], answers: Sequence[Tensors]) -> float:
@@ -86,8 +100,10 @@ def _judge_columns(pair: _Pair, tolerance: Tolerance, classes: int | None) -> _V
         labels, problem = pair.by_agreement(differs, tolerance)
         figures = {"max_abs_error": values.max_abs_error, "scale": values.scale}
         return labels.model_copy(update=figures), problem
+    # Near ties may flip, or no regression with several outputs could pass.
     with np.errstate(invalid="ignore"):
-        tied = want.max(axis=1) - want[np.arange(len(want)), chosen] <= _TIE * pair.scale
+        gaps = want.max(axis=1) - want[np.arange(len(want)), chosen]
+        tied = gaps <= tolerance.rtol * want.std()
     _, flipped = pair.by_agreement(differs & ~tied, tolerance)
     update = {"agreement": 1 - float(differs.mean()), "passed": not (too_far or flipped)}
     return values.model_copy(update=update), too_far or flipped

@@ -14,7 +14,12 @@ from mlflow_export.check import holdout
 from mlflow_export.check.compare import Comparison, compare, different_form, output_scales
 from mlflow_export.check.golden import read_golden, read_replay, write_golden, write_replay
 from mlflow_export.check.jobs import Checked, CheckJob
-from mlflow_export.check.quantized import compare_quantized, compare_replayed
+from mlflow_export.check.quantized import (
+    compare_closely,
+    compare_quantized,
+    compare_replayed,
+    dequantized,
+)
 from mlflow_export.check.timing import rough_latency_ms
 from mlflow_export.errors import ExportError, UnsupportedError, summarize
 from mlflow_export.manifest import Check, Manifest, Tolerance
@@ -92,6 +97,10 @@ def check_runner(
             return check.model_copy(update={"passed": False, "problem": problem})
     if tolerance.agreement is None:
         comparison = compare(cases, answers, tolerance, scales)
+    elif manifest.source.quantized:  # nothing was calibrated, so every row counts
+        real = [replace(c, outputs=dequantized(c.outputs, manifest.outputs)) for c in cases]
+        answers = [dequantized(answer, manifest.outputs) for answer in answers]
+        comparison = compare_closely(real, answers, tolerance)
     elif cases[0].origin == "golden":
         comparison = compare_replayed(cases[0], answers[0], tolerance)
     else:
@@ -127,6 +136,10 @@ def _judge_held_out(
     )
 
 
+def _is_calibrated(job: CheckJob, manifest: Manifest) -> bool:
+    return job.tolerance.agreement is not None and not manifest.source.quantized
+
+
 def _count_labels(folder: Path) -> int | None:
     path = folder / "meta_data.json"
     labels = json.loads(path.read_text("utf-8")).get("labels") if path.exists() else None
@@ -136,7 +149,7 @@ def _count_labels(folder: Path) -> int | None:
 def _cases(job: CheckJob, manifest: Manifest) -> tuple[list[Case], dict[str, float]]:
     if job.cases is None:
         # Golden rows are few; they are held to the scales that the export passed with.
-        cases = [(read_golden if job.tolerance.agreement is None else read_replay)(job.folder)]
+        cases = [(read_replay if _is_calibrated(job, manifest) else read_golden)(job.folder)]
         recorded = manifest.check.outputs if manifest.check else ()
         return cases, output_scales(cases) | {o.name: o.scale for o in recorded if o.scale}
     if not (cases := _fitting(read_cases(job.cases), manifest)):
@@ -190,7 +203,7 @@ def _with_golden(check: Check, job: CheckJob, manifest: Manifest, runner: Runner
     assert job.golden is not None
     if cases := _fitting(read_cases(job.golden), manifest):
         write_golden(job.folder, cases, manifest.calling.batched)
-        if job.tolerance.agreement is not None:
+        if _is_calibrated(job, manifest):
             session = Session(runner, manifest.model_dump())
             write_replay(job.folder, session.run(read_golden(job.folder).inputs))
         return check

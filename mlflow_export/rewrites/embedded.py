@@ -104,6 +104,11 @@ def _is_normalized(value: ir.Value | None) -> bool:
         variables = [v for v, array in zip(node.inputs, constants, strict=True) if array is None]
         if node.op_type == "Erf":
             return True
+        if node.op_type == "Where":  # anomalib passes raw scores on where its statistics are unset
+            branches = node.inputs[1:]
+            if (condition := constants[0]) is not None and condition.size == 1:
+                branches = branches[:1] if condition.item() else branches[1:]
+            return any(map(_is_normalized, branches))
         if node.op_type in ("Clip", "Min", "Max", "Relu"):
             bounds += [0.0] if node.op_type == "Relu" else numbers
             if sorted(bounds) == [0, 1]:

@@ -66,7 +66,9 @@ def _load_example(adapter: Adapter) -> Data | None:
     except Exception as error:
         adapter.warnings.append(f"The input example cannot be read ({summarize(error, 200)}).")
         return None
-    if example is None or isinstance(example, pd.DataFrame):
+    if example is None:
+        return adapter.declared_example()
+    if isinstance(example, pd.DataFrame):
         return example
     if isinstance(example, Mapping):
         return {name: np.asarray(values) for name, values in example.items()}

@@ -15,6 +15,7 @@ from mlflow_export.runtime.onnx_runner import OnnxRunner
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.targets.contract import Converted, ConvertJob
 from mlflow_export.targets.precision.layers import Layer, Operator, find_layers
+from mlflow_export.targets.precision.narrow import narrow_products
 from mlflow_export.targets.precision.search import lower_precision
 
 _WEIGHT_POSITIONS = {"Conv": 1, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1, "Gather": 0}
@@ -46,6 +47,7 @@ def write_int8(
     if model.opset_imports.get("", _PER_CHANNEL_OPSET) < _PER_CHANNEL_OPSET:
         model = with_opset(model, _PER_CHANNEL_OPSET)
         converted = converted.model_copy(update={"details": {"opset": _PER_CHANNEL_OPSET}})
+    narrow_products(model)
     model = NameFixPass()(LiftConstantsToInitializersPass(size_limit=0)(model).model).model
     model.graph.sort()
     layers = find_layers([_describe(node) for node in model.graph])
@@ -74,8 +76,9 @@ def write_int8(
                 nodes_to_quantize=nodes,
                 per_channel=True,
                 activation_type=quantization.QuantType.QUInt8,
-                # With signed weights, sums overflow on x86 processors that lack VNNI.
-                weight_type=quantization.QuantType.QUInt8,
+                # With 8-bit weights, sums overflow on x86 processors that lack VNNI; unsigned
+                # weights do not, but run slower there than float32.
+                reduce_range=True,
                 use_external_data_format=large,
                 # Scores that are rounded to 8 bits tie.
                 extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"]},

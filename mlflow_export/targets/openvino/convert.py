@@ -20,6 +20,7 @@ from mlflow_export.runtime.openvino_runner import OpenVinoRunner, import_openvin
 from mlflow_export.targets.contract import Converted, ConvertJob
 from mlflow_export.targets.openvino.options import Options
 from mlflow_export.targets.precision.half import write_half
+from mlflow_export.targets.precision.narrow import narrow_products
 
 openvino = import_openvino()
 
@@ -46,8 +47,9 @@ def convert(job: ConvertJob) -> Converted:
         case "int8":
             from mlflow_export.targets.openvino.quantize import write_int8  # NNCF is slow to load
 
-            model = _read(graph.path, job)
-            return write_int8(job, converted, model, functools.partial(_save, job))
+            if narrow_products(source := ir.load(path := graph.path)):
+                save_working(source, path := job.scratch / "narrow.onnx")
+            return write_int8(job, converted, _read(path, job), functools.partial(_save, job))
     _save(job, _read(graph.path, job))
     return converted
 

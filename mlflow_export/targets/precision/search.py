@@ -21,6 +21,7 @@ Write = Callable[[Sequence[Layer], Sequence[Tensors]], None]
 
 _MAX_GROUPS = 24
 _RANKING_ROWS = 16
+_LEAST_SHARE = 0.25
 
 
 def lower_precision(
@@ -40,7 +41,10 @@ def lower_precision(
     if not best.comfortable and len(layers) > 1:
         groups = trials.most_sensitive_first(layers)
         for kept in _growing_counts(len(groups)):
-            last = trials.attempt([layer for group in groups[kept:] for layer in group])
+            lowered = [layer for group in groups[kept:] for layer in group]
+            if 2 * len(lowered) < len(layers) and _share(layers, lowered) < _LEAST_SHARE:
+                break  # it would be the fp32 export under another name
+            last = trials.attempt(lowered)
             if last.beats(best):
                 best = last
             if best.comfortable or (best.passed and _share(layers, last.lowered) < 0.7):
@@ -85,7 +89,7 @@ class _Trials:
         self._manifest = converted.model_dump() | {"calling": job.calling.model_dump()}
         self._cases = read_cases(job.cases)
         self.calibration: list[Tensors] = []
-        if job.tolerance.agreement is not None:
+        if job.options["precision"] == "int8":
             parts = holdout.split(self._cases, job.calling.batched)
             batch = job.inputs[0].shape[0] if job.calling.batched else 1
             self._cases, self.calibration = parts.tuning, holdout.feeds(parts.calibration, batch)
@@ -130,7 +134,7 @@ def _with_margin(tolerance: Tolerance) -> Tolerance:
 
 
 def _growing_counts(groups: int) -> list[int]:
-    """1, 2, 4 and so on, up to all but one: with none lowered it would be the fp32 export."""
+    """1, 2, 4 and so on, up to all but one."""
     return sorted({min(1 << power, groups - 1) for power in range(groups.bit_length() + 1)})
 
 
