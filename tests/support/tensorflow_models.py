@@ -31,7 +31,7 @@ def convolutional(size=8):
         layers.AveragePooling2D(2),
         layers.GlobalMaxPooling2D(),
         layers.Dropout(0.5),
-        layers.Dense(4),
+        layers.Dense(4, bias_initializer="ones"),
     )
     model(normal(16, 8, 8, 3) * 2 + 1, training=True)
     return model

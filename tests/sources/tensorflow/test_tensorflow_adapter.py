@@ -176,7 +176,7 @@ def test_operators_that_tf2onnx_leaves_behind_are_lowered(tmp_path):
 
 
 def test_an_operator_that_a_target_lacks_is_refused_by_name(tmp_path):
-    path = save_function(tmp_path, lambda x: tf.math.lgamma(tf.abs(x) + 1))
+    path = save_function(tmp_path, lambda x: tf.linalg.svd(x, compute_uv=False))
     result = mlflow_export.export(path, to=EVERY_KIND)
     assert [entry.status for entry in result.exports] == ["unsupported", "unsupported", "verified"]
-    assert all("Lgamma" in result[label].error for label in ("onnx", "tflite"))
+    assert all("Svd" in result[label].error for label in ("onnx", "tflite"))

@@ -8,6 +8,7 @@ from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 
 from mlflow_export.check import holdout
+from mlflow_export.samples.cases import USER_ORIGIN, Case
 from mlflow_export.tfgraph.flatbuffer import LiteModel
 from tests.support import tensorflow_models as models
 from tests.support.commands import cli
@@ -45,8 +46,6 @@ def test_lower_precision_shrinks_the_file_and_spares_a_normalizations_means(wide
 
 
 def test_int8_is_calibrated_without_the_rows_that_judge_it(inline, tmp_path):
-    from mlflow_export.samples.cases import USER_ORIGIN, Case
-
     rows = normal(40, 4)
     numbers = Case(USER_ORIGIN, 0, {"row": np.arange(40)}, {})
     rows[holdout.split([numbers], True).judging[0].first_row] = 1000
@@ -60,10 +59,11 @@ def test_int8_is_calibrated_without_the_rows_that_judge_it(inline, tmp_path):
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_a_recurrent_layer_takes_lower_precision(precision, inline):
-    model, rows = sequential((3, 4), layers.GRU(8), layers.Dense(1)), normal(100, 3, 4)
+    model, rows = sequential((3, 4), layers.GRU(8), layers.Dense(1)), normal(400, 3, 4)
     options = {"tflite.precision": precision}
     (pyfunc,) = exported(logged(model), "tflite", samples=rows, options=options).values()
-    np.testing.assert_allclose(pyfunc.predict(rows), model(rows), atol=0.1)
+    want = model(rows).numpy()
+    assert np.linalg.norm(pyfunc.predict(rows) - want) < 0.05 * np.linalg.norm(want)
 
 
 LOAD_ALONE = """
