@@ -1,6 +1,6 @@
-"""The fault run at full length, with real workers, and the take-over of a silent watcher.
+"""The fault run at full length, and the take-over of a silent watcher.
 
-python -m benchmarks.hooks.faults sqlite|postgresql [--kills 20] [--seed 1]
+python -m benchmarks.hooks.faults sqlite|postgresql [--kills 20] [--seed 1] [--inline]
 """
 
 import argparse
@@ -13,13 +13,13 @@ from pathlib import Path
 from mlflow_export.telemetry import OPT_OUTS
 
 
-def seconds_to_take_over(server, folder):
+def seconds_to_take_over(server, folder, inline):
     """The first watcher is frozen, not killed: to the second it is as a machine that lost power."""
     from tests.hooks.support import registry
     from tests.hooks.support.watchers import WatcherProcess
     from tests.support.stores import wait_for
 
-    client, how = server.client, {"variables": server.watcher_login, "inline": False}
+    client, how = server.client, {"variables": server.watcher_login, "inline": inline}
     version = registry.add_version(client, "take-over", alias="champion")
     rules = registry.write_rules(folder, {"model": "take-over", "when": registry.CHAMPION})
     with WatcherProcess(rules, **how) as first:
@@ -43,7 +43,9 @@ def main():
     parser.add_argument("store", choices=["sqlite", "postgresql"])
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--inline", action="store_true", help="convert in the watcher's process")
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers end too
     os.environ.update(OPT_OUTS, MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false")
     os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
 
@@ -58,11 +60,13 @@ def main():
         else:
             stack = servers.on_postgresql(folder)
         with stack as server:
-            run = FaultRun(server, folder, arguments.seed, inline=False)
-            for name, count in sorted(run.run(arguments.kills, 2, longest_wait=10).items()):
+            run = FaultRun(server, folder, arguments.seed, arguments.inline)
+            counts = run.run(arguments.kills, 2, longest_wait=3 if arguments.inline else 10)
+            for name, count in sorted(counts.items()):
                 print(f"{count:5} {name}", flush=True)
             print("Each version has exactly one export a label, and it is linked and complete.")
-            print(f"Taken over after {seconds_to_take_over(server, folder):.0f} s of silence.")
+            seconds = seconds_to_take_over(server, folder, arguments.inline)
+            print(f"Taken over after {seconds:.0f} s of silence.")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """Idle sweeps, memory and reaction time, on a server with 1,000 models and 10,000 versions.
 
-python -m benchmarks.hooks.scale [--sweeps 200]
+python -m benchmarks.hooks.scale [sweep] [reaction] [memory] [--models 1000] [--sweeps 200]
 """
 
 import argparse
 import contextlib
 import os
+import signal
 import sqlite3
 import statistics
 import tempfile
@@ -29,7 +30,7 @@ from tests.hooks.support.watchers import WatcherProcess
 from tests.support.commands import cli
 from tests.support.stores import make_empty_database, wait_for
 
-MODELS, VERSIONS_EACH = 1000, 10
+VERSIONS_EACH = 10
 RULES = (
     {"model": "*", "when": registry.CHAMPION},
     {"model": "*", "when": registry.PRODUCTION},
@@ -37,7 +38,7 @@ RULES = (
 )
 
 
-def fill(database, recipe):
+def fill(database, models, recipe):
     """Every version matches a rule and is tagged as exported: the most that a sweep must read."""
     with contextlib.closing(sqlite3.connect(database)) as connection, connection:
 
@@ -49,7 +50,7 @@ def fill(database, recipe):
 
         now = int(time.time() * 1000)
         times = {"creation_time": now, "last_updated_time": now}
-        for name in (f"model-{n:04}" for n in range(MODELS)):
+        for name in (f"model-{n:04}" for n in range(models)):
             insert("registered_models", name=name, **times)
             insert("registered_model_aliases", name=name, alias="champion", version=VERSIONS_EACH)
             for number in range(1, VERSIONS_EACH + 1):
@@ -76,17 +77,17 @@ def timed(function):
     return time.perf_counter() - started
 
 
-def idle_sweep(server, rules):
+def idle_sweep(server, rules, size):
     client, reconciler = server.client, Reconciler(rules)
-    assert reconciler.look() == {"wanted": MODELS * VERSIONS_EACH, "due": 0, "refused": 0}
+    assert reconciler.look() == {"wanted": size, "due": 0, "refused": 0}
     steps = (
         lambda: list(all_pages(client.search_model_versions)),
         lambda: list(all_pages(client.search_registered_models, max_results=1000)),
         reconciler.look,
     )
-    rounds = [[timed(step) for step in steps] for _ in range(5)]
+    rounds = [[timed(step) for step in steps] for _ in range(3)]
     versions, models, sweep = (min(column) for column in zip(*rounds, strict=True))
-    print(f"Bare listing, best of 5: versions {versions:.2f} s, models {models:.2f} s")
+    print(f"Bare listing, best of 3: versions {versions:.2f} s, models {models:.2f} s")
     print(
         f"Idle sweep: {sweep:.2f} s, {sweep / (versions + models):.2f} times both listings, "
         f"{sweep / versions:.2f} times that of the versions alone"
@@ -98,18 +99,21 @@ def idle_sweep(server, rules):
 
 
 @contextlib.contextmanager
-def watching(server, rules, interval):
+def watching(server, rules, interval, inline):
     flags = ("--listen", server.watcher_port, "--interval", interval)
     variables = {"MLFLOW_EXPORT_WEBHOOK_SECRET": servers.SECRET}
-    with WatcherProcess(rules.path, *flags, variables=variables, inline=False) as watcher:
+    with WatcherProcess(rules.path, *flags, variables=variables, inline=inline) as watcher:
         wait_for(lambda: watcher.health(server.watcher_port).get("sweeps"), "the first sweep")
         yield watcher
 
 
 def reaction(server, rules):
-    """From before the call that makes the transition until the version is tagged as running."""
+    """From before the call that makes the transition until the version is tagged as running.
+
+    The exports that follow run inline, which only shortens the wait for the next round.
+    """
     client, seconds = server.client, []
-    with watching(server, rules, 15) as watcher:
+    with watching(server, rules, 15, inline=True) as watcher:
         for count in range(10):
             version = registry.add_version(client, "promoted")
             started = time.perf_counter()
@@ -126,7 +130,7 @@ def reaction(server, rules):
 
 def memory(server, rules, sweeps):
     peaks = {}
-    with watching(server, rules, 0.01) as watcher:
+    with watching(server, rules, 0.01, inline=False) as watcher:
         process = psutil.Process(watcher.pid)
         while (done := watcher.health(server.watcher_port)["sweeps"]) < sweeps:
             tenth = done * 10 // sweeps
@@ -139,15 +143,23 @@ def memory(server, rules, sweeps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sweeps", type=int, default=200)
-    sweeps = parser.parse_args().sweeps
+    parser.add_argument("--models", type=int, default=1000)
+    parser.add_argument("parts", nargs="*", default=["sweep", "reaction", "memory"])
+    arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server ends too
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         rules = RulesFile(registry.write_rules(folder, *RULES))
-        fill(database := make_empty_database(folder), rules.rules[0].recipes["onnx"])
+        database = make_empty_database(folder)
+        fill(database, arguments.models, rules.rules[0].recipes["onnx"])
         with servers.on_sqlite(folder, database) as server:
-            idle_sweep(server, rules)
-            reaction(server, rules)
-            memory(server, rules, sweeps)
+            parts = {
+                "sweep": lambda: idle_sweep(server, rules, arguments.models * VERSIONS_EACH),
+                "reaction": lambda: reaction(server, rules),
+                "memory": lambda: memory(server, rules, arguments.sweeps),
+            }
+            for part in arguments.parts:
+                parts[part]()
 
 
 if __name__ == "__main__":

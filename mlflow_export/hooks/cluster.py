@@ -83,7 +83,8 @@ def connected(address: str) -> Iterator[Cluster]:
     except Exception as error:
         raise UsageError(
             f"Cannot join the Ray cluster at {address}: {summarize(error, 300)}\n"
-            "Run this on one of its nodes, with HOST:PORT as `ray start --head` printed it."
+            "Run this on one of its nodes, with HOST:PORT as `ray start --head` printed it, and "
+            "the cluster's token in RAY_AUTH_TOKEN."
         ) from error
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, on_sigterm)  # Ray's would exit without releasing the work

@@ -73,12 +73,13 @@ class Watcher:
         }
 
     def _keep_sweeping(self) -> None:
+        before = None
         while not self._ending.is_set():
             self._sweep_now.clear()
             self._refresh_rules()
             started = time.monotonic()
             counts = self._look(None)
-            if counts is not None and (counts["due"] or not self._sweeps):
+            if counts is not None and counts != before:
                 message = "swept: {wanted} exports wanted, {due} due, {refused} refused"
                 event("sweep", message.format(**counts), logging.INFO, **counts)
             self._last_sweep = {
@@ -86,7 +87,7 @@ class Watcher:
                 "seconds": round(time.monotonic() - started, 3),
                 "ok": counts is not None,
             } | (counts or {})
-            self._sweeps += 1
+            self._sweeps, before = self._sweeps + 1, counts
             self._sweep_now.wait(
                 self._interval if counts else min(self._interval, _SECONDS_AFTER_ERROR)
             )

@@ -58,7 +58,7 @@ def _create(store: Store, name: str) -> Any:
     )
     pages = [client.create_run(draft, run_name=f"claims-{n}").info.run_id for n in range(_PAGES)]
     for page in pages:
-        client.set_terminated(page)
+        client.update_run(page, "FINISHED")  # `set_terminated` would print a link to each
     client.set_experiment_tag(draft, _PAGES_TAG, " ".join(pages))
     try:
         client.rename_experiment(draft, name)

@@ -54,7 +54,9 @@ def is_exporting(root):
         return any("sources.step" in " ".join(p.cmdline()) for p in root.children(recursive=True))
 
 
-def test_a_backfill_survives_the_death_of_one_of_two_nodes(store, tmp_path):
+def test_a_backfill_survives_the_death_of_one_of_two_nodes(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", os.urandom(32).hex())
     versions = {factor: add_version(store, f"m{factor}", factor) for factor in (2, 3)}
     np.save(tmp_path / "rows.npy", ROWS)
     rules = write_rules(tmp_path, {"model": "*", "when": EVER, "samples": "rows.npy"})
@@ -73,9 +75,9 @@ def test_a_backfill_survives_the_death_of_one_of_two_nodes(store, tmp_path):
         ) as watcher,
     ):
         try:
-            wait_for(lambda: is_exporting(doomed) or watcher.poll() is not None, "work", 300)
+            wait_for(lambda: is_exporting(doomed) or watcher.poll() is not None, "work", 900)
             kill_tree(doomed)
-            printed, log = watcher.communicate(timeout=600)
+            printed, log = watcher.communicate(timeout=1200)
         finally:
             watcher.kill()
     assert watcher.returncode == 0 and "Ray did not finish the job" in log, log

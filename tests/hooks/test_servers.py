@@ -126,7 +126,7 @@ def test_two_watchers_share_a_registry_and_convert_each_model_once(server, tmp_p
     rules = write_rules(tmp_path, {"model": "shared-*", "when": EVER})
     with contextlib.ExitStack() as stack:
         for port in ports:
-            flags = ("--listen", port, "--interval", 0.3, "--jobs", 2)
+            flags = ("--listen", port, "--interval", 1, "--jobs", 2)
             watcher = WatcherProcess(rules, *flags, variables=server.watcher_login | WITH_SECRET)
             stack.enter_context(watcher)
             wait_for(lambda: watcher.health(port).get("sweeps"), "the watcher")  # noqa: B023

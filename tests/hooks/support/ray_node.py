@@ -2,14 +2,31 @@
 
 import os
 import signal
+import socket
 import sys
 
 # Ray then takes 127.0.0.1 for its address, instead of probing for the route to the internet.
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+_PATIENCE = {"RAY_worker_register_timeout_seconds": "600", "RAY_raylet_start_wait_time_s": "300"}
+_AGENT_PORTS = (
+    "metrics_agent_port",
+    "metrics_export_port",
+    "dashboard_agent_listen_port",
+    "runtime_env_agent_port",
+)
+
+
+def agent_ports():
+    """Left to choose them, the agents get 15 s to say so, and on a busy machine the node dies."""
+    probes = {name: socket.create_server(("127.0.0.1", 0)) for name in _AGENT_PORTS}
+    ports = {name: probe.getsockname()[1] for name, probe in probes.items()}
+    for probe in probes.values():
+        probe.close()
+    return ports
 
 
 def main(folder, port, role):
-    os.environ.update(LOOPBACK_ONLY)
+    os.environ.update(LOOPBACK_ONLY | _PATIENCE)
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
@@ -30,10 +47,10 @@ def main(folder, port, role):
         object_store_memory=100 << 20,
         include_dashboard=False,
         include_log_monitor=False,
-        dashboard_agent_listen_port=0,
         min_worker_port=0,
         max_worker_port=0,
         **place,
+        **agent_ports(),
     )
     QuietNode(parameters, head=role == "head")
     print("ready", flush=True)

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import yaml
 from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from mlflow_export.manifest import file_hash
 
@@ -120,8 +121,6 @@ def factor_of(client, uri):
         hashes = json.loads((folder / "export.json").read_text())["files"]
         assert "model.onnx" in hashes and (folder / "MLmodel").exists()
         assert {name: file_hash(folder / name) for name in hashes} == hashes
-        from onnx.reference import ReferenceEvaluator
-
         graph = onnx.load(folder / "model.onnx")
         (answer,) = ReferenceEvaluator(graph).run(None, {graph.graph.input[0].name: ROWS})
     return float((answer / ROWS).mean())

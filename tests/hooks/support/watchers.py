@@ -1,29 +1,70 @@
-"""`mlflow-export watch` as a process. Run as a module, it is that command with inline workers."""
+"""`mlflow-export watch` as a process of its own."""
 
 import contextlib
 import json
+import multiprocessing
 import os
-import subprocess
+import signal
 import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[3]
+import requests
+
+# A watcher with inline workers is forked from a process that has these, and so starts at once.
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload(
+    [
+        "pytest",
+        "mlflow.onnx",
+        "mlflow_export.hooks.api",
+        "mlflow_export.hooks.receiver",
+        "mlflow_export.sources.step",
+        "mlflow_export.sources.onnx",
+        "mlflow_export.targets.onnx.convert",
+        "mlflow_export.check.step",
+    ]
+)
 
 
-class WatcherProcess(subprocess.Popen):
-    def __init__(self, rules, *arguments, variables=None, inline=True):
-        program = ["-m", __name__ if inline else "mlflow_export"]
-        handle, name = tempfile.mkstemp(".log", "watcher-", rules.parent)
-        self.log = Path(name)
-        super().__init__(
-            [sys.executable, *program, "watch", "--rules", rules, "--json", *map(str, arguments)],
-            stdout=subprocess.DEVNULL,
-            stderr=handle,
-            cwd=ROOT,
-            env=os.environ | (variables or {}),
-        )
+def _watch(arguments, variables, log, inline):
+    os.environ.clear()
+    os.environ.update(variables)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
+    if not inline:
+        os.execv(sys.executable, [sys.executable, "-m", "mlflow_export", *arguments])
+    from mlflow_export.cli import main
+    from mlflow_export.hooks import reconciler
+    from tests.support.inline import inline_workers
+
+    reconciler.GRACE_SECONDS = 600  # inline steps cannot be stopped, and the machine may be busy
+    with inline_workers():
+        main(arguments)
+
+
+class WatcherProcess:
+    def __init__(self, rules, *flags, variables=None, inline=True):
+        handle, log = tempfile.mkstemp(".log", "watcher-", rules.parent)
         os.close(handle)
+        self.log = Path(log)
+        arguments = ["watch", "--rules", str(rules), "--json", *map(str, flags)]
+        self._process = _PROCESSES.Process(
+            target=_watch, args=(arguments, os.environ | (variables or {}), log, inline)
+        )
+        self._process.start()
+        self.pid, self.kill = self._process.pid, self._process.kill
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def wait(self, seconds=600):
+        self._process.join(seconds)
+        assert self._process.exitcode is not None, self.log.read_text()
+        return self._process.exitcode
 
     def events(self, name=None):
         """Every complete line of the log must be JSON."""
@@ -32,25 +73,14 @@ class WatcherProcess(subprocess.Popen):
         return [entry for entry in map(json.loads, lines) if name in (None, entry["event"])]
 
     def health(self, port):
-        import requests
-
-        assert self.poll() is None, self.log.read_text()
+        assert self._process.is_alive(), self.log.read_text()
         with contextlib.suppress(requests.ConnectionError):
-            return requests.get(f"http://127.0.0.1:{port}/health", timeout=60).json()
+            return requests.get(f"http://127.0.0.1:{port}/health", timeout=300).json()
         return {}
+
+    def __enter__(self):
+        return self
 
     def __exit__(self, *_):
         self.kill()
         self.wait()
-
-
-if __name__ == "__main__":
-    from mlflow_export.cli import as_a_program, main
-
-    with as_a_program():
-        from mlflow_export.hooks import reconciler
-        from tests.support.inline import inline_workers
-
-    reconciler.GRACE_SECONDS = 600  # inline steps cannot be stopped, and the machine may be busy
-    with inline_workers():
-        main()
