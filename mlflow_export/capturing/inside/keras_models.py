@@ -38,6 +38,7 @@ def parts(model: Any) -> Iterable[Any]:
 
 def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
     inputs, names = _find_inputs(model)
+    model = _with_open_batch(model)
     arguments = {
         "signature": inputs.signature() if inputs else False,
         "pip_requirements": saving.requirements("keras", keras.backend.backend()),
@@ -65,6 +66,20 @@ def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
         keywords = {"training": False} if model._call_has_training_arg else {}
         save_function(model, lambda x: model(_packed(names, x), **keywords), inputs, folder)
     return Written("tensorflow", inputs is not None, inputs and inputs.samples)
+
+
+def _with_open_batch(model: Any) -> Any:
+    """A Sequential with no Input declares the size of the first batch that it happened to see.
+
+    Keras ignores that size, and an export would be held to it.
+    """
+    declared = list(_declared(model).values())
+    if type(model) is not keras.Sequential or len(declared) != 1 or declared[0].shape[0] is None:
+        return model
+    if any(getattr(layer, "stateful", False) for layer in parts(model)):
+        return model
+    opened = keras.Input(declared[0].shape[1:], dtype=declared[0].dtype)
+    return keras.Sequential([opened, *model.layers], name=model.name)
 
 
 def _find_inputs(model: Any) -> tuple[Inputs | None, dict[Place, str]]:
