@@ -74,14 +74,14 @@ SOURCES = {
         SourceRoute(
             "xgboost",
             f"{_SOURCES}.boosters:XGBoostAdapter",
-            Needs("boosters", ("xgboost", "onnxmltools")),
-            ("xgboost", "onnxmltools"),
+            Needs("boosters", ("xgboost",)),
+            ("xgboost",),
         ),
         SourceRoute(
             "lightgbm",
             f"{_SOURCES}.boosters:LightGbmAdapter",
-            Needs("boosters", ("lightgbm", "onnxmltools")),
-            ("lightgbm", "onnxmltools"),
+            Needs("boosters", ("lightgbm",)),
+            ("lightgbm",),
         ),
         SourceRoute(
             "sklearn",

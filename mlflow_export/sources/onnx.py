@@ -15,6 +15,7 @@ import yaml
 from mlflow_export.errors import UnsupportedError, UsageError, summarize
 from mlflow_export.manifest import DYNAMIC, Calling, Record, TensorSpec
 from mlflow_export.rewrites.files import save_working
+from mlflow_export.rewrites.zipmaps import load_without_zipmaps
 from mlflow_export.runtime.onnx_runner import open_session, run_session
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.sources.contract import Adapter, merge_columns
@@ -65,26 +66,12 @@ class OnnxAdapter(Adapter):
         return self._load()
 
     def _load(self) -> ir.Model:
-        model = ir.load(self._path)
-        self._has_zipmap = _drop_zipmaps(model.graph)
+        model, self._has_zipmap = load_without_zipmaps(self._path)
         graph = model.graph
         if model.ir_version >= 4:  # before that, every weight had to be listed as an input
             for value in [value for value in graph.inputs if value.is_initializer()]:
                 graph.inputs.remove(value)
         return model
-
-
-def _drop_zipmaps(graph: ir.Graph) -> bool:
-    """Give probabilities as a tensor, not as skl2onnx's default list of dicts."""
-    zipmaps = [node for node in graph if node.op_type == "ZipMap"]
-    for node in zipmaps:
-        if node.outputs[0] in graph.outputs:
-            copy = ir.node("Identity", node.inputs)
-            graph.insert_before(node, copy)
-            copy.outputs[0].name, copy.outputs[0].dtype = node.outputs[0].name, ir.DataType.FLOAT
-            graph.outputs[graph.outputs.index(node.outputs[0])] = copy.outputs[0]
-            graph.remove(node, safe=True)
-    return bool(zipmaps)
 
 
 def _describe(value: ir.Value, needs_shape: bool = True) -> TensorSpec:
@@ -104,7 +91,7 @@ def _describe(value: ir.Value, needs_shape: bool = True) -> TensorSpec:
 def wrap(job: WrapJob) -> Record:
     """Lay a bare file, and the files of weights that it names, out as an MLflow model."""
     try:
-        model = ir.load(job.path)
+        model, _ = load_without_zipmaps(job.path)
         if not model.graph.outputs:
             raise ValueError("it has no outputs")
         for location in _external_files(model):
