@@ -115,7 +115,9 @@ class Tensor:
     def cast(self, dtype: Any) -> Tensor:
         if self.dtype == dtype:
             return self
-        return self.apply("Cast", dtype=dtype, to=int(onnx_type(dtype)))
+        result = self.apply("Cast", dtype=dtype, to=int(onnx_type(dtype)))
+        result.value.shape = self.value.shape
+        return result
 
     def __add__(self, other: Any) -> Tensor:
         return self.apply("Add", other)

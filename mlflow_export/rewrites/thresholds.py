@@ -7,7 +7,7 @@ with a threshold that was moved back exactly needs no arithmetic at run time.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,10 +64,12 @@ def _value(ranks: np.ndarray, dtype: Any) -> np.ndarray:
     return np.where(ranks < 0, -magnitude, magnitude)
 
 
-def trace(value: ir.Value, column: int) -> Feature:
+def trace(value: ir.Value, column: int, stops: Container[ir.Value] = ()) -> Feature:
     """Follow a matrix's column back as far as the operators that made it keep its order."""
     feature = Feature(value, column)
-    while (node := feature.root.producer()) and (earlier := _step_back(node, feature.column)):
+    while feature.root not in stops and (node := feature.root.producer()):
+        if (earlier := _step_back(node, feature.column)) is None:
+            break
         feature = replace(earlier, steps=earlier.steps + feature.steps)
     return feature
 

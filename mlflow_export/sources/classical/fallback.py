@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.rewrites.builder import Tensor
@@ -43,7 +44,9 @@ def _converted(model: Any, x: Tensor, width: int) -> tuple[Tensor, ir.Model]:
                 options={id(model): {"zipmap": False}} if is_classifier(model) else None,
             )
             open_session(proto.SerializeToString(), threads=1)
-            return x.cast(dtype), with_opset(ir.from_proto(proto), x.builder.opset)
+            return x.cast(dtype), with_opset(
+                InlinePass()(ir.from_proto(proto)).model, x.builder.opset
+            )
         except Exception as error:
             problem = error
     assert problem is not None

@@ -8,10 +8,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
+from mlflow_export.rewrites import thresholds
 from mlflow_export.rewrites.builder import ML_DOMAIN, Tensor, concat
 from mlflow_export.rewrites.lowering.simple import position_in
+from mlflow_export.rewrites.thresholds import Feature, Step
 
 LEAF = -1
+_CURVES = "mlflow_export.curves"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ def sum_trees(x: Tensor, trees: Sequence[Tree], targets: int, strict: bool = Fal
 
     With `strict` the test is `<`. The result is float32, of shape (rows, targets).
     """
+    x, trees = _before_curves(x, trees, strict)
     x, trees = _with_category_columns(x, trees)
     nodes: dict[str, list[np.ndarray]] = {}
     for number, tree in enumerate(trees):
@@ -81,11 +85,49 @@ def sum_trees(x: Tensor, trees: Sequence[Tree], targets: int, strict: bool = Fal
     return total
 
 
-def _narrowed(thresholds: np.ndarray, strict: bool) -> np.ndarray:
+def note_curves(result: Tensor, source: Tensor, curves: Sequence[Step]) -> None:
+    """Record that each column of `result` is a rising function of that column of `source`."""
+    result.builder.graph.meta.setdefault(_CURVES, {})[result.value] = (source, curves)
+
+
+def _before_curves(x: Tensor, trees: Sequence[Tree], strict: bool) -> tuple[Tensor, Sequence[Tree]]:
+    """Split on the value in front of a logarithm or a quantile transform.
+
+    No runtime computes those to the same last bit as NumPy, and a last bit can flip a branch.
+    """
+    curved, width = x.builder.graph.meta.get(_CURVES), thresholds.width(x.value)
+    if not curved or width is None or any(tree.categories for tree in trees):
+        return x, trees
+    features = np.concatenate([np.where(t.left == LEAF, -1, t.features) for t in trees])
+    limits = np.concatenate([tree.thresholds for tree in trees]).astype(np.float64)
+    missing_left = np.concatenate([tree.missing_goes_left for tree in trees])
+    columns = []
+    for index in range(width):
+        traced, nodes = thresholds.trace(x.value, index, curved), features == index
+        if traced.root not in curved:
+            columns.append(x.take([index]))
+            continue
+        source, curves = curved[traced.root]
+        feature = Feature(source.value, traced.column, (curves[traced.column], *traced.steps))
+        columns.append(source.take([traced.column]))
+        below = np.nextafter(limits[nodes], -np.inf) if strict else limits[nodes]
+        if not np.isnan(imputed := feature(np.array([np.nan]))[0]):
+            missing_left[nodes] = imputed <= below
+        distinct, places = np.unique(below, return_inverse=True)
+        moved = feature.boundaries(distinct)[places]
+        limits[nodes] = np.nextafter(moved, np.inf) if strict else moved
+    for column in columns:
+        column.value.shape = ir.Shape([None, 1])
+    ends = np.cumsum([len(tree.left) for tree in trees])[:-1]
+    parts = zip(trees, np.split(limits, ends), np.split(missing_left, ends), strict=True)
+    return concat(columns), [replace(t, thresholds=v, missing_goes_left=m) for t, v, m in parts]
+
+
+def _narrowed(limits: np.ndarray, strict: bool) -> np.ndarray:
     """float32 thresholds that split float32 values alike. The nearest ones would not."""
     with np.errstate(over="ignore"):
-        nearest = thresholds.astype(np.float32)
-        crossed = nearest < thresholds if strict else nearest > thresholds
+        nearest = limits.astype(np.float32)
+        crossed = nearest < limits if strict else nearest > limits
         return np.where(
             crossed, np.nextafter(nearest, np.float32(np.inf if strict else -np.inf)), nearest
         )
@@ -114,11 +156,11 @@ def _with_category_columns(x: Tensor, trees: Sequence[Tree]) -> tuple[Tensor, Se
         parts.append(position.look_up(outside).cast(x.dtype) + column * 0)  # NaN stays
     rewritten = []
     for tree in trees:
-        features, thresholds = tree.features.copy(), tree.thresholds.copy()
+        features, limits = tree.features.copy(), tree.thresholds.copy()
         for node, members in tree.categories.items():
             feature = int(features[node])
-            features[node], thresholds[node] = starts[feature] + sets[feature][members], 0.5
-        rewritten.append(replace(tree, features=features, thresholds=thresholds))
+            features[node], limits[node] = starts[feature] + sets[feature][members], 0.5
+        rewritten.append(replace(tree, features=features, thresholds=limits))
     return concat(parts), rewritten
 
 

@@ -40,7 +40,7 @@ from mlflow_export.sources.classical.table import Column, Rules, Table, Translat
 _TRANSFORMERS = Rules(
     {
         name: rule
-        for module in (compose, encoders, preprocessing, smooth, text)
+        for module in (compose, encoders, neighbors, preprocessing, smooth, text)
         for name, rule in module.TRANSFORMERS.items()
     },
     fallback.transform,

@@ -191,7 +191,8 @@ def _constant(model: Any, table: Table) -> Answer:
         raise refuse(model, "random answers")
     numeric = [column for column in table.columns if column.matrix.dtype != STRING]
     first = replace(table, columns=tuple(numeric[:1] or table.columns[:1])).floats()
-    rows, row = (first > np.inf).cast(np.int64).reshape(-1), np.zeros((1, len(table)))
+    # Two rows, since OpenVINO drops a Gather from a table of one.
+    rows, row = (first > np.inf).cast(np.int64).reshape(-1), np.zeros((2, len(table)))
     if not hasattr(model, "predict_proba"):
         return Answer(rows.look_up(model.predict(row), np.float64))
     return Answer(

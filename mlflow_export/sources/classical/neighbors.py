@@ -20,6 +20,7 @@ from mlflow_export.sources.classical.table import (
 
 _POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, "cityblock": 1, "chebyshev": np.inf}
 _SPARE_CANDIDATES = 8
+_UNRELATED = 1e30  # the distance between rows that have no feature in common
 # In spreads from zero. At 2,000, rounding to float32 changes a neighbour in one row of 1,000.
 _FAR_FROM_ZERO = 256
 
@@ -112,6 +113,37 @@ def _local_outlier_factor(model: Any, table: Table) -> Answer:
     return Answer((scores < 0).cast(np.int64).look_up([1, -1]), scores=scores)
 
 
+def _neighbor_imputer(model: Any, table: Table) -> Table:
+    if model.weights != "uniform" or model.metric != "nan_euclidean":
+        raise refuse(model, "weights or a metric other than the default")
+    x, points, known = table.floats(), dense(model._fit_X), ~model._mask_fit_X
+    missing = (
+        x.is_nan()
+        if model.missing_values != model.missing_values
+        else x.equals(model.missing_values)
+    )
+    means = np.where(known, points, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+    ours, theirs = (x - means).replace(missing, 0), np.where(known, points - means, 0).T
+    present = (~missing).cast(x.dtype)
+    shared = present @ known.T
+    squares = (ours * ours) @ known.T + present @ theirs**2 - ours @ (2 * theirs)
+    distances = (squares / shared.apply("Max", 1)).replace(shared.equals(0), _UNRELATED)
+    columns = []
+    for feature in np.flatnonzero(known.any(axis=0) | model.keep_empty_features):
+        filling: Any = 0
+        if len(donors := np.flatnonzero(known[:, feature])):
+            found, places = distances.take(donors).smallest(min(model.n_neighbors, len(donors)))
+            weights = (found < _UNRELATED).cast(x.dtype).normalized("l1")
+            offsets = places.look_up(theirs[feature, donors], x.dtype) * weights
+            filling = offsets.reduce("Sum", keep=True) + means[feature]
+        columns.append(x.take([feature]).replace(missing.take([feature]), filling))
+    flagged = model.indicator_.features_ if model.add_indicator else ()
+    return table.of(
+        stacked(columns + [missing.take([f]) for f in flagged]), len(columns) + len(flagged)
+    )
+
+
+TRANSFORMERS: dict[str, Rule] = {"KNNImputer": _neighbor_imputer}
 PREDICTORS: dict[str, Rule] = {
     "KNeighborsClassifier": _neighbors,
     "KNeighborsRegressor": _neighbors,

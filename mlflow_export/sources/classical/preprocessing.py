@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import special, stats
 
 from mlflow_export.rewrites.builder import ML_DOMAIN, STRING, Tensor, concat
 from mlflow_export.sources.classical import fallback
-from mlflow_export.sources.classical.forest import count_edges
+from mlflow_export.sources.classical.forest import count_edges, note_curves
 from mlflow_export.sources.classical.table import Column, Rule, Table, columns_of, refuse
 
 
@@ -170,7 +172,14 @@ def _power_transformer(model: Any, table: Table) -> Table:
         result = table.of(
             _box_cox(logarithm, lambdas).replace(x < 0, -_box_cox(logarithm, 2 - lambdas))
         )
+    note_curves(result.floats(), x, [functools.partial(_powered, model, n) for n in lambdas])
     return result.transform(model._scaler) if model.standardize else result
+
+
+def _powered(model: Any, exponent: float, values: np.ndarray) -> np.ndarray:
+    if model.method == "box-cox":
+        return special.boxcox(np.maximum(values, 0), exponent).astype(values.dtype)
+    return np.asarray(stats.yeojohnson(values, exponent), values.dtype)
 
 
 def interpolate(
@@ -197,22 +206,32 @@ def interpolate(
 
 
 def _quantile_transformer(model: Any, table: Table) -> Table:
+    def ranked(knots: np.ndarray, values: np.ndarray) -> Any:
+        return model._transform_col(values.copy(), knots, False)
+
     x, knots = table.floats(), model.quantiles_
     table.translation.note_typical(table, knots.mean(axis=0), knots.std(axis=0))
+    result = _quantiles(model, x)
+    note_curves(result, x, [functools.partial(ranked, column) for column in knots.T])
+    return table.of(result)
+
+
+def _quantiles(model: Any, x: Tensor) -> Tensor:
+    knots = model.quantiles_
     ranks = np.broadcast_to(model.references_[:, None], knots.shape)
 
     def share(values: np.ndarray) -> Tensor:
         return (interpolate(x, knots, values) + interpolate(x, knots, values, True)) * 0.5
 
     if model.output_distribution == "uniform":
-        return table.of(share(ranks).replace(x.equals(knots[-1]), 1).replace(x.equals(knots[0]), 0))
+        return share(ranks).replace(x.equals(knots[-1]), 1).replace(x.equals(knots[0]), 0)
     # Each tail is computed by itself: 1 - share has no digits left in float32.
     lower, upper = share(ranks), share(1 - ranks)
     is_low, is_high = x - knots[0] < 1e-7, x - knots[-1] > -1e-7
     in_upper = ((upper < lower) | is_high) & ~is_low
     tail = lower.replace(in_upper, upper)
     size = _normal_tail(tail.replace(is_low | is_high | (tail < 1e-7), 1e-7))
-    return table.of((-size).replace(in_upper, size))
+    return (-size).replace(in_upper, size)
 
 
 def _normal_tail(share: Tensor) -> Tensor:
@@ -241,6 +260,7 @@ _FUNCTIONS: dict[Any, Callable[[Tensor], Tensor]] = {
     np.square: lambda x: x * x,
     np.tanh: lambda x: x.apply("Tanh"),
 }
+_RISING_FROM = {np.log: 0, np.log10: 0, np.log1p: -1, np.log2: 0, np.sqrt: 0}
 
 
 def apply_function(model: Any, function: Any, table: Table) -> Table:
@@ -251,8 +271,11 @@ def apply_function(model: Any, function: Any, table: Table) -> Table:
         known = ", ".join(sorted(known.__name__ for known in _FUNCTIONS))
         advice = f"Python code has no graph. These NumPy functions convert: {known}."
         raise refuse(model, f"the function {name}", advice)
-    result = table.of(_FUNCTIONS[function](table.floats()), sparse=table.sparse)
-    return replace(result, names=table.names)
+    result = _FUNCTIONS[function](x := table.floats())
+    if (least := _RISING_FROM.get(function)) is not None:
+        curves = [lambda values: function(np.maximum(values, least))] * len(table)
+        note_curves(result, x.replace(x < least, np.nan), curves)
+    return replace(table.of(result, sparse=table.sparse), names=table.names)
 
 
 def _projection(model: Any, table: Table) -> Table:
