@@ -40,7 +40,7 @@ def _collect(variables: Mapping[str, Any], home: Path, folder: Path) -> Collecte
     values = {name: value for name, value in variables.items() if _is_data(name, value)}
     found = _find_models(values)
     skipped = _skipped_models(found)
-    models = []
+    models: list[SavedModel] = []
     if found:
         _pickle_local_modules_by_value(home)
     for name, (model, framework) in found.items():

@@ -127,8 +127,9 @@ def _spread(rows: int, row_bytes: int) -> np.ndarray:
 
 def _add_call(feed: Feed, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
     tensors: dict[Place, Any] = {}
-    others = {}
-    for key, value in (*enumerate(arguments), *keywords.items()):
+    others: dict[int | str, Any] = {}
+    given: list[tuple[int | str, Any]] = [*enumerate(arguments), *keywords.items()]
+    for key, value in given:
         if found := _tensors_in(value, (key,)):
             tensors |= found
         elif value is not None:

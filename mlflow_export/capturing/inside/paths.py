@@ -34,7 +34,7 @@ class Redirects(ast.NodeTransformer):
         return [old for old in self._paths if old not in self._matched]
 
     def compile(self, source: bytes | str, file: str, mode: str = "exec") -> CodeType:
-        tree = compile(source, file, mode, ast.PyCF_ONLY_AST, dont_inherit=True)
+        tree: Any = compile(source, file, mode, ast.PyCF_ONLY_AST, dont_inherit=True)
         return compile(self.visit(tree) if self._paths else tree, file, mode, dont_inherit=True)
 
     def install(self) -> None:
