@@ -83,6 +83,7 @@ class TorchAdapter(Adapter):
             inputs = (merge_columns(inputs, UNNAMED_INPUT, "float32"),)  # as the pyfunc does
         if self._loaded.program is not None:
             inputs = self._as_saved(inputs, self._loaded.program)
+        self._declared = inputs
         if self._saved is None:
             return self._as_accepted(inputs)
         self._use(self._module, inputs)
@@ -171,7 +172,6 @@ class TorchAdapter(Adapter):
 
     def _as_accepted(self, inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
         """Capture the module now, since that shows which of the dynamic sizes really are."""
-        self._signature = inputs
         trial = self._try_inference_path(inputs)
         if isinstance(trial, Exception):
             return inputs  # the samples may suit it; if not, the recorder says so
@@ -196,8 +196,7 @@ class TorchAdapter(Adapter):
         try:
             example = self.logged.load_input_example(str(self.folder))
             example = self.declared_example() if example is None else example
-            specs = getattr(self, "inputs", None) or self._signature
-            return None if example is None else fit(example, specs, "the input example")
+            return None if example is None else fit(example, self._declared, "the input example")
         except Exception:
             return None  # `given_rows` reports it
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +30,6 @@ class Conversion:
     def __init__(self, network: Network, saved: torch.export.ExportedProgram | None = None) -> None:
         self.program = saved
         self._network = network
-        self._is_saved = saved is not None
         self._is_script = isinstance(network.module, torch.jit.ScriptModule)
         self._capture_error: Exception | None = None
 
@@ -161,8 +159,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _refusal(errors: Sequence[Exception]) -> UnsupportedError:
     """The most telling of the strategies' errors. The log has them all."""
     causes = [cause for error in errors for cause in _causes(error)]
-    with contextlib.suppress(StopIteration):
-        return next(cause for cause in causes if isinstance(cause, UnsupportedError))
+    if ours := [cause for cause in causes if isinstance(cause, UnsupportedError)]:
+        return UnsupportedError(str(ours[0]))
     for cause in causes:
         if found := _OPERATOR_IN_MESSAGE.search(str(cause)):
             operator = next(filter(None, found.groups())).replace(".", "::", 1)

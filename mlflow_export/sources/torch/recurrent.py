@@ -20,11 +20,13 @@ def shapes_without_unrolling() -> Iterator[None]:
     That fixes the sequence length, and takes seconds for each hundred steps. The operator itself
     is what gets translated, so here it only says its shapes.
     """
-    from torch.export._patches import _register_rnn_while_loop_decomposition as replaced
-
+    # An old model's own environment has a torch without it, which then unrolls.
     with contextlib.ExitStack() as stack:
-        for name in _OPERATORS:
-            stack.enter_context(replaced(getattr(torch.ops.aten, name).input, _shapes))
+        with contextlib.suppress(ImportError):
+            from torch.export._patches import _register_rnn_while_loop_decomposition as replaced
+
+            for name in _OPERATORS:
+                stack.enter_context(replaced(getattr(torch.ops.aten, name).input, _shapes))
         yield
 
 

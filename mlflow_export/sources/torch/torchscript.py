@@ -13,6 +13,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+from torch.utils.weak import WeakIdKeyDictionary
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.manifest import DYNAMIC, TensorSpec
@@ -102,7 +103,7 @@ class _ValueReads(torch.overrides.TorchFunctionMode):
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self.first: str | None = None
-        self._derived = torch.utils.weak.WeakIdKeyDictionary(dict.fromkeys(inputs))
+        self._derived = WeakIdKeyDictionary(dict.fromkeys(inputs))
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
