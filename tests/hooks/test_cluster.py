@@ -31,7 +31,7 @@ pytestmark = pytest.mark.slow
 
 @contextlib.contextmanager
 def node(folder, port, role):
-    command = [sys.executable, ray_node.__file__, folder, str(port), role]
+    command = [sys.executable, ray_node.__file__, folder, str(port), str(free_port()), role]
     # A node knows nothing of the store but what a job brings.
     variables = {k: v for k, v in os.environ.items() if not k.startswith("MLFLOW_TRACKING")}
     with psutil.Popen(command, stdout=subprocess.PIPE, cwd=folder, env=variables) as process:

@@ -1,32 +1,17 @@
-"""One node of a Ray cluster on loopback: `ray_node.py FOLDER PORT head|worker`."""
+"""One node of a Ray cluster on loopback: `ray_node.py FOLDER PORT AGENT_PORT head|worker`."""
 
 import os
 import signal
-import socket
 import sys
 
 # Ray then takes 127.0.0.1 for its address, instead of probing for the route to the internet.
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 _PATIENCE = {"RAY_worker_register_timeout_seconds": "600", "RAY_raylet_start_wait_time_s": "300"}
-_AGENT_PORTS = (
-    "metrics_agent_port",
-    "metrics_export_port",
-    "dashboard_agent_listen_port",
-    "runtime_env_agent_port",
-)
 
 
-def agent_ports():
-    """Left to choose them, the agents get 15 s to say so, and on a busy machine the node dies."""
-    probes = {name: socket.create_server(("127.0.0.1", 0)) for name in _AGENT_PORTS}
-    ports = {name: probe.getsockname()[1] for name, probe in probes.items()}
-    for probe in probes.values():
-        probe.close()
-    return ports
-
-
-def main(folder, port, role):
+def main(folder, port, agent_port, role):
     os.environ.update(LOOPBACK_ONLY | _PATIENCE)
+    from ray import _raylet
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
@@ -34,6 +19,17 @@ def main(folder, port, role):
         def start_api_server(self, **_):
             """`ray start` runs this even with the dashboard and usage statistics off, and it
             asks the clouds' metadata addresses where it is. Tasks do not need it."""
+
+        def start_raylet(self, *arguments, **keywords):
+            """The raylet dies unless its agent says within 15 s that these ports are unused
+            (-1), which on a busy machine takes longer."""
+            for name in (
+                _raylet.METRICS_AGENT_PORT_NAME,
+                _raylet.METRICS_EXPORT_PORT_NAME,
+                _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+            ):
+                _raylet.persist_port(self.get_session_dir_path(), self._node_id, name, -1)
+            super().start_raylet(*arguments, **keywords)
 
     if role == "head":
         place = {"gcs_server_port": int(port), "temp_dir": folder, "no_monitor": True}
@@ -50,7 +46,8 @@ def main(folder, port, role):
         min_worker_port=0,
         max_worker_port=0,
         **place,
-        **agent_ports(),
+        dashboard_agent_listen_port=0,
+        runtime_env_agent_port=int(agent_port),
     )
     QuietNode(parameters, head=role == "head")
     print("ready", flush=True)
