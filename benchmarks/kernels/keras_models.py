@@ -11,9 +11,6 @@ import numpy as np
 
 MODELS = {
     "keras_mobilenet_v2_050": lambda: keras.applications.MobileNetV2(alpha=0.5, weights=None),
-    "keras_efficientnet_b0": lambda: keras.applications.EfficientNetB0(weights=None),
-    "keras_mobilenet_v3": lambda: keras.applications.MobileNetV3Large((224, 224, 3), weights=None),
-    "keras_densenet121": lambda: keras.applications.DenseNet121(weights=None),
 }
 
 

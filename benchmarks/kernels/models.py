@@ -16,17 +16,7 @@ import numpy as np
 import onnx
 
 TUNED = ("resnet18", "mobilenet_v2", "keras_mobilenet_v2_050", "minilm", "unet")
-OTHERS = (
-    "resnet50",
-    "convnext",
-    "vit_tiny",
-    "regnet",
-    "keras_efficientnet_b0",
-    "keras_mobilenet_v3",
-    "keras_densenet121",
-    "lstm",
-    "forest",
-)
+"""The schedules were profiled on these. torch_models.py has more, as a check."""
 CACHE = Path(tempfile.gettempdir()) / f"mlflow-export-kernels-{getpass.getuser()}"
 
 

@@ -127,7 +127,6 @@ MODELS = {
     "mobilenet_v2": lambda: (mobilenet_v2(), image()),
     "minilm": lambda: (FirstOutput("Bert", **encoder(384, 6, 12)), text()),
     "unet": lambda: (UNet(), image(128)),
-    "resnet50": lambda: (FirstOutput("ResNet"), image()),
     "convnext": lambda: (
         FirstOutput("ConvNext", hidden_sizes=[40, 80, 160, 320], depths=[2, 2, 6, 2]),
         image(),

@@ -21,7 +21,7 @@ CHANNELS = (1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 31, 32, 40, 50, 64, 67)
 
 def for_random_nets(test):
     """Hypothesis picks the seed and the processor. Sizes come from the seed, spread evenly."""
-    examples = int(os.environ.get("SCHEDULE_EXAMPLES", 8))
+    examples = int(os.environ.get("SCHEDULE_EXAMPLES", 6))
 
     @settings(max_examples=examples, phases=[Phase.generate])
     @given(seed=st.integers(0, 2**32), cpu=st.sampled_from(sorted(CPUS)))

@@ -85,6 +85,8 @@ def multiply(
 
 def _unrolling(cpu: Cpu, height: int, width: int, depth: int) -> int:
     """LLVM moves loads up between unrolled steps, and spills sums if no register is spare."""
+    if cpu.vector_bits == 256 and depth >= 8:
+        return 4  # AVX2's tiles are so small that the loop's own instructions cost a tenth.
     if (height + 2) * width + 3 > cpu.registers:
         return 1
     return depth if depth <= _LONGEST_UNROLLED and height * width < 16 else 2
