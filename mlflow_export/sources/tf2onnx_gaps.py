@@ -29,10 +29,13 @@ class _Nodes:
         self._node.graph.insert_before(self._node, added)
         return added.outputs[0]
 
-    def attribute(self, name: str) -> int:
-        return self._node.attributes.get_int(name) or 0
+    def attribute(self, name: str) -> Any:
+        found = self._node.attributes.get(name)
+        return None if found is None else found.value
 
-    def _constant(self, number: float) -> ir.Value:
+    def _constant(self, number: float | np.ndarray) -> ir.Value:
+        if isinstance(number, np.ndarray):
+            return self("Constant", value=ir.tensor(number))
         values = (*self._node.inputs, *self._node.outputs)
         dtype = next((v.dtype for v in values if v is not None and v.dtype), ir.DataType.FLOAT)
         return self("Constant", value=ir.tensor(np.array(number, dtype.numpy())))
@@ -47,7 +50,15 @@ def _gelu(op: _Nodes, x: ir.Value) -> ir.Value:
     return op("Mul", op("Mul", x, 0.5), op("Add", curve, 1))
 
 
+def _bucketize(op: _Nodes, x: ir.Value) -> ir.Value:
+    """Keras's Discretization: count the boundaries that a value is not below."""
+    boundaries, last = np.array(op.attribute("boundaries"), np.float32), np.array([-1], np.int64)
+    below = op("Less", op("Unsqueeze", op("Cast", x, to=ir.DataType.FLOAT), last), boundaries)
+    return op("ReduceSum", op("Cast", op("Not", below), to=ir.DataType.INT32), last, keepdims=0)
+
+
 _LOWERINGS: dict[str, Callable[..., ir.Value]] = {
+    "Bucketize": _bucketize,
     "Erfc": lambda op, x: op("Sub", 1, op("Erf", x)),
     "Expm1": lambda op, x: op("Sub", op("Exp", x), 1),
     "Log1p": lambda op, x: op("Log", op("Add", x, 1)),

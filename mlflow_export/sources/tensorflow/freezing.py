@@ -18,11 +18,6 @@ from mlflow_export.tfgraph.frozen import FrozenGraph, node_name, value_of
 
 _TABLES = {"HashTableV2", "MutableHashTableV2", "MutableDenseHashTableV2", "AnonymousHashTable"}
 _TABLE_WRITES = {"LookupTableInsertV2", "LookupTableRemoveV2", "LookupTableImportV2"}
-_KEY_AND_VALUE_TYPES = [
-    (key, value)
-    for key in (tf.string, tf.int64, tf.int32)
-    for value in (tf.int64, tf.string, tf.float32, tf.int32, tf.float64, tf.bool)
-]
 
 
 def freeze_function(function: Any, names: Sequence[str]) -> FrozenGraph:
@@ -39,16 +34,15 @@ def freeze_function(function: Any, names: Sequence[str]) -> FrozenGraph:
     handles = {inner.op.name: outer for outer, inner in function.graph.captures}
 
     def read_table(node: Any) -> tuple[np.ndarray, np.ndarray] | None:
-        for types in _KEY_AND_VALUE_TYPES if node.name in handles else ():  # a handle has no types
-            try:
-                keys, values = tf.raw_ops.LookupTableExportV2(
-                    table_handle=handles[node.name], Tkeys=types[0], Tvalues=types[1]
-                )
-            except tf.errors.OpError:
-                continue
-            if (keys.dtype, values.dtype) == types:
-                return keys.numpy(), values.numpy()
-        return None
+        find = _first_lookup(frozen.graph.node, node.name, frozen.graph.library)
+        if find is None or node.name not in handles:
+            return None
+        keys, values = tf.raw_ops.LookupTableExportV2(
+            table_handle=handles[node.name],
+            Tkeys=find.attr["Tin"].type,
+            Tvalues=find.attr["Tout"].type,
+        )
+        return keys.numpy(), values.numpy()
 
     return _with_tables(frozen, read_table)
 
@@ -91,6 +85,26 @@ def freeze_session(
         return keys, values
 
     return _with_tables(FrozenGraph(graph.as_graph_def(), inputs, outputs).pruned(), read_table)
+
+
+def _first_lookup(nodes: Sequence[Any], handle: str, library: Any) -> Any:
+    """A node that reads the table. A handle does not tell its types, and a wrong guess aborts."""
+    functions = {function.signature.name: function for function in library.function}
+    for node in nodes:
+        data = [node_name(name) for name in node.input if not name.startswith("^")]
+        if handle not in data:
+            continue
+        if node.op == "LookupTableFindV2":
+            return node
+        places = [(nodes, node.name)] if node.op == "Identity" else []
+        for value in node.attr.values():  # a branch or a loop's body takes the last inputs
+            if (called := functions.get(value.func.name)) is not None:
+                argument = called.signature.input_arg[data.index(handle) - len(data)]
+                places.append((called.node_def, argument.name))
+        for place in places:
+            if (found := _first_lookup(*place, library)) is not None:
+                return found
+    return None
 
 
 def _without_variable_writes(graph: Any) -> Any:

@@ -81,10 +81,16 @@ class KerasModel(_TracedModel):
         graph = getattr(model, "_functional", None) or model
         self._structure = graph.input if isinstance(graph, keras.Function) else None
         if self._structure is not None:
-            specs = keras.tree.map_structure(
-                lambda tensor: tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name),
-                self._structure,
+            # A Sequential model without an Input declares the batch that it was first called with.
+            any_batch = isinstance(model, keras.Sequential) and not any(
+                getattr(layer, "stateful", False) for layer in model._flatten_layers()
             )
+
+            def describe(tensor: Any) -> Any:
+                shape = (None, *tensor.shape[1:]) if any_batch else tensor.shape
+                return tf.TensorSpec(shape, tensor.dtype, tensor.name)
+
+            specs = keras.tree.map_structure(describe, self._structure)
             self.declared = _by_name(keras.tree.flatten_with_path(specs))
 
     def run(self, inputs: Mapping[str, Any]) -> Any:

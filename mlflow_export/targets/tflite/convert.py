@@ -17,12 +17,19 @@ from mlflow_export.targets.tflite.options import Options
 from mlflow_export.targets.tflite.tensor_lists import with_batch_sized_lists
 from mlflow_export.tfgraph.frozen import FrozenGraph
 from mlflow_export.tfgraph.loops import unrolled
+from mlflow_export.tfgraph.tables import with_dense_tables
 
 
 def convert(job: ConvertJob) -> Converted:
     assert job.saved_model is not None
     options = Options.model_validate(job.options)
-    frozen = FrozenGraph.load(job.saved_model)
+    frozen = with_dense_tables(FrozenGraph.load(job.saved_model))
+    if table := next((node for node in frozen.graph.node if node.op == "HashTableV2"), None):
+        raise UnsupportedError(
+            f"The lookup table '{table.name}' holds strings or widely spread numbers, and a TFLite "
+            "file would not fill it by itself.\nLook the values up before the model, or use --to "
+            "tf_frozen."
+        )
     frozen = unrolled(frozen) or with_batch_sized_lists(frozen, job.inputs[0].name)
     frozen.save(prepared := job.scratch / "prepared", job.inputs, job.outputs)
     path = job.folder / "model.tflite"

@@ -11,6 +11,7 @@ from mlflow.models import infer_signature
 
 import mlflow_export
 from mlflow_export.errors import UsageError
+from mlflow_export.manifest import Manifest
 from tests.support import tensorflow_models as models
 from tests.support.tensorflow_models import assert_same, exported, logged, normal, sequential
 
@@ -67,11 +68,23 @@ def test_a_masked_lstm_takes_any_batch_and_length():
     assert_like_source(uri, np.random.default_rng(0).integers(0, 4, (3, 13)).astype("float32"))
 
 
+def test_an_integer_lookup_becomes_indexing():
+    lookup = layers.IntegerLookup(vocabulary=[7, 2, -5])
+    uri = logged(sequential((2,), lookup, layers.Embedding(4, 2), dtype="int64"))
+    assert_like_source(uri, np.array([[7, 8], [-5, -6], [2, 3], [10**6, -(10**6)]]))
+
+
 def test_a_model_without_a_signature_answers_a_frame_with_a_frame():
     uri = logged(sequential((2,), layers.Dense(3)))
     frame = pd.DataFrame(normal(3, 2), index=[7, 8, 9], columns=["a", "b"])
     want = mlflow.pyfunc.load_model(uri).predict(frame)
     pd.testing.assert_frame_equal(exported(uri, "onnx")["onnx"].predict(frame), want, atol=1e-5)
+
+
+def test_the_batch_that_built_a_sequential_model_does_not_fix_the_exports(tmp_path):
+    (model := keras.Sequential([layers.Dense(1)]))(normal(8, 6))
+    exported(logged(model), "onnx", output_dir=tmp_path)
+    assert Manifest.read(tmp_path / "onnx").inputs[0].shape == (-1, 6)
 
 
 @keras.saving.register_keras_serializable()
@@ -170,7 +183,8 @@ def test_operators_that_tf2onnx_leaves_behind_are_lowered(tmp_path):
     def rare(x):
         size = tf.abs(x) + 0.1
         parts = tf.math.erfc(x), tf.math.expm1(x), tf.math.log1p(size), tf.math.rint(x)
-        return *parts, tf.math.xlogy(x, size), tf.math.xdivy(x, size)
+        buckets = tf.raw_ops.Bucketize(input=tf.round(x), boundaries=[-1.0, 0.0, 0.5])
+        return *parts, buckets, tf.math.xlogy(x, size), tf.math.xdivy(x, size)
 
     assert mlflow_export.export(save_function(tmp_path, rare)).ok
 
