@@ -62,11 +62,11 @@ def main():
         with stack as server:
             run = FaultRun(server, folder, arguments.seed, arguments.inline)
             counts = run.run(arguments.kills, 2, longest_wait=3 if arguments.inline else 10)
+            print(f"| Fault run on {arguments.store} | Count |\n|---|---|")
             for name, count in sorted(counts.items()):
-                print(f"{count:5} {name}", flush=True)
-            print("Each version has exactly one export a label, and it is linked and complete.")
+                print(f"| {name} | {count} |", flush=True)
             seconds = seconds_to_take_over(server, folder, arguments.inline)
-            print(f"Taken over after {seconds:.0f} s of silence.")
+            print(f"| seconds until a silent watcher's work is taken over | {seconds:.0f} |")
 
 
 if __name__ == "__main__":

@@ -71,6 +71,10 @@ def fill(database, models, recipe):
                 insert("model_version_tags", **which, key=f"{PREFIX}onnx", value=state)
 
 
+def row(name, figure):
+    print(f"| {name} | {figure} |", flush=True)
+
+
 def timed(function):
     started = time.perf_counter()
     function()
@@ -87,15 +91,12 @@ def idle_sweep(server, rules, size):
     )
     rounds = [[timed(step) for step in steps] for _ in range(3)]
     versions, models, sweep = (min(column) for column in zip(*rounds, strict=True))
-    print(f"Bare listing, best of 3: versions {versions:.2f} s, models {models:.2f} s")
-    print(
-        f"Idle sweep: {sweep:.2f} s, {sweep / (versions + models):.2f} times both listings, "
-        f"{sweep / versions:.2f} times that of the versions alone"
-    )
+    row("Bare listing, best of 3", f"versions {versions:.2f} s, models {models:.2f} s")
+    row("Idle sweep", f"{sweep:.2f} s, {sweep / (versions + models):.2f} times the two listings")
     with servers.Proxy(server.uri) as proxy:
         variables = os.environ | {"MLFLOW_TRACKING_URI": proxy.uri}
         cli("watch", "--once", "--rules", rules.path, env=variables)
-    print(f"Requests of an idle `watch --once`: {len(proxy.requests)}", flush=True)
+    row("Requests of an idle `watch --once`", len(proxy.requests))
 
 
 @contextlib.contextmanager
@@ -121,11 +122,8 @@ def reaction(server, rules):
             wait_for(lambda: len(watcher.events("running")) > count, "work")  # noqa: B023
             seconds.append(time.perf_counter() - started)
             wait_for(lambda: len(watcher.events("verified")) > count, "the export")  # noqa: B023
-    print(
-        f"From a transition to work: median {statistics.median(seconds):.2f} s; "
-        f"each: {' '.join(f'{s:.2f}' for s in seconds)}",
-        flush=True,
-    )
+    spread = f"median {statistics.median(seconds):.2f} s, longest {max(seconds):.2f} s"
+    row("From a transition to work, 10 times", spread)
 
 
 def memory(server, rules, sweeps):
@@ -137,7 +135,7 @@ def memory(server, rules, sweeps):
             peaks[tenth] = max(peaks.get(tenth, 0), process.memory_info().rss)
             time.sleep(0.5)
     megabytes = " ".join(f"{peak / 1e6:.0f}" for peak in peaks.values())
-    print(f"Peak resident MB in each tenth of {sweeps} sweeps: {megabytes}")
+    row(f"Peak resident MB in each tenth of {sweeps} sweeps", megabytes)
 
 
 def main():
@@ -158,6 +156,8 @@ def main():
                 "reaction": lambda: reaction(server, rules),
                 "memory": lambda: memory(server, rules, arguments.sweeps),
             }
+            row(f"{arguments.models:,} models, {VERSIONS_EACH} versions each", "Measured")
+            row("---", "---")
             for part in arguments.parts:
                 parts[part]()
 
