@@ -50,12 +50,20 @@ def _write(samples: Any, work: Path) -> Path:
         samples = pd.DataFrame(samples)
     if isinstance(samples, pd.DataFrame):
         frame = samples.set_axis([str(column) for column in samples.columns], axis=1)
+        frame = pd.concat([_storable(column) for _, column in frame.items()], axis=1)
         frame.to_parquet(path := work / "samples.parquet", index=False)
     elif isinstance(samples, Mapping):
         write_npz(path := work / "samples.npz", {str(k): _plain(v) for k, v in samples.items()})
     else:
         np.save(path := work / "samples.npy", _plain(samples), allow_pickle=False)
     return path
+
+
+def _storable(column: pd.Series) -> pd.Series:
+    """Parquet holds no column that mixes text with other values, so that one becomes text."""
+    if column.dtype == object and len({isinstance(cell, str) for cell in column.dropna()}) > 1:
+        return column.map(str, na_action="ignore")
+    return column
 
 
 def _plain(values: Any) -> np.ndarray:

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 from mlflow_export import UsageError
@@ -60,3 +61,10 @@ def test_shapes_and_batch_fix_dynamic_sizes_only():
     for shape, options in [((2, 3), {"batch": 4}), ((-1, 3), {"shapes": "a:0:1x4"})]:
         with pytest.raises(UnsupportedError):
             fixed(shape, **options)
+
+
+def test_frame_with_a_column_of_mixed_types_is_staged(tmp_path):
+    frame = pd.DataFrame({"age": [1.5, 2.5, 3.5], "note": ["a", 7, None]}, index=[4, 4, 2])
+    staged = pd.read_parquet(make_request(tmp_path, samples=frame).samples)
+    assert staged["age"].tolist() == [1.5, 2.5, 3.5]
+    assert staged["note"].fillna("none").tolist() == ["a", "7", "none"]

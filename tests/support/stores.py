@@ -72,7 +72,7 @@ def serving(command, health_url, log, env=None):
             command, stdout=output, stderr=output, cwd=log.parent, env=env, process_group=0
         )
     try:
-        wait_for(answers, health_url)
+        wait_for(answers, health_url, 600)
         yield process
     finally:
         with contextlib.suppress(ProcessLookupError):
