@@ -130,12 +130,12 @@ def plan_anomaly(
     if (method or _default_method(metadata)) == "min_max":
         image = MinMax(threshold, _span(metadata, "image"))
         return Anomaly(
-            score, heat, image, heat and MinMax(pixel_threshold, _span(metadata, "pixel"))
+            score, heat, image, MinMax(pixel_threshold, _span(metadata, "pixel")) if heat else None
         )
     mean = _needed(metadata, "image_mean")
     cdf = Cdf(threshold, mean, np.array(_needed(metadata, "image_std")))
     return Anomaly(
-        score, heat, cdf, heat and Cdf(pixel_threshold, mean, _pixel_std(metadata, heat))
+        score, heat, cdf, Cdf(pixel_threshold, mean, _pixel_std(metadata, heat)) if heat else None
     )
 
 

@@ -108,7 +108,7 @@ def _with_preprocess(
         in_graph=_STEPS,
         inputs=inputs,
         calling=calling,
-        assets=recording.assets and folder / "assets",
+        assets=None if recording.assets is None else folder / "assets",
         mlmodel={"signature": signature},
     )
 

@@ -10,19 +10,18 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
+import openvino
 
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.manifest import TensorSpec
 from mlflow_export.normalization.model_info import model_info
 from mlflow_export.rewrites import to_tensor_graph
 from mlflow_export.rewrites.files import save_working
-from mlflow_export.runtime.openvino_runner import OpenVinoRunner, import_openvino
+from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.targets.contract import Converted, ConvertJob
 from mlflow_export.targets.openvino.options import Options
 from mlflow_export.targets.precision.half import write_half
-from mlflow_export.targets.precision.narrow import narrow_products
-
-openvino = import_openvino()
+from mlflow_export.targets.precision.narrow import narrow_everything
 
 _MISSING_OPERATORS = re.compile(r"No conversion rule found for operations?: ([^\n]+)")
 _FAILED_OPERATORS = re.compile(r"Conversion is failed for: ([^\n]+)")
@@ -47,7 +46,7 @@ def convert(job: ConvertJob) -> Converted:
         case "int8":
             from mlflow_export.targets.openvino.quantize import write_int8  # NNCF is slow to load
 
-            if narrow_products(source := ir.load(path := graph.path)):
+            if narrow_everything(source := ir.load(path := graph.path)):
                 save_working(source, path := job.scratch / "narrow.onnx")
             return write_int8(job, converted, _read(path, job), functools.partial(_save, job))
     _save(job, _read(graph.path, job))

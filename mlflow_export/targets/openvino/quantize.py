@@ -34,15 +34,10 @@ def write_int8(
     _name_uniquely(nodes)
     operators = _describe(nodes)
     layers = find_layers(operators)
-    in_float64 = {
-        node.get_friendly_name()
-        for node in nodes
-        if any(value.get_element_type().get_type_name() == "f64" for value in node.input_values())
-    }
     has_attention = any(node.get_type_name() == "MVN" for node in nodes)
 
     def write(lowered: Sequence[Layer], calibration: Sequence[Tensors]) -> None:
-        chosen = {name for layer in lowered for name in layer.operators} - in_float64
+        chosen = {name for layer in lowered for name in layer.operators}
         ignored = [operator.name for operator in operators if operator.name not in chosen]
         try:
             quantized = nncf.quantize(

@@ -8,6 +8,8 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from mlflow_export.rewrites.builder import Builder, constant_of
 
+_WIDE = ir.DataType.DOUBLE
+
 
 def narrow_products(model: ir.Model) -> bool:
     """Compute each matrix product with float64 weights in float32. Return whether there was one."""
@@ -33,8 +35,50 @@ def narrow_products(model: ir.Model) -> bool:
     return True
 
 
+def narrow_everything(model: ir.Model) -> bool:
+    """Leave float64 at the inputs and outputs alone. Return whether there was any.
+
+    OpenVINO computes in float32 anyway, and cannot compile float64 between quantized layers.
+    """
+    graph = model.graph
+    ends = [value for value in (*graph.inputs, *graph.outputs) if value.dtype == _WIDE]
+    if not ends and not any(map(_has_wide_weights, graph)):
+        return False
+    for node in graph.all_nodes():
+        for name, attribute in list(node.attributes.items()):
+            if attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == _WIDE:
+                node.attributes[name] = ir.AttrTensor(name, _narrowed(attribute.value))
+            elif name in ("to", "dtype") and attribute.value == _WIDE:
+                node.attributes[name] = ir.AttrInt64(name, int(ir.DataType.FLOAT))
+        for value in node.outputs:
+            if value.dtype == _WIDE:
+                value.type = ir.TensorType(ir.DataType.FLOAT)
+    for value in (value for part in model.graphs() for value in part.initializers.values()):
+        if value.const_value is not None and value.const_value.dtype == _WIDE:
+            value.type = ir.TensorType(ir.DataType.FLOAT)
+            value.const_value = _narrowed(value.const_value)
+    builder = Builder(graph)
+    builder.scope = "float32"
+    for value in ends:
+        if value.is_graph_input():
+            builder.before, uses = graph[0], list(value.uses())
+            narrow = builder.wrap(value).cast(np.float32).value
+            for node, place in uses:
+                node.replace_input_with(place, narrow)
+        else:
+            builder.before = None
+            wide = builder.wrap(value).cast(np.float64).value
+            wide.name, value.name = value.name, builder.name("value")
+            graph.outputs[graph.outputs.index(value)] = wide
+    return True
+
+
+def _narrowed(tensor: ir.TensorProtocol) -> ir.Tensor:
+    return ir.Tensor(tensor.numpy().astype(np.float32), name=tensor.name)
+
+
 def _has_wide_weights(node: ir.Node) -> bool:
     if node.op_type not in ("MatMul", "Gemm") or node.inputs[1] is None:
         return False
     weights = ir.convenience.get_const_tensor(node.inputs[1])
-    return weights is not None and weights.dtype == ir.DataType.DOUBLE
+    return weights is not None and weights.dtype == _WIDE
