@@ -7,13 +7,17 @@ Each cell is kept in a cache file. A run does the cells that are missing or not 
 from __future__ import annotations
 
 import argparse
+import fcntl
 import json
 import os
 import sys
 import tempfile
+import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from mlflow_export.errors import summarize
 from mlflow_export.telemetry import OPT_OUTS
 
 os.environ.update(OPT_OUTS)
@@ -29,31 +33,55 @@ def main() -> int:
     parser.add_argument("words", nargs="*")
     parser.add_argument("--again", action="store_true")
     parser.add_argument("--to", default=",".join(TARGETS))
+    parser.add_argument("--part", default="1/1", help="1/2 and 2/2 can run side by side")
     parser.add_argument("--cache", type=Path, default=ROOT / "build" / "zoo.json")
     arguments = parser.parse_args()
+    part, parts = map(int, arguments.part.split("/"))
 
     from benchmarks.zoo import networks, pretrained, tabular
     from tests.support.inline import inline_workers
     from tests.support.stores import using_store
 
     models = tabular.MODELS | networks.MODELS | pretrained.MODELS
-    results = json.loads(arguments.cache.read_text()) if arguments.cache.exists() else {}
-    arguments.cache.parent.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory() as folder,
         using_store(f"sqlite:///{folder}/mlflow.db", f"{folder}/artifacts"),
         inline_workers(),
     ):
-        for name, build in models.items():
-            if not arguments.words or any(word in name for word in arguments.words):
-                row = results.setdefault(name, {"cells": {}})
-                _update(row, build, arguments.to.split(","), arguments.again)
-                print(name, {t: c["status"] for t, c in row["cells"].items()}, file=sys.stderr)
-                arguments.cache.write_text(json.dumps(results, indent=1))
-    rows = {name: results[name] for name in models if results.get(name, {}).get("cells")}
-    PAGE.write_text(f"{PAGE.read_text('utf-8').partition(MARK)[0]}{MARK}\n\n{_page(rows)}", "utf-8")
+        for name in list(models)[part - 1 :: parts]:
+            if arguments.words and not any(word in name for word in arguments.words):
+                continue
+            row = _merge(arguments.cache, {}, models).get(name, {"cells": {}})
+            try:
+                _update(row, models[name], arguments.to.split(","), arguments.again)
+            except Exception as error:
+                traceback.print_exc()
+                failure = {"status": "failed", "reason": summarize(error, 200)}
+                row["cells"] = dict.fromkeys(_sensible(row, TARGETS), failure) | row["cells"]
+            print(name, {t: c["status"] for t, c in row["cells"].items()}, file=sys.stderr)
+            _merge(arguments.cache, {name: row} if row["cells"] else {}, models)
+    rows = _merge(arguments.cache, {}, models)
     statuses = [cell["status"] for row in rows.values() for cell in row["cells"].values()]
     return int("wrong" in statuses or statuses.count("verified") < 0.95 * len(statuses))
+
+
+def _merge(cache: Path, new: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Add `new` to the cache and the page, and return all rows."""
+    cache.parent.mkdir(parents=True, exist_ok=True)
+    with cache.open("a+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        known = json.loads(file.read() or "{}") | new
+        rows = {name: known[name] for name in names if name in known}
+        file.truncate(0)
+        json.dump(rows, file, indent=1)
+        introduction = PAGE.read_text("utf-8").partition(MARK)[0]
+        PAGE.write_text(f"{introduction}{MARK}\n\n{_page(rows)}", "utf-8")
+    return rows
+
+
+def _sensible(row: dict[str, Any], targets: Iterable[str]) -> list[str]:
+    return [target for target in targets if target == "onnx" or not row.get("has_strings")]
 
 
 def _update(row: dict[str, Any], build: Any, targets: list[str], again: bool) -> None:
@@ -61,7 +89,7 @@ def _update(row: dict[str, Any], build: Any, targets: list[str], again: bool) ->
     from benchmarks.zoo.judge import export_cells
 
     def due() -> list[str]:
-        sensible = [t for t in targets if t == "onnx" or not row.get("has_strings")]
+        sensible = _sensible(row, targets)
         return [t for t in sensible if again or row["cells"].get(t, {}).get("status") != "verified"]
 
     if not due():
@@ -81,7 +109,10 @@ def _page(rows: dict[str, Any]) -> str:
         "|---" * (len(TARGETS) + 2) + "|",
     ]
     ours = {t: [r["cells"][t]["status"] for r in rows.values() if t in r["cells"]] for t in TARGETS}
-    theirs = {t: [r["defaults"][t] for r in rows.values() if t in r["defaults"]] for t in TARGETS}
+    theirs = {
+        t: [r.get("defaults", {})[t] for r in rows.values() if t in r.get("defaults", {})]
+        for t in TARGETS
+    }
     for title, found, status in (
         ("Verified, and right on fresh rows", ours, "verified"),
         ("Verified, but wrong on fresh rows", ours, "wrong"),
@@ -110,7 +141,7 @@ def _page(rows: dict[str, Any]) -> str:
 def _cell(row: dict[str, Any], target: str) -> str:
     if target not in row["cells"]:
         return "strings" if row["has_strings"] else "not run"
-    status, default = row["cells"][target]["status"], row["defaults"].get(target)
+    status, default = row["cells"][target]["status"], row.get("defaults", {}).get(target)
     return (status if status == "verified" else f"**{status}**") + (
         f" ({default})" if default else ""
     )

@@ -198,13 +198,10 @@ class Tensor:
 
     def reduce(self, kind: str, axis: int = 1, keep: bool = False) -> Tensor:
         """`kind` is `Sum`, `Max`, `Min`, `Mean` or `Prod`."""
-        axes = self._integers([axis])
         if kind == "Sum" or self.builder.opset >= 18:
-            reduced = self.builder.op(f"Reduce{kind}", self, axes)
-        else:
-            reduced = self.apply(f"Reduce{kind}", axes=[axis])
-        # Not keepdims=0: OpenVINO then adds a vector to the result along the wrong axis.
-        return reduced if keep else self.builder.op("Squeeze", reduced, axes)
+            axes = self._integers([axis])
+            return self.builder.op(f"Reduce{kind}", self, axes, keepdims=int(keep))
+        return self.apply(f"Reduce{kind}", axes=[axis], keepdims=int(keep))
 
     def argmax(self, axis: int = 1) -> Tensor:
         return self.apply("ArgMax", dtype=np.int64, axis=axis, keepdims=0)

@@ -24,6 +24,7 @@ from mlflow_export.rewrites.files import save_working
 from mlflow_export.rewrites.interface import with_opset
 from mlflow_export.rewrites.lowering import simple, strings, trees
 from mlflow_export.rewrites.lowering.narrowing import narrow_to_float32
+from mlflow_export.rewrites.lowering.reductions import squeeze_after_reducing
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> Tenso
     categories = strings.index_labels(builder)
     RemoveUnusedNodesPass()(model)
     if classical and not float64:
+        squeeze_after_reducing(model.graph)
         narrow_to_float32(model)
     used = {"", *(node.domain for node in model.graph.all_nodes())}
     for domain in set(model.opset_imports) - used:

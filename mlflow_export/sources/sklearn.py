@@ -100,7 +100,7 @@ class SklearnAdapter(Adapter):
         wanted = {
             "thresholds": {c: v for c, v in self._split_values.items() if c not in notes.choices},
             "unseen": {c: [max(v) + 7] for c, v in notes.choices.items() if v and c in numeric},
-            "missing": {c: [v] for c, v in notes.missing.items() if v is not None and (v != "")},
+            "missing": {c: [v] for c, v in notes.missing.items() if not pd.isna(v) and v != ""},
         }
         return {
             origin: generate.with_feature_values(rows, values, rng)

@@ -16,28 +16,40 @@ from mlflow_export.sources.classical.forest import count_edges, note_curves
 from mlflow_export.sources.classical.table import Column, Rule, Table, columns_of, refuse
 
 
+def _in_place(x: Tensor, op_type: str, operand: np.ndarray) -> Tensor:
+    """As NumPy does `x -= operand`: in the wider of the two types, then rounded to that of `x`."""
+    return x.cast(np.result_type(x.dtype, operand)).apply(op_type, operand).cast(x.dtype)
+
+
 def _standard_scaler(model: Any, table: Table) -> Table:
-    if model.mean_ is not None and model.scale_ is not None:
-        table.translation.note_typical(table, model.mean_, model.scale_)
-    x = table.floats() - model.mean_ if model.with_mean else table.floats()
-    return _divided(table, x, model.scale_ if model.with_std else None)
+    mean, scale, x = model.mean_, model.scale_, table.floats()
+    if mean is not None and scale is not None:
+        table.translation.note_typical(table, mean, scale)
+    # Newer releases round the statistics to the input's type first.
+    dtype = x.dtype if x.dtype == np.float32 and _rounds_statistics() else np.float64
+    x = _in_place(x, "Sub", mean.astype(dtype)) if model.with_mean else x
+    return _divided(table, x, scale.astype(dtype) if model.with_std else None)
+
+
+@functools.cache
+def _rounds_statistics() -> bool:
+    from sklearn.preprocessing import StandardScaler
+
+    rows = np.float32([[1000.1], [1000.2], [1000.6]])
+    scaler = StandardScaler(with_std=False).fit(rows)
+    return np.array_equal(scaler.transform(rows), rows - scaler.mean_.astype(np.float32))
 
 
 def _robust_scaler(model: Any, table: Table) -> Table:
     if model.with_centering and model.with_scaling:
         table.translation.note_typical(table, model.center_, model.scale_)
-    x = table.floats()
-    if model.with_centering:  # NumPy computes `float32 -= float64` in float64
-        x = (x.cast(np.result_type(x.dtype, model.center_)) - model.center_).cast(x.dtype)
-    if not model.with_scaling:
-        return table.of(x, sparse=table.sparse)
-    wide = _divided(table, x.cast(np.result_type(x.dtype, model.scale_)), model.scale_)
-    return table.of(wide.floats().cast(x.dtype), sparse=table.sparse)
+    x = _in_place(table.floats(), "Sub", model.center_) if model.with_centering else table.floats()
+    return _divided(table, x, model.scale_ if model.with_scaling else None)
 
 
 def _divided(table: Table, x: Tensor, scale: np.ndarray | None) -> Table:
     if scale is not None:
-        x = x * (1 / scale) if table.sparse else x / scale
+        x = _in_place(x, "Mul", 1 / scale) if table.sparse else _in_place(x, "Div", scale)
     return table.of(x, sparse=table.sparse)
 
 
@@ -51,7 +63,7 @@ def _max_abs_scaler(model: Any, table: Table) -> Table:
 def _min_max_scaler(model: Any, table: Table) -> Table:
     middle = model.data_min_ + model.data_range_ / 2
     table.translation.note_typical(table, middle, model.data_range_ / 4)
-    x = table.floats() * model.scale_ + model.min_
+    x = _in_place(_in_place(table.floats(), "Mul", model.scale_), "Add", model.min_)
     return table.of(_clipped(x, *model.feature_range) if model.clip else x)
 
 

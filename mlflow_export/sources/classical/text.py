@@ -48,17 +48,18 @@ def _lowered(texts: Tensor) -> Tensor:
 
 def _tokens(model: Any, texts: Tensor) -> Tensor:
     pattern, before_lowering = _token_pattern(model)
-    if model.lowercase and not before_lowering:
-        texts = _lowered(texts)
     builder = texts.builder
     builder.graph.opset_imports["com.microsoft"] = 1
-    # The marks at both ends keep the matrix from being empty when no row has a token.
-    settings = {"mark": 1, "mincharnum": 1, "pad_value": _PADDING, "tokenexp": pattern}
+    # One more text, which has a token: later operators fail on a matrix without columns.
+    texts = concat([texts, builder.constant([max(model.vocabulary_, key=len)])], axis=0)
+    if model.lowercase and not before_lowering:
+        texts = _lowered(texts)
+    settings = {"mark": 0, "mincharnum": 1, "pad_value": _PADDING, "tokenexp": pattern}
     (tokens,) = builder.node("Tokenizer", [texts], [STRING], "com.microsoft", **settings)
     if model.lowercase and before_lowering:
         shape = tokens.apply("Shape", dtype=np.int64)
-        return builder.op("Reshape", _lowered(tokens.reshape(-1)), shape)
-    return tokens
+        tokens = builder.op("Reshape", _lowered(tokens.reshape(-1)), shape)
+    return builder.op("Slice", tokens, *(builder.constant([n], np.int64) for n in (0, -1, 0)))
 
 
 def _without_skipped(ids: Tensor) -> Tensor:
