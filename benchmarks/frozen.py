@@ -70,9 +70,12 @@ def main():
         mlflow.set_tracking_uri(f"sqlite:///{scratch}/mlflow.db")
         experiment = mlflow.create_experiment("frozen", f"{scratch}/artifacts")
         mlflow.set_experiment(experiment_id=experiment)
+        print("| Model | Figure | SavedModel | Frozen | Ratio |\n|---|---|--:|--:|--:|")
         for name in names:
             for figure, (before, after) in measure(builders[name], Path(scratch, name)).items():
-                print(f"{name:14}{figure:14}{before:10.1f}{after:10.1f}{after / before:7.2f}x")
+                print(
+                    f"| {name} | {figure} | {before:,.1f} | {after:,.1f} | {after / before:.2f} |"
+                )
 
 
 if __name__ == "__main__":
