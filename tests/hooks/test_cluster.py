@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 
 import numpy as np
 import psutil
@@ -50,6 +51,7 @@ def kill_tree(root):
 
 
 def is_exporting(root):
+    time.sleep(0.5)  # listing processes is costly
     with contextlib.suppress(psutil.Error):
         return any("sources.step" in " ".join(p.cmdline()) for p in root.children(recursive=True))
 
