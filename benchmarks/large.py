@@ -93,9 +93,10 @@ def measure(gigabytes, form):
         command = [sys.executable, "-c", create_store, f"sqlite:///{folder}/mlflow.db"]
         subprocess.run(command, check=True, cwd=folder, capture_output=True)
         seconds, cpu, peaks = export(folder / "model", folder)
-    print(f"\n{size / 1e9:.2f} GB: {seconds:.0f} s, {cpu:.0f} s of CPU")
+    print(f"\n{size / 1e9:.2f} GB: {seconds:.0f} s, {cpu:.0f} s of CPU\n")
+    print("| Process | Peak memory | Times the model |\n|---|---|---|")
     for step, peak in peaks.items():
-        print(f"  {step:32}{peak / 1e9:6.2f} GB {peak / size:6.2f} x", flush=True)
+        print(f"| {step} | {peak / 1e9:.2f} GB | {peak / size:.2f} |", flush=True)
     return seconds / size, max(peaks.values()) / size
 
 

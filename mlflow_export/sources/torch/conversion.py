@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 import torch
 
@@ -19,6 +21,7 @@ from mlflow_export.sources.torch import programs, recurrent, torchscript, transl
 from mlflow_export.sources.torch.attention import padding_as_in_inference
 from mlflow_export.sources.torch.network import Network, to_tensors
 
+_LARGE_WEIGHT_BYTES = 1 << 20
 _OPERATOR_IN_MESSAGE = re.compile(
     r"No ONNX function found for <\w+\(op='([\w.]+)'"
     r"|when translating node .*?target=torch\.ops\.(\w+\.\w+)"
@@ -147,7 +150,29 @@ def _translate(
             custom_translation_table=translations.table(program),
             verbose=False,
         ).model
+    _write_transposed_weights_in_blocks(model)
     return model
+
+
+def _write_transposed_weights_in_blocks(model: ir.Model) -> None:
+    """The exporter leaves a transposed weight as a view, which NumPy writes one value at a time.
+
+    That takes 20 s for each gigabyte. A dense copy is made as each is written, and not kept.
+    """
+
+    def dense(view: np.ndarray) -> ir.Tensor:
+        return ir.Tensor(torch.from_numpy(view).contiguous().numpy())
+
+    for value in model.graph.initializers.values():
+        tensor = value.const_value
+        view = getattr(tensor, "raw", None)
+        if tensor is None or not isinstance(view, np.ndarray) or view.dtype != np.float32:
+            continue
+        if view.nbytes >= _LARGE_WEIGHT_BYTES and not view.flags.c_contiguous:
+            copy = functools.partial(dense, view)
+            value.const_value = ir.LazyTensor(
+                copy, tensor.dtype, ir.Shape(view.shape), name=value.name
+            )
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -144,6 +144,12 @@ def test_a_loop_over_a_size_fixes_it_at_the_examples_and_never_at_a_guess():
     assert "(-1, 5), not the signature's (-1, -1)" in exported.warnings[0]
 
 
+def test_a_large_transposed_weight_is_written_as_it_is_read():
+    model = nn.Sequential(nn.Linear(600, 500))
+    exported = export(log(model, signature=signature(_=(-1, 2, 600))))
+    assert_same_answers(exported, model, rows(3, 2, 600))
+
+
 def test_a_refusal_names_the_operator():
     model = Net(lambda self, x: torch.linalg.eigvalsh(x @ x.mT))
     exported = export(log(model, "pt2", input_example=rows(2, 3, 3)))
