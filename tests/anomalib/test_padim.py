@@ -34,7 +34,7 @@ def padim(tmp_path_factory):
     from anomalib.models import Padim
 
     root, rng = tmp_path_factory.mktemp("fabric"), np.random.default_rng(0)
-    for folder, count in (("good", 40), ("held_out", 8), ("torn", 8), ("masks", 0)):
+    for folder, count in (("masks", 0), ("good", 40), ("held_out", 8), ("torn", 8)):
         (root / folder).mkdir()
         for number in range(count):
             image, mask = fabric(rng, folder == "torn")
