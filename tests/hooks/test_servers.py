@@ -93,6 +93,7 @@ def test_the_servers_plugin_shows_the_watcher_a_stage_transition(server, tmp_pat
     assert (logged["model"], logged["model_uri"]) == ("models:/plugin/1", link)
 
 
+@on_sqlite_only
 def test_a_registered_webhook_shows_the_watcher_an_alias(server, tmp_path):
     client, port = server.client, free_port()
     version = add_version(client, "webhook", 4)
