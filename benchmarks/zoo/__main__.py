@@ -13,7 +13,7 @@ import os
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,7 @@ def main() -> int:
     return int("wrong" in statuses or statuses.count("verified") < 0.95 * len(statuses))
 
 
-def _merge(cache: Path, new: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+def _merge(cache: Path, new: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
     """Add `new` to the cache and the page, and return all rows."""
     cache.parent.mkdir(parents=True, exist_ok=True)
     with cache.open("a+") as file:
@@ -76,7 +76,7 @@ def _merge(cache: Path, new: dict[str, Any], names: Iterable[str]) -> dict[str, 
         file.truncate(0)
         json.dump(rows, file, indent=1)
         introduction = PAGE.read_text("utf-8").partition(MARK)[0]
-        PAGE.write_text(f"{introduction}{MARK}\n\n{_page(rows)}", "utf-8")
+        PAGE.write_text(f"{introduction}{MARK}\n\n{_page(rows, len(names))}", "utf-8")
     return rows
 
 
@@ -103,8 +103,9 @@ def _update(row: dict[str, Any], build: Any, targets: list[str], again: bool) ->
             row["defaults"] = default_cells(trained, Path(work))
 
 
-def _page(rows: dict[str, Any]) -> str:
+def _page(rows: dict[str, Any], total: int) -> str:
     lines = [
+        f"{len(rows)} of the zoo's {total} models have been run.\n",
         "| | " + " | ".join(f"`{target}`" for target in TARGETS) + " | all |",
         "|---" * (len(TARGETS) + 2) + "|",
     ]
