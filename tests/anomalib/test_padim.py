@@ -71,14 +71,14 @@ def unit(pixels):
     return (pixels.transpose(0, 3, 1, 2) / 255).astype(np.float32)
 
 
-def log(model, pixels, serialization_format):
+def log(model, pixels):
     tensor = mlflow.types.TensorSpec(np.dtype("float32"), (-1, 3, SIZE, SIZE))
     return mlflow.pytorch.log_model(
         model,
         name="padim",
         signature=mlflow.models.ModelSignature(mlflow.types.Schema([tensor])),
         input_example=unit(pixels[:2]),
-        serialization_format=serialization_format,
+        serialization_format="pickle",  # torch cannot save anomalib's named tuple as pt2
         pip_requirements=[],
     ).model_uri
 
@@ -100,7 +100,7 @@ def assert_anomalibs_answers(out, padim, pixels):
 
 def test_the_whole_module_is_not_normalized_twice(tmp_path, padim, pixels):
     options = {f"{target}.embed": "preprocess,postprocess" for target in TARGETS}
-    uri, metadata = log(padim, pixels, "pickle"), {"preprocess": IMAGENET}
+    uri, metadata = log(padim, pixels), {"preprocess": IMAGENET}
 
     out = export_to(tmp_path, uri, TARGETS, normalization=metadata, options=options)
 
@@ -113,7 +113,7 @@ def test_the_whole_module_is_not_normalized_twice(tmp_path, padim, pixels):
 def test_the_inner_model_with_our_normalization_gives_anomalibs_answers(tmp_path, padim, pixels):
     options = {f"{target}.embed": "preprocess,postprocess" for target in TARGETS}
     options["source.submodule"] = "model"
-    uri, metadata = log(padim, pixels, "pickle"), {"preprocess": IMAGENET}
+    uri, metadata = log(padim, pixels), {"preprocess": IMAGENET}
 
     out = export_to(tmp_path, uri, TARGETS, normalization=metadata, options=options)
 
@@ -124,7 +124,7 @@ def test_model_api_gets_anomalibs_answers_with_no_metadata_given(tmp_path, padim
     import torch
     from model_api.models import Model
 
-    out = export_to(tmp_path, log(padim, pixels, "pt2"), "openvino")
+    out = export_to(tmp_path, log(padim, pixels), "openvino")
 
     model = Model.create_model(str(out / "openvino/model.xml"), device="CPU")
     with torch.no_grad():
