@@ -111,6 +111,13 @@ def test_an_old_opset_is_upgraded():
     assert_traced_alike(model, X)
 
 
+def test_a_scan_that_the_upgrade_would_change_is_refused():
+    body = "body = b (float[3] row) => (float[3] new) { new = Neg(row) }"
+    text = f'g (float[1, 2, 3] x) => (y) {{ y = Scan <num_scan_inputs = 1, {body}> ("", x) }}'
+    with pytest.raises(UnsupportedError, match="Scan at opset 8"):
+        graph_of(parsed(text, 8), {"x": X["x"][None]})
+
+
 def test_a_pool_has_no_window_that_starts_in_the_padding():
     """ONNX's shape inference counts one before opset 22."""
     net = Net(opset=18)

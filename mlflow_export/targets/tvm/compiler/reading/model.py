@@ -59,6 +59,9 @@ def _load(path: Path) -> onnx.ModelProto:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
     if (opset := _opsets(model)[""]) < _OLDEST_OPSET:
+        if opset < 9 and any(node.op_type == "Scan" for node in model.graph.node):
+            # ONNX's upgrade drops the batch axis of such a Scan, and so changes the result.
+            raise UnsupportedError("Cannot compile Scan at opset 8. Export with a later opset.")
         model.ir_version = max(model.ir_version, 6)
         try:
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
