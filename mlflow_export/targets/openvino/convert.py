@@ -48,9 +48,21 @@ def convert(job: ConvertJob) -> Converted:
 
             if narrow_everything(source := ir.load(path := graph.path)):
                 save_working(source, path := job.scratch / "narrow.onnx")
+                converted = _in_float32(converted)
             return write_int8(job, converted, _read(path, job), functools.partial(_save, job))
     _save(job, _read(graph.path, job))
     return converted
+
+
+def _in_float32(converted: Converted) -> Converted:
+    """The loader still takes and returns float64 where the source did."""
+
+    def narrowed(specs: Sequence[TensorSpec], **more: str) -> tuple[TensorSpec, ...]:
+        update = {"dtype": "float32", **more}
+        return tuple(s.model_copy(update=update) if s.dtype == "float64" else s for s in specs)
+
+    outputs = narrowed(converted.outputs, source_dtype="float64")
+    return Converted(inputs=narrowed(converted.inputs), outputs=outputs)
 
 
 def _read(path: Path, job: ConvertJob) -> openvino.Model:

@@ -36,9 +36,9 @@ def narrow_products(model: ir.Model) -> bool:
 
 
 def narrow_everything(model: ir.Model) -> bool:
-    """Leave float64 at the inputs and outputs alone. Return whether there was any.
+    """Turn float64 into float32, inputs and outputs included. Return whether there was any.
 
-    OpenVINO computes in float32 anyway, and cannot compile float64 between quantized layers.
+    OpenVINO computes in float32 anyway, and cannot compile float64 beside quantized layers.
     """
     graph = model.graph
     ends = [value for value in (*graph.inputs, *graph.outputs) if value.dtype == _WIDE]
@@ -57,19 +57,8 @@ def narrow_everything(model: ir.Model) -> bool:
         if value.const_value is not None and value.const_value.dtype == _WIDE:
             value.type = ir.TensorType(ir.DataType.FLOAT)
             value.const_value = _narrowed(value.const_value)
-    builder = Builder(graph)
-    builder.scope = "float32"
     for value in ends:
-        if value.is_graph_input():
-            builder.before, uses = graph[0], list(value.uses())
-            narrow = builder.wrap(value).cast(np.float32).value
-            for node, place in uses:
-                node.replace_input_with(place, narrow)
-        else:
-            builder.before = None
-            wide = builder.wrap(value).cast(np.float64).value
-            wide.name, value.name = value.name, builder.name("value")
-            graph.outputs[graph.outputs.index(value)] = wide
+        value.type = ir.TensorType(ir.DataType.FLOAT)
     return True
 
 
