@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -208,6 +209,6 @@ def test_verify_passes_a_sound_export_and_refuses_a_changed_one(store, tmp_path)
 
 
 def test_export_stored_in_format_1_still_opens(tmp_path):
-    folder = Path(__file__).with_name("stored") / "format_1"
+    shutil.unpack_archive(Path(__file__).with_name("stored") / "format_1.zip", folder := tmp_path)
     assert mlflow_export.verify(folder).ok
     tiny.assert_answers(folder)

@@ -101,6 +101,6 @@ def test_report_shows_hostile_names_as_text_alone_and_in_mlflows_viewer(
         f"{server.tracking_uri}/#/experiments/{experiment}/runs/{result.run_id}/artifacts/report.html",
         timeout=180_000,
     )
-    heading = page.frame_locator("iframe.html-iframe").locator("h1")
+    heading = page.frame_locator("main iframe").locator("h1")
     expect(heading).to_have_text(f"Exports of {HOSTILE}", timeout=180_000)
     assert page.title() != "run"

@@ -26,7 +26,7 @@ def compare_quantized(
     classes: int | None = None,
 ) -> Comparison:
     """Judge `answers` against the source's. `classes` is the number of labels, where known."""
-    verdicts = []
+    verdicts: list[tuple[OutputCheck, str | None]] = []
     for name in cases[0].outputs:
         if problem := different_form(name, cases, answers):
             verdicts.append((OutputCheck(name=name, passed=False), problem))
@@ -45,7 +45,7 @@ def compare_closely(
     cases: Sequence[Case], answers: Sequence[Tensors], tolerance: Tolerance
 ) -> Comparison:
     """Judge floats by relative error alone. For made-up rows, where 8-bit scores often tie."""
-    verdicts = []
+    verdicts: list[tuple[OutputCheck, str | None]] = []
     for name in cases[0].outputs:
         if problem := different_form(name, cases, answers):
             verdicts.append((OutputCheck(name=name, passed=False), problem))

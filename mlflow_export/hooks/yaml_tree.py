@@ -83,6 +83,7 @@ def _require_shallow(text: str) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
+            assert event.start_mark is not None
             raise _too_deep(event.start_mark.line + 1)
 
 

@@ -65,7 +65,7 @@ def _from_timm(content: Mapping[str, Any]) -> dict[str, Any]:
 def _from_hugging_face(config: Mapping[str, Any]) -> dict[str, Any]:
     scale = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1.0
     color = "BGR" if config.get("do_flip_channel_order") else "RGB"
-    preprocess = {"scale": scale, "layout": "NCHW", "color": color}
+    preprocess: dict[str, Any] = {"scale": scale, "layout": "NCHW", "color": color}
     if config.get("do_normalize", True) and "image_mean" in config:
         preprocess |= {"mean": config["image_mean"], "std": config["image_std"]}
     if config.get("rescale_offset"):  # one is subtracted after scaling

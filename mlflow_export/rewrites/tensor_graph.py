@@ -57,7 +57,7 @@ def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> Tenso
     model = lower_preprocessing(model)
     builder = Builder(model.graph)
     for node in [node for node in model.graph if node.op_type in trees.OPERATORS]:
-        _replace(builder, node, trees.lower(node, *_inputs(builder, node), float64=float64))
+        _replace(builder, node, trees.lower(node, _inputs(builder, node)[0], float64))
     if left := next(filter(_is_classical, model.graph.all_nodes()), None):
         raise UnsupportedError(
             f"The operator {left.op_type} (node '{left.name}') has no form in tensor operators.\n"

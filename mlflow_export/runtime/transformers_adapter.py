@@ -92,7 +92,8 @@ class PipelineAdapter:
 
     def _classes(self, logits: np.ndarray, options: Settings) -> Any:
         function = str(options.get("function_to_apply") or self._settings["function"]).lower()
-        scores = {"softmax": _softmax, "sigmoid": _sigmoid, "none": np.asarray}[function](logits)
+        functions: dict[str, Any] = {"softmax": _softmax, "sigmoid": _sigmoid, "none": np.asarray}
+        scores = functions[function](logits)
         ranked = [
             {"label": self._settings["labels"][index], "score": float(scores[index])}
             for index in np.argsort(-scores, kind="stable")[: options.get("top_k")]
@@ -142,7 +143,9 @@ class Tokens:
         if settings["light"]:
             from tokenizers import Tokenizer
 
-            self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FOLDER / "tokenizer.json"))
+            self._tokenizer: Any = Tokenizer.from_file(
+                str(folder / TOKENIZER_FOLDER / "tokenizer.json")
+            )
             self._tokenizer.no_padding()
             self._lock = threading.Lock()
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from mlflow_export.errors import UnsupportedError
 from mlflow_export.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.session import dtype_name
 
-Data = pd.DataFrame | np.ndarray | Mapping[str, np.ndarray]
+Data: TypeAlias = pd.DataFrame | np.ndarray | Mapping[str, np.ndarray]
 
 UNNAMED_INPUT = "input"
 _COLUMN_TYPES = {

@@ -97,7 +97,7 @@ class SklearnAdapter(Adapter):
         numeric = {
             cell for cell in (*notes.choices, *notes.missing) if rows[cell[0]].dtype.kind in "iuf"
         }
-        wanted = {
+        wanted: dict[str, dict[tuple[str, int], Any]] = {
             "thresholds": {c: v for c, v in self._split_values.items() if c not in notes.choices},
             "unseen": {c: [max(v) + 7] for c, v in notes.choices.items() if v and c in numeric},
             "missing": {c: [v] for c, v in notes.missing.items() if not pd.isna(v) and v != ""},

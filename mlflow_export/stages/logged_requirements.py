@@ -78,7 +78,8 @@ def package_of(line: str) -> str | None:
 
 def differences(logged: Logged, frameworks_only: bool) -> list[str]:
     """Phrases such as `scikit-learn 1.3.2 (1.9.1 is installed)`, frameworks first."""
-    frameworks, others = [], []
+    frameworks: list[str] = []
+    others: list[str] = []
     for name, version in logged.pins.items():
         package = name.removesuffix("-cpu")
         installed = next(iter(installed_versions([package]).values()), None)

@@ -171,7 +171,13 @@ def _failure_to_install(plan: EnvironmentPlan, requirements: Sequence[str]) -> s
     (listed := plan.folder / "all-requirements.txt").write_text("\n".join(lines) + "\n", "utf-8")
     if plan.manager == "uv":
         return _failure([_uv(), "pip", "install", "--python", _python(plan), "-r", listed], plan)
-    pip = [_python(plan), "-m", "pip", "--disable-pip-version-check", "--no-input"]
+    pip: list[str | Path] = [
+        _python(plan),
+        "-m",
+        "pip",
+        "--disable-pip-version-check",
+        "--no-input",
+    ]
     return _failure([*pip, "install", "--no-compile", "--prefer-binary", "-r", listed], plan)
 
 

@@ -29,9 +29,9 @@ _MEMORY_POLL_SECONDS = 0.25
 
 
 class WorkerOptions(Scope):
-    timeout: float = Field(1800, gt=0)
+    timeout: float = Field(default=1800, gt=0)
     """Seconds for each step."""
-    memory: ByteSize | None = Field(None, ge=1 << 20)
+    memory: ByteSize | None = Field(default=None, ge=1 << 20)
     """Resident memory for each step, such as `4GB`. The default is 90 % of the machine's."""
 
 

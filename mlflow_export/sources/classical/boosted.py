@@ -91,7 +91,7 @@ def _xgboost(model: Any, table: Table) -> Answer:
 
 def _xgboost_categories(model: Any, table: Table) -> dict[int, Sequence[Any]]:
     booster = model.get_booster() if hasattr(model, "get_booster") else model
-    found = {}
+    found: dict[int, Sequence[Any]] = {}
     if table.names is not None and "c" in (booster.feature_types or ()):
         stored = booster.get_categories(export_to_arrow=True)
         pairs = [] if stored.empty() else stored.to_arrow()
@@ -119,8 +119,8 @@ def _xgboost_margin(booster: Any, dump: Any, table: Table, x: Tensor, count: int
     nothing = xgboost.DMatrix(np.full((1, len(table)), np.nan))
     base = booster.predict(nothing, output_margin=True, validate_features=False).ravel()
     if dump["name"] == "gblinear":
-        weights = np.reshape(dump["model"]["weights"], (-1, count))[:-1]
-        return x.replace(x.is_nan(), 0) @ weights + base
+        matrix = np.reshape(dump["model"]["weights"], (-1, count))[:-1]
+        return x.replace(x.is_nan(), 0) @ matrix + base
     forest = dump.get("gbtree", dump)["model"]
     weights = dump.get("weight_drop") or forest.get("weight_drop") or [1] * len(forest["trees"])
     parts = zip(forest["trees"], forest["tree_info"], weights, strict=True)

@@ -35,7 +35,7 @@ def _standard_scaler(model: Any, table: Table) -> Table:
 def _rounds_statistics() -> bool:
     from sklearn.preprocessing import StandardScaler
 
-    rows = np.float32([[1000.1], [1000.2], [1000.6]])
+    rows = np.array([[1000.1], [1000.2], [1000.6]], np.float32)
     scaler = StandardScaler(with_std=False).fit(rows)
     return np.array_equal(scaler.transform(rows), rows - scaler.mean_.astype(np.float32))
 

@@ -113,5 +113,5 @@ def _channels_last(node: Any) -> bool:
 
 
 def _squeezes_before_channels(node: Any, rank: int) -> bool:
-    axes = node.attr["squeeze_dims"].list.i if node.op == "Squeeze" else ()
+    axes = node.attr["squeeze_dims"].list.i if node.op == "Squeeze" else []
     return len(axes) == 1 and axes[0] % rank != rank - 1

@@ -38,9 +38,10 @@ def convert(job: ConvertJob) -> Converted:
         path.write_bytes(_run(_converter(prepared)))
         return converted
     if options.precision == "fp16":
-        content, lower = _run(_converter(prepared)), precision.to_fp16
+        content = _run(_converter(prepared))
     else:
-        content, lower = _run(precision.calibrating(_converter(prepared), job)), precision.to_int8
+        content = _run(precision.calibrating(_converter(prepared), job))
+    lower = precision.to_fp16 if options.precision == "fp16" else precision.to_int8
 
     def write(layers: Any, calibration: Any) -> None:
         path.write_bytes(lower(content, layers))

@@ -38,7 +38,7 @@ def _vector_axis(loops: Loops, lanes: int) -> int | None:
     def cost(axis: int) -> float:
         size = loops.out.shape[axis]
         used = size / math.ceil(size / lanes)
-        scattered = sum(view.strides[axis] not in (0, 1) for view in loops.operands()) + sum(
+        scattered: float = sum(view.strides[axis] not in (0, 1) for view in loops.operands()) + sum(
             any(e.view is not None and e.view.strides[axis] for e in node.args[0].nodes())
             for node in takes
         )
@@ -109,7 +109,8 @@ class _Schedule:
                     yield [*outer, start + step, *inner]
 
     def _body(self, index: list[Index], lanes: int) -> None:
-        loops, known = self.loops, {}
+        loops = self.loops
+        known: dict[Expr, Value] = {}
         stored: set[Expr] = set()
         for node in loops.expr.nodes():
             if node.op == "reduce":

@@ -114,7 +114,9 @@ def _resize(plan: Plan, node: Node, x: View, *_: View | None) -> View:
     x = repeat(plan, plan.cast(x, dtype), [count or 1 for count in counts], each=True)
     if not crops:
         return x
-    inside = [along(item.weights.any(axis=1), n, x.rank) for n, item in enumerate(filters)]
+    inside = [
+        along(np.asarray(item.weights.any(axis=1)), n, x.rank) for n, item in enumerate(filters)
+    ]
     outside = node.attrs.get("extrapolation_value", 0.0)
     return plan.compute(where(reduce(operator.and_, inside), load(x), outside), shape)
 

@@ -21,13 +21,15 @@ def _cast_like(tracer: Tracer, _: onnx.NodeProto, inputs: list[Any], __: Scope) 
 
 def _eye_like(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], _: Scope) -> list[Any]:
     attrs = attributes(proto)
-    eye = Tensor.of(np.eye(*inputs[0].shape, attrs.get("k", 0)))
+    rows, columns = inputs[0].shape
+    eye = Tensor.of(np.eye(rows, columns, k=attrs.get("k", 0)))
     return [tracer.op("Cast", eye, to=attrs.get("dtype", inputs[0].onnx_type))]
 
 
 def _quantized(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], _: Scope) -> list[Any]:
     """QLinearConv and QLinearMatMul: an exact integer product, then one rounding."""
-    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = [*inputs, None][:9]
+    given: list[Any] = [*inputs, None]
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = given[:9]
     op, name = tracer.op, proto.op_type.removeprefix("QLinear")
     total = op(f"{name}Integer", x, w, x_zero, w_zero, **attributes(proto))
     if name == "Conv":
@@ -76,7 +78,8 @@ def _fourier(
 
 
 def _dft(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], _: Scope) -> list[Any]:
-    (x, length, axis), attrs = [*inputs, None, None][:3], attributes(proto)
+    given: list[Any] = [*inputs, None, None]
+    (x, length, axis), attrs = given[:3], attributes(proto)
     rank, onesided, inverse = len(x.shape), bool(attrs.get("onesided")), bool(attrs.get("inverse"))
     axis = _known(proto, axis, attrs.get("axis", 1 if tracer.opsets[""] < 20 else -2)) % rank
     whole = 2 * (x.shape[axis] - 1) if onesided and inverse else x.shape[axis]
@@ -87,7 +90,8 @@ def _dft(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], _: Scope) -> 
 
 
 def _stft(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], _: Scope) -> list[Any]:
-    x, step, window, length = [*inputs, None, None][:4]
+    given: list[Any] = [*inputs, None, None]
+    x, step, window, length = given[:4]
     x = tracer.reshape(x, (*x.shape[:2], -1))
     length = _known(proto, length, window.size if window else x.shape[1])
     starts = np.arange(0, x.shape[1] - length + 1, _known(proto, step, 1))

@@ -62,7 +62,7 @@ def infer(proto: onnx.NodeProto, inputs: Inputs, opsets: Opsets) -> list[Tensor]
                 for name, tensor in given.items()
                 if tensor.data is not None and tensor.size <= _LONGEST_SHAPE_INPUT
             },
-            [helper.make_opsetid(*item) for item in opsets.items()],
+            opset_imports=[helper.make_opsetid(*item) for item in opsets.items()],
         )
     except Exception as error:
         shapes = ", ".join(f"{t.dtype}{list(t.shape)}" for t in given.values())

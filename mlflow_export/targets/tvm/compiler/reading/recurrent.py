@@ -95,7 +95,8 @@ class _Cell:
 
 def _unroll(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], _: Scope) -> list[Any]:
     attrs, op = attributes(proto), tracer.op
-    x, w, r, bias, lengths, h, c, peepholes = [*inputs, *[None] * 8][:8]
+    given: list[Any] = [*inputs, *[None] * 8]
+    x, w, r, bias, lengths, h, c, peepholes = given[:8]
     swap = partial(op, "Transpose", perm=[1, 0, 2])
     if batch_first := attrs.get("layout"):
         x, h, c = (tensor and swap(tensor) for tensor in (x, h, c))
