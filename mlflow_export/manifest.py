@@ -61,6 +61,8 @@ class Calling(Record):
     """A DataFrame is answered with a DataFrame."""
     frame_columns: tuple[str, ...] | None = None
     """Column names for a single output that is returned as a DataFrame."""
+    object_strings: bool = True
+    """Strings are returned in an array of objects, and not in one of NumPy's string type."""
     log: bool = False
     """The pyfunc returns the logarithm of the output (`predict_log_proba`)."""
     adapter: str | None = None

@@ -24,7 +24,7 @@ from mlflow_export.rewrites.files import save_working
 from mlflow_export.rewrites.interface import with_opset
 from mlflow_export.rewrites.lowering import simple, strings, trees
 from mlflow_export.rewrites.lowering.narrowing import narrow_to_float32
-from mlflow_export.rewrites.lowering.reductions import squeeze_after_reducing
+from mlflow_export.rewrites.lowering.reductions import computes_on_reduction, squeeze_after_reducing
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,10 @@ def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> Tenso
     interface = (*model.graph.inputs, *model.graph.outputs)
     classical = model.producer_name == PRODUCER or any(map(_is_classical, model.graph.all_nodes()))
     if not classical and all(value.dtype != ir.DataType.STRING for value in interface):
-        return TensorGraph(path)
+        if float64 or not computes_on_reduction(model.graph):
+            return TensorGraph(path)
+        squeeze_after_reducing(model.graph)
+        return TensorGraph(_saved(model, scratch))
     RemoveUnusedNodesPass()(model)
     dropped = strings.drop_string_inputs(model.graph)
     if not float64 and (reason := model.graph.metadata_props.get(NEEDS_FLOAT64)):
@@ -71,8 +74,12 @@ def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> Tenso
     used = {"", *(node.domain for node in model.graph.all_nodes())}
     for domain in set(model.opset_imports) - used:
         del model.opset_imports[domain]
-    save_working(model, lowered := Path(tempfile.mkdtemp(dir=scratch), "tensors.onnx"))
-    return TensorGraph(lowered, categories, dropped)
+    return TensorGraph(_saved(model, scratch), categories, dropped)
+
+
+def _saved(model: ir.Model, scratch: Path) -> Path:
+    save_working(model, path := Path(tempfile.mkdtemp(dir=scratch), "tensors.onnx"))
+    return path
 
 
 def lower_preprocessing(model: ir.Model) -> ir.Model:

@@ -62,7 +62,8 @@ def _stack(frame: pd.DataFrame, spec: Spec) -> np.ndarray:
 def from_tensors(outputs: Tensors, calling: Mapping[str, Any], data: Any) -> Any:
     """Return `outputs` in the form in which the source's pyfunc answers `data`."""
     chosen = {name: outputs[name] for name in calling["returned"] or outputs}
-    chosen = {n: a.astype(object) if a.dtype.kind == "U" else a for n, a in chosen.items()}
+    if calling.get("object_strings", True):
+        chosen = {n: a.astype(object) if a.dtype.kind == "U" else a for n, a in chosen.items()}
     if calling["log"]:
         with np.errstate(divide="ignore"):
             chosen = {name: np.log(array) for name, array in chosen.items()}

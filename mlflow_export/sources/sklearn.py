@@ -186,6 +186,7 @@ class SklearnAdapter(Adapter):
         return Calling(
             returns="list" if len(self._returned) > 1 else "tensor",
             returned=self._returned,
+            object_strings=getattr(self._classes(), "dtype", np.dtype(object)).kind != "U",
             log=self._method == "predict_log_proba",
         )
 

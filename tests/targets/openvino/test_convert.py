@@ -71,3 +71,16 @@ def test_a_refusal_names_the_operator_and_spares_the_other_target(tmp_path):
     assert result["openvino"].status == "unsupported"
     assert "OpenVINO has no operator for" in result["openvino"].error
     assert "MurmurHash3" in result["openvino"].error
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_vector_added_after_a_reduction_goes_along_the_last_axis(tmp_path, axis):
+    text = """g (float[N,3,3] x) => (float[N,3] y) {
+        total = ReduceSum<keepdims=0>(x, axes)
+        y = Add(total, bias)
+    }"""
+    path = save_graph(tmp_path / "m.onnx", text, axes=[axis], bias=[1.0, 20.0, 300.0])
+    model = mlflow.pyfunc.load_model(str(export_to(tmp_path, path, "openvino") / "openvino"))
+
+    x = np.random.default_rng(0).normal(size=(5, 3, 3)).astype(np.float32)
+    np.testing.assert_allclose(model.predict(x)["y"], x.sum(axis) + np.array([1, 20, 300]), 1e-5)
