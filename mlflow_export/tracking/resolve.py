@@ -24,8 +24,7 @@ from mlflow_export.tracking import tags
 from mlflow_export.tracking.store import Store, all_pages, if_visible, is_refusal, store_errors
 
 _URI_FORMS = "runs:/RUN/NAME, models:/NAME/3, models:/NAME@ALIAS, models:/NAME/STAGE, models:/m-ID"
-# Files that describe where a model has been or what it was logged with, not what it computes.
-_NOT_CONTENT = {"registered_model_meta", "requirements.txt", "conda.yaml", "python_env.yaml"}
+_NOT_CONTENT = {"registered_model_meta"}  # MLflow adds it to a download from the registry
 _MAX_COPIES = 32
 
 
