@@ -68,8 +68,7 @@ def test_hang_is_stopped_at_the_time_limit_with_its_children(store, monkeypatch,
 def test_interrupted_call_leaves_no_worker_and_no_pointer(store, tmp_path, number):
     tiny.log(register="tiny")
     program = (
-        "import signal, pytest; from tests.support import planted; from mlflow_export import cli\n"
-        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "import pytest; from tests.support import planted; from mlflow_export import cli\n"
         "planted.plant(pytest.MonkeyPatch(), 'onnx', planted.hang); cli.main()"
     )
     call = subprocess.Popen(
