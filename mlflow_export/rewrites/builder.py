@@ -190,6 +190,10 @@ class Tensor:
         """The rows of `table` that this tensor's values name."""
         return self.builder.constant(table, dtype).take(self, axis=0)
 
+    def slice(self, start: int, stop: int | Tensor, axis: int) -> Tensor:
+        end = stop if isinstance(stop, Tensor) else self._integers([stop])
+        return self.builder.op("Slice", self, self._integers([start]), end, self._integers([axis]))
+
     def reshape(self, *shape: int) -> Tensor:
         return self.builder.op("Reshape", self, self._integers(shape))
 
@@ -214,6 +218,11 @@ class Tensor:
     def sigmoid(self) -> Tensor:
         """Not `Sigmoid`, which ONNX Runtime approximates so that small values lose all digits."""
         return 1 / ((-self).apply("Min", 80).apply("Exp") + 1)
+
+    def cosine(self) -> Tensor:
+        """ONNX Runtime has `Cos` in float32 only, so whole turns are taken off first."""
+        turns = (self / (2 * np.pi)).apply("Floor")
+        return (self - turns * (2 * np.pi)).cast(np.float32).apply("Cos").cast(self.dtype)
 
     def softmax(self) -> Tensor:
         return self.apply("Softmax", axis=-1)

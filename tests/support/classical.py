@@ -4,6 +4,7 @@ import types
 import warnings
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from mlflow_export.check.compare import compare
@@ -58,6 +59,21 @@ def _openvino(path):
         return {name: results[port] for port in model.outputs for name in port.get_names()}
 
     return run
+
+
+def checked_rows(model, example, folder):
+    adapter = adapt(model, example, folder)
+    recorder = Recorder(adapter, None, fit(example, adapter.inputs, "the example"))
+    recorder.record(())
+    return adapter, recorder.cases
+
+
+def converted(model, example, folder, runtime="onnx"):
+    adapter, cases = checked_rows(model, example, folder)
+    graph = adapter.to_onnx(describe_outputs(cases, adapter.inputs, True), {}, None, folder)
+    ir.save(graph, path := folder / "model.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    return open_runtime(runtime, path, folder)
 
 
 def differences(cases, run):

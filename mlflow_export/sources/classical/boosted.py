@@ -159,19 +159,16 @@ def _xgboost_tree(dump: Any, target: int, weight: float) -> Tree:
 def _lightgbm(model: Any, table: Table) -> Answer:
     booster = getattr(model, "booster_", model)
     dump = booster.dump_model()
-    if booster.params.get("linear_tree") or '"leaf_coeff"' in json.dumps(dump["tree_info"][-1:]):
-        raise refuse(model, "linear_tree=True")
     table = _as_codes(table, _lightgbm_categories(booster, dump, table))
     count, width = dump["num_tree_per_iteration"], len(table)
-    trees = [
-        _lightgbm_tree(tree["tree_structure"], number % count, width)
-        for number, tree in enumerate(dump["tree_info"])
-    ]
+    nodes = [_breadth_first(tree["tree_structure"]) for tree in dump["tree_info"]]
+    trees = [_lightgbm_tree(own, number % count, width) for number, own in enumerate(nodes)]
     _note_codes(table, trees)
     x = table.floats()
     if any(tree.features.max() >= width for tree in trees):
         x = concat([x, x.replace(~(abs(x) > _LIGHTGBM_ZERO), np.nan)])
-    raw = sum_trees(x, trees, count)
+    is_linear = any(node.get("leaf_coeff") for own in nodes for node in own)
+    raw = _linear_leaves(x, trees, nodes, count) if is_linear else sum_trees(x, trees, count)
     raw = raw / (len(trees) // count) if dump["average_output"] else raw
     value = _lightgbm_link(raw, *dump.get("objective", "custom").split())
     if not hasattr(model, "predict_proba"):
@@ -212,9 +209,42 @@ def _lightgbm_categories(booster: Any, dump: Any, table: Table) -> dict[int, Seq
     raise refuse(booster, "ordered `category` columns of numbers", advice)
 
 
-def _lightgbm_tree(root: Any, target: int, width: int) -> Tree:
+def _breadth_first(root: Any) -> list[Any]:
+    nodes = [root]
+    for node in nodes:
+        nodes += [] if "leaf_value" in node else [node["left_child"], node["right_child"]]
+    return nodes
+
+
+def _linear_leaves(x: Tensor, trees: Sequence[Tree], nodes: Sequence[Any], count: int) -> Tensor:
+    """Each leaf has a linear model, and a plain value for rows that lack one of its features."""
+    numbered = [
+        replace(tree, values=np.arange(len(tree.left))[:, None], first_target=number)
+        for number, tree in enumerate(trees)
+    ]
+    starts = np.cumsum([0, *map(len, nodes)])[:-1]
+    reached = sum_trees(x, numbered, len(trees)).cast(np.int64) + starts
+    every = [node for own in nodes for node in own]
+    plain = [node.get("leaf_value", 0) for node in every]
+    constants = [node.get("leaf_const", value) for node, value in zip(every, plain, strict=True)]
+    features = np.zeros((len(every), max(len(n.get("leaf_coeff", ())) for n in every)), np.int64)
+    slopes = np.zeros(features.shape)
+    for row, node in enumerate(every):
+        used = len(node.get("leaf_coeff", ()))
+        features[row, :used] = node.get("leaf_features", ())
+        slopes[row, :used] = node.get("leaf_coeff", ())
+    weights = reached.look_up(slopes, x.dtype)
+    values = x.take_along(reached.look_up(features).reshape(0, -1))
+    values = values.reshape(0, len(trees), -1).replace(weights.equals(0), 0)
+    lacking = values.is_nan().cast(x.dtype).reduce("Max", 2) > 0
+    linear = (values * weights).reduce("Sum", 2) + reached.look_up(constants, x.dtype)
+    each = linear.replace(lacking, reached.look_up(plain, x.dtype))
+    return each @ np.eye(count)[[tree.first_target for tree in trees]]
+
+
+def _lightgbm_tree(nodes: Sequence[Any], target: int, width: int) -> Tree:
     """A split at which zero counts as missing reads column `width + feature`, where it is NaN."""
-    nodes, rows, categories = [root], [], {}
+    rows, categories, child = [], {}, 1
     for number, node in enumerate(nodes):
         if "leaf_value" in node:
             rows.append((0, 0.0, LEAF, False, node["leaf_value"]))
@@ -222,13 +252,11 @@ def _lightgbm_tree(root: Any, target: int, width: int) -> Tree:
         feature, threshold, missing = node["split_feature"], node["threshold"], node["missing_type"]
         if node["decision_type"] == "==":
             categories[number] = frozenset(map(int, str(threshold).split("||")))
-            rows.append((feature, 0.0, len(nodes), False, 0.0))
+            rows.append((feature, 0.0, child, False, 0.0))
         else:  # a feature that was never missing in training takes NaN for zero
             goes_left = threshold >= 0 if missing == "None" else node["default_left"]
-            rows.append(
-                (feature + width * (missing == "Zero"), threshold, len(nodes), goes_left, 0.0)
-            )
-        nodes += [node["left_child"], node["right_child"]]
+            rows.append((feature + width * (missing == "Zero"), threshold, child, goes_left, 0.0))
+        child += 2
     features, thresholds, left, missing_left, values = map(np.array, zip(*rows, strict=True))
     return Tree(
         features, thresholds, left, left + 1, missing_left, values[:, None], target, categories

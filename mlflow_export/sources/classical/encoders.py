@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_export.rewrites.builder import ML_DOMAIN, STRING, Tensor, concat
+from mlflow_export.rewrites.builder import STRING, Tensor, concat
 from mlflow_export.rewrites.lowering.simple import position_in
 from mlflow_export.sources.classical.table import Column, Rule, Table
+from mlflow_export.sources.classical.tokens import numbered
 
 _ROWS_A_CALL = 1024
 
@@ -28,10 +29,7 @@ def category_position(table: Table, column: Column, categories: Sequence[Any]) -
     places = {"" if pd.isna(c) else str(c): place for place, c in enumerate(categories)}
     if column.origin is not None and "" in places:
         translation.missing.setdefault(column.origin, categories[places[""]])
-    attributes = {"keys_strings": list(places), "values_int64s": list(places.values())}
-    return x.builder.node(
-        "LabelEncoder", [x], [np.int64], ML_DOMAIN, default_int64=len(categories), **attributes
-    )[0]
+    return numbered(x, places, default=len(categories))
 
 
 def _encoded(model: Any, feature: int, values: Sequence[Any]) -> Any:

@@ -27,7 +27,10 @@ from mlflow_export.sources.classical import (
     boosted,
     compose,
     encoders,
+    expansions,
     fallback,
+    imputers,
+    inverses,
     meta,
     neighbors,
     preprocessing,
@@ -40,7 +43,7 @@ from mlflow_export.sources.classical.table import Column, Rules, Table, Translat
 _TRANSFORMERS = Rules(
     {
         name: rule
-        for module in (compose, encoders, neighbors, preprocessing, smooth, text)
+        for module in (compose, encoders, expansions, imputers, preprocessing, smooth, text)
         for name, rule in module.TRANSFORMERS.items()
     },
     fallback.transform,
@@ -48,7 +51,7 @@ _TRANSFORMERS = Rules(
 _PREDICTORS = Rules(
     {
         name: rule
-        for module in (boosted, compose, meta, neighbors, smooth, trees)
+        for module in (boosted, compose, inverses, meta, neighbors, smooth, trees)
         for name, rule in module.PREDICTORS.items()
     },
     fallback.answer,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.rewrites.builder import STRING, Tensor, concat
-from mlflow_export.sources.classical.preprocessing import apply_function, interpolate
+from mlflow_export.sources.classical.preprocessing import interpolate
 from mlflow_export.sources.classical.smooth import by_scores, one_against_rest
 from mlflow_export.sources.classical.table import (
     Answer,
@@ -174,18 +174,6 @@ def _thresholded(model: Any, table: Table) -> Answer:
     return replace(answer, prediction=label)
 
 
-def _transformed_target(model: Any, table: Table) -> Answer:
-    transformer = model.transformer_
-    width = getattr(transformer, "n_features_in_", 1)
-    y = table.answer(model.regressor_).prediction.cast(np.float64).reshape(-1, width)
-    if hasattr(transformer, "inverse_func"):
-        return Answer(apply_function(model, transformer.inverse_func, table.of(y, width)).floats())
-    if not type(transformer).__name__.endswith("Scaler"):
-        raise refuse(model, f"the transformer {type(transformer).__name__}")
-    zero, one = np.asarray(transformer.inverse_transform(np.array([[0.0] * width, [1.0] * width])))
-    return Answer(y * (one - zero) + zero)
-
-
 def _constant(model: Any, table: Table) -> Answer:
     if getattr(model, "strategy", None) in ("stratified", "uniform"):
         raise refuse(model, "random answers")
@@ -211,5 +199,4 @@ PREDICTORS: dict[str, Rule] = {
     "IsotonicRegression": lambda model, table: Answer(_isotonic(model, table.floats())),
     "OneVsOneClassifier": _one_vs_one,
     "OneVsRestClassifier": _one_vs_rest,
-    "TransformedTargetRegressor": _transformed_target,
 }

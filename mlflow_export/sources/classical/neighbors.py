@@ -13,6 +13,7 @@ from mlflow_export.sources.classical.table import (
     Answer,
     Rule,
     Table,
+    inliers,
     most_probable,
     refuse,
     stacked,
@@ -20,14 +21,13 @@ from mlflow_export.sources.classical.table import (
 
 _POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, "cityblock": 1, "chebyshev": np.inf}
 _SPARE_CANDIDATES = 8
-_UNRELATED = 1e30  # the distance between rows that have no feature in common
 # In spreads from zero. At 2,000, rounding to float32 changes a neighbour in one row of 1,000.
 _FAR_FROM_ZERO = 256
 
 
-def _nearest(model: Any, table: Table) -> tuple[Tensor, Tensor]:
+def _nearest(model: Any, table: Table, count: int) -> tuple[Tensor, Tensor]:
     """The distances to each row's neighbours, and their places in the training data."""
-    x, points, count = table.floats(), dense(model._fit_X), model.n_neighbors
+    x, points = table.floats(), dense(model._fit_X)
     table.translation.note_typical(table, points.mean(axis=0), points.std(axis=0))
     _note_need_for_float64(model, table, points)
     metric, settings = model.effective_metric_, model.effective_metric_params_
@@ -75,21 +75,28 @@ def _minkowski(gaps: Tensor, exponent: float) -> Tensor:
     return power(power(abs(gaps), exponent).reduce("Sum", 2), 1 / exponent)
 
 
+def closeness(distances: Tensor) -> Tensor:
+    """Weights by distance. Where some neighbours are at the very point, only those count."""
+    exact = distances.equals(0)
+    hits = exact.cast(distances.dtype)
+    return (1 / distances.replace(exact, 1)).replace(hits.reduce("Max", keep=True) > 0, hits)
+
+
 def _neighbors(model: Any, table: Table) -> Answer:
     if model.weights not in (None, "uniform", "distance"):
         raise refuse(model, "a function for `weights`")
-    distances, places = _nearest(model, table)
-    weights = None
-    if model.weights == "distance":
-        exact = distances.equals(0)
-        hits = exact.cast(distances.dtype)
-        weights = 1 / distances.replace(exact, 1)
-        weights = weights.replace(hits.reduce("Max", keep=True) > 0, hits).normalized("l1")
+    distances, places = _nearest(model, table, model.n_neighbors or model.n_samples_fit_)
+    weights = closeness(distances) if model.weights == "distance" else None
+    if model.n_neighbors is None:
+        if getattr(model, "outlier_label", None) is not None:
+            raise refuse(model, "outlier_label")
+        inside = (~(distances > model.radius)).cast(distances.dtype)
+        weights = inside if weights is None else inside * weights
 
     def mean(values: Tensor) -> Tensor:
         if weights is None:
             return values.reduce("Sum") / model.n_neighbors
-        return (values * weights.unsqueeze(2)).reduce("Sum")
+        return (values * weights.unsqueeze(2)).reduce("Sum") / weights.reduce("Sum", keep=True)
 
     targets = model._y.reshape(len(model._y), -1)
     if not hasattr(model, "classes_"):
@@ -106,46 +113,35 @@ def _neighbors(model: Any, table: Table) -> Answer:
 
 
 def _local_outlier_factor(model: Any, table: Table) -> Answer:
-    distances, places = _nearest(model, table)
+    distances, places = _nearest(model, table, model.n_neighbors_)
     radii = places.look_up(model._distances_fit_X_[:, model.n_neighbors_ - 1])
     reach = distances.apply("Max", radii).reduce("Mean") + 1e-10
     scores = -model.offset_ - reach * places.look_up(model._lrd).reduce("Mean")
-    return Answer((scores < 0).cast(np.int64).look_up([1, -1]), scores=scores)
+    return inliers(scores)
 
 
-def _neighbor_imputer(model: Any, table: Table) -> Table:
-    if model.weights != "uniform" or model.metric != "nan_euclidean":
-        raise refuse(model, "weights or a metric other than the default")
-    x, points, known = table.floats(), dense(model._fit_X), ~model._mask_fit_X
-    missing = (
-        x.is_nan()
-        if model.missing_values != model.missing_values
-        else x.equals(model.missing_values)
-    )
-    means = np.where(known, points, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
-    ours, theirs = (x - means).replace(missing, 0), np.where(known, points - means, 0).T
-    present = (~missing).cast(x.dtype)
-    shared = present @ known.T
-    squares = (ours * ours) @ known.T + present @ theirs**2 - ours @ (2 * theirs)
-    distances = (squares / shared.apply("Max", 1)).replace(shared.equals(0), _UNRELATED)
-    columns = []
-    for feature in np.flatnonzero(known.any(axis=0) | model.keep_empty_features):
-        filling: Any = 0
-        if len(donors := np.flatnonzero(known[:, feature])):
-            found, places = distances.take(donors).smallest(min(model.n_neighbors, len(donors)))
-            weights = (found < _UNRELATED).cast(x.dtype).normalized("l1")
-            offsets = places.look_up(theirs[feature, donors], x.dtype) * weights
-            filling = offsets.reduce("Sum", keep=True) + means[feature]
-        columns.append(x.take([feature]).replace(missing.take([feature]), filling))
-    flagged = model.indicator_.features_ if model.add_indicator else ()
-    return table.of(
-        stacked(columns + [missing.take([f]) for f in flagged]), len(columns) + len(flagged)
-    )
+def _nearest_centroid(model: Any, table: Table) -> Answer:
+    x, centres = table.floats(), dense(model.centroids_)
+    table.translation.note_typical(table, centres.mean(axis=0), centres.std(axis=0))
+
+    def distances(scale: Any) -> Tensor:
+        return _minkowski((x.unsqueeze(1) - centres) / scale, _POWERS[model.metric])
+
+    label = table.labels(model.classes_, (-distances(1)).argmax())
+    if not hasattr(model, "class_prior_"):
+        return Answer(label)
+    spreads = model.within_class_std_dev_
+    scores = 2 * np.log(model.class_prior_) - power(distances(np.where(spreads, spreads, 1)), 2)
+    if not np.isclose(model.class_prior_, 1 / len(centres)).all():
+        label = table.labels(model.classes_, scores.argmax())
+    return Answer(label, scores.softmax())
 
 
-TRANSFORMERS: dict[str, Rule] = {"KNNImputer": _neighbor_imputer}
 PREDICTORS: dict[str, Rule] = {
     "KNeighborsClassifier": _neighbors,
     "KNeighborsRegressor": _neighbors,
     "LocalOutlierFactor": _local_outlier_factor,
+    "NearestCentroid": _nearest_centroid,
+    "RadiusNeighborsClassifier": _neighbors,
+    "RadiusNeighborsRegressor": _neighbors,
 }

@@ -1,4 +1,4 @@
-"""Scalers and imputers, with scikit-learn's own order of operations, so that they round alike."""
+"""Scalers and the like, with scikit-learn's own order of operations, so that they round alike."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from mlflow_export.rewrites.builder import ML_DOMAIN, STRING, Tensor, concat
+from mlflow_export.rewrites.builder import Tensor
 from mlflow_export.sources.classical import fallback
 from mlflow_export.sources.classical.forest import count_edges, note_curves
-from mlflow_export.sources.classical.table import Column, Rule, Table, columns_of, refuse
+from mlflow_export.sources.classical.table import Rule, Table, refuse
 
 
 def _in_place(x: Tensor, op_type: str, operand: np.ndarray) -> Tensor:
@@ -56,7 +56,7 @@ def _divided(table: Table, x: Tensor, scale: np.ndarray | None) -> Table:
 def _max_abs_scaler(model: Any, table: Table) -> Table:
     scaled = _divided(table, table.floats(), model.scale_)
     if getattr(model, "clip", False):
-        return table.of(_clipped(scaled.floats(), -1, 1), sparse=table.sparse)
+        return table.of(clipped(scaled.floats(), -1, 1), sparse=table.sparse)
     return scaled
 
 
@@ -64,74 +64,14 @@ def _min_max_scaler(model: Any, table: Table) -> Table:
     middle = model.data_min_ + model.data_range_ / 2
     table.translation.note_typical(table, middle, model.data_range_ / 4)
     x = _in_place(_in_place(table.floats(), "Mul", model.scale_), "Add", model.min_)
-    return table.of(_clipped(x, *model.feature_range) if model.clip else x)
+    return table.of(clipped(x, *model.feature_range) if model.clip else x)
 
 
-def _clipped(x: Tensor, low: Any, high: Any) -> Tensor:
+def clipped(x: Tensor, low: Any, high: Any) -> Tensor:
     """Keeps NaN, which `Clip` does not on every runtime."""
     low, high = x.like(low), x.like(high)
     x = x.replace(x < low, low)
     return x.replace(x > high, high)
-
-
-def _is_missing(x: Tensor, marker: Any) -> Tensor:
-    return x.is_nan() if _is_null(marker) else x.equals(marker)
-
-
-def _is_null(value: Any) -> bool:
-    return value is None or type(value).__name__ == "NAType" or value != value
-
-
-def _impute_text(column: Column, marker: Any, filling: Any) -> tuple[Tensor, Tensor]:
-    x = column.tensor()
-    keys = ["" if _is_null(marker) else str(marker)]
-    flags = x.builder.node(
-        "LabelEncoder",
-        [x],
-        [np.int64],
-        ML_DOMAIN,
-        keys_strings=keys,
-        values_int64s=[1],
-        default_int64=0,
-    )
-    missing = flags[0].cast(bool)
-    return x.replace(missing, str(filling)), missing
-
-
-def _simple_imputer(model: Any, table: Table) -> Table:
-    marker, fillings = model.missing_values, model.statistics_
-    for column in table.columns:
-        if column.origin is not None and (marker is None or not _is_null(marker)):
-            table.translation.missing.setdefault(column.origin, marker)
-    kept = [i for i, value in enumerate(fillings) if model.keep_empty_features or value == value]
-    if all(column.matrix.dtype != STRING for column in table.columns):
-        x = table.floats()
-        missing = _is_missing(x, marker)
-        fillings = fillings.astype(np.float64).astype(getattr(model, "_fill_dtype", None) or float)
-        columns = columns_of(x.replace(missing, np.nan_to_num(fillings.astype(float))), len(table))
-    else:
-        pairs = [_impute_column(c, marker, v) for c, v in zip(table.columns, fillings, strict=True)]
-        columns = tuple(columns_of(values, 1)[0] for values, _ in pairs)
-        missing = concat([flags for _, flags in pairs])
-    result = tuple(replace(columns[i], origin=table.columns[i].origin) for i in kept)
-    if model.add_indicator and len(flagged := model.indicator_.features_):
-        result += columns_of(missing.take(flagged).cast(np.float32), len(flagged))
-    return replace(table, columns=result, names=None)
-
-
-def _impute_column(column: Column, marker: Any, filling: Any) -> tuple[Tensor, Tensor]:
-    if column.matrix.dtype == STRING:
-        return _impute_text(column, marker, filling)
-    x = column.tensor().cast(np.float64)
-    missing = _is_missing(x, np.nan if isinstance(marker, str) else marker)
-    # A word put into a column of numbers stays NaN; the encoder that follows matches the two.
-    return x if isinstance(filling, str) else x.replace(missing, filling), missing
-
-
-def _missing_indicator(model: Any, table: Table) -> Table:
-    chosen = table.select(model.features_)
-    flags = [_impute_column(column, model.missing_values, 0)[1] for column in chosen.columns]
-    return chosen.of(concat(flags))
 
 
 def _binarizer(model: Any, table: Table) -> Table:
@@ -150,18 +90,6 @@ def _discretizer(model: Any, table: Table) -> Table:
     return table.of(marks.cast(bins.dtype), len(owners), sparse=model.encode == "onehot")
 
 
-def _polynomial(model: Any, table: Table) -> Table:
-    x, powers = table.floats(), model.powers_
-    padded = concat([x, x.take([0]) * 0 + 1])
-    factors = np.full((len(powers), max(powers.sum(axis=1).max(), 1)), len(table))
-    for row, exponents in zip(factors, powers, strict=True):
-        row[: exponents.sum()] = np.repeat(np.arange(len(table)), exponents)[::-1]
-    product = padded.take(factors[:, 0])
-    for column in factors.T[1:]:
-        product = product * padded.take(column)
-    return table.of(product, len(powers), sparse=table.sparse)
-
-
 def log1p(x: Tensor) -> Tensor:
     return (x + 1).apply("Log").replace(abs(x) < 1e-5, x - x * x * 0.5)
 
@@ -170,20 +98,28 @@ def expm1(x: Tensor) -> Tensor:
     return (x.apply("Exp") - 1).replace(abs(x) < 1e-3, x * (1 - x * (-0.5 - x / 6)))
 
 
+def nonzero(lambdas: np.ndarray) -> np.ndarray:
+    """A power of zero stands for the logarithm, which is the limit of small ones."""
+    return np.where(np.abs(lambdas) < 1e-12, 1e-12, lambdas)
+
+
 def _box_cox(logarithm: Tensor, lambdas: np.ndarray) -> Tensor:
-    lambdas = np.where(np.abs(lambdas) < 1e-12, 1e-12, lambdas)
-    return expm1(logarithm * lambdas) / lambdas
+    return expm1(logarithm * nonzero(lambdas)) / nonzero(lambdas)
+
+
+def _still_missing(result: Tensor, x: Tensor) -> Tensor:
+    """OpenVINO's `Exp` makes a number of NaN, which an imputer further on would not replace."""
+    return result.replace(x.is_nan(), x)
 
 
 def _power_transformer(model: Any, table: Table) -> Table:
     x, lambdas = table.floats(), model.lambdas_
     if model.method == "box-cox":
-        result = table.of(_box_cox(x.apply("Log"), lambdas))
+        powers = _box_cox(x.apply("Log"), lambdas)
     else:
         logarithm = log1p(abs(x))
-        result = table.of(
-            _box_cox(logarithm, lambdas).replace(x < 0, -_box_cox(logarithm, 2 - lambdas))
-        )
+        powers = _box_cox(logarithm, lambdas).replace(x < 0, -_box_cox(logarithm, 2 - lambdas))
+    result = table.of(_still_missing(powers, x))
     note_curves(result.floats(), x, [functools.partial(_powered, model, n) for n in lambdas])
     return result.transform(model._scaler) if model.standardize else result
 
@@ -258,7 +194,7 @@ def _normal_tail(share: Tensor) -> Tensor:
 
 _FUNCTIONS: dict[Any, Callable[[Tensor], Tensor]] = {
     np.abs: abs,
-    np.cos: lambda x: x.cast(np.float32).apply("Cos"),
+    np.cos: Tensor.cosine,
     np.exp: lambda x: x.apply("Exp"),
     np.expm1: expm1,
     np.log: lambda x: x.apply("Log"),
@@ -283,7 +219,8 @@ def apply_function(model: Any, function: Any, table: Table) -> Table:
         known = ", ".join(sorted(known.__name__ for known in _FUNCTIONS))
         advice = f"Python code has no graph. These NumPy functions convert: {known}."
         raise refuse(model, f"the function {name}", advice)
-    result = _FUNCTIONS[function](x := table.floats())
+    x = table.floats()
+    result = _still_missing(_FUNCTIONS[function](x), x)
     if (least := _RISING_FROM.get(function)) is not None:
         curves = [lambda values: function(np.maximum(values, least))] * len(table)
         note_curves(result, x.replace(x < least, np.nan), curves)
@@ -305,18 +242,17 @@ def _normalizer(model: Any, table: Table) -> Table:
 
 TRANSFORMERS: dict[str, Rule] = {
     **dict.fromkeys(("_BasePCA", "BaseRandomProjection", "FastICA", "TruncatedSVD"), _projection),
-    **dict.fromkeys(("FactorAnalysis", "LinearDiscriminantAnalysis", "_PLS"), fallback.affine),
+    **dict.fromkeys(
+        ("_BaseSparsePCA", "FactorAnalysis", "LinearDiscriminantAnalysis", "_PLS"), fallback.affine
+    ),
     "Binarizer": _binarizer,
     "FunctionTransformer": lambda model, table: apply_function(model, model.func, table),
     "KBinsDiscretizer": _discretizer,
     "MaxAbsScaler": _max_abs_scaler,
     "MinMaxScaler": _min_max_scaler,
-    "MissingIndicator": _missing_indicator,
     "Normalizer": _normalizer,
-    "PolynomialFeatures": _polynomial,
     "PowerTransformer": _power_transformer,
     "QuantileTransformer": _quantile_transformer,
     "RobustScaler": _robust_scaler,
-    "SimpleImputer": _simple_imputer,
     "StandardScaler": _standard_scaler,
 }

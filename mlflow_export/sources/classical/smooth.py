@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from mlflow_export.sources.classical.table import (
     Answer,
     Rule,
     Table,
+    inliers,
     most_probable,
     refuse,
     stacked,
@@ -184,19 +186,37 @@ def _nearest_centre(model: Any, table: Table) -> Answer:
     return Answer((-_centre_distances(model, table).floats()).argmax())
 
 
-def _kernel_ridge(model: Any, table: Table) -> Answer:
+def pairwise_kernel(model: Any, settings: Mapping[str, Any], width: int) -> svm.Kernel:
+    """The kernel that `sklearn.metrics.pairwise_kernels` makes of the model's settings."""
     name = "poly" if model.kernel == "polynomial" else model.kernel
     if name not in ("linear", "poly", "rbf", "sigmoid"):
         raise refuse(model, f"kernel={model.kernel!r}")
-    kernel = svm.Kernel(name, model.gamma or 1 / len(table), model.coef0, model.degree)
+    gamma = settings.get("gamma") or 1 / width
+    return svm.Kernel(name, gamma, settings.get("coef0", 1), settings.get("degree", 3))
+
+
+def _kernel_ridge(model: Any, table: Table) -> Answer:
+    kernel = pairwise_kernel(model, vars(model), len(table))
     weights = model.dual_coef_.reshape(len(model.dual_coef_), -1)
     return Answer(kernel.weighted(table.floats(), dense(model.X_fit_), weights))
+
+
+def _elliptic_envelope(model: Any, table: Table) -> Answer:
+    table.translation.note_typical(table, model.location_, np.diag(model.covariance_) ** 0.5)
+    x = table.floats() - model.location_
+    return inliers(-model.offset_ - ((x @ model.get_precision()) * x).reduce("Sum"))
+
+
+def _linear_one_class(model: Any, table: Table) -> Answer:
+    return inliers(table.floats() @ model.coef_.reshape(-1, 1) - model.offset_)
 
 
 TRANSFORMERS: dict[str, Rule] = {"_BaseKMeans": _centre_distances}
 PREDICTORS: dict[str, Rule] = {
     **dict.fromkeys(("BernoulliNB", "ComplementNB", "MultinomialNB"), _counting_bayes),
-    **dict.fromkeys(("KMeans", "MeanShift", "MiniBatchKMeans"), _nearest_centre),
+    **dict.fromkeys(
+        ("AffinityPropagation", "KMeans", "MeanShift", "MiniBatchKMeans"), _nearest_centre
+    ),
     **dict.fromkeys(
         ("BaseSGDRegressor", "LinearModel"), lambda model, table: Answer(_linear(model, table))
     ),
@@ -207,8 +227,10 @@ PREDICTORS: dict[str, Rule] = {
     "BaseMultilayerPerceptron": _perceptron,
     "BaseSVC": _support_vector_classifier,
     "CategoricalNB": _categorical_bayes,
+    "EllipticEnvelope": _elliptic_envelope,
     "GaussianNB": _gaussian_bayes,
     "KernelRidge": _kernel_ridge,
     "LinearClassifierMixin": _linear_classifier,
     "QuadraticDiscriminantAnalysis": _quadratic_discriminant,
+    "SGDOneClassSVM": _linear_one_class,
 }

@@ -130,6 +130,11 @@ def most_probable(
     return Answer(table.labels(classes, probabilities.argmax()), probabilities, scores)
 
 
+def inliers(scores: Tensor) -> Answer:
+    """An outlier detector's answer: -1 where its score is negative, and else 1."""
+    return Answer((scores < 0).cast(np.int64).reshape(-1).look_up([1, -1]), scores=scores)
+
+
 def two_columns(positive: Tensor) -> Tensor:
     positive = positive.reshape(-1, 1)
     return concat([1 - positive, positive])

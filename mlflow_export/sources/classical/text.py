@@ -1,4 +1,4 @@
-"""Bags of words and TF-IDF, on ONNX Runtime's tokenizer."""
+"""Bags of words or characters and TF-IDF, on ONNX Runtime's tokenizer."""
 
 from __future__ import annotations
 
@@ -8,29 +8,26 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.errors import UsageError
-from mlflow_export.rewrites.builder import ML_DOMAIN, STRING, Tensor, concat
+from mlflow_export.rewrites.builder import STRING, Tensor, concat
+from mlflow_export.sources.classical import characters, tokens
+from mlflow_export.sources.classical.characters import Run
 from mlflow_export.sources.classical.table import Rule, Table, refuse
 
 # In RE2, which ONNX Runtime uses, \w, \d, \s and \b know only ASCII; in Python, all of Unicode.
 _CLASSES = {"w": r"\pL\pN_", "d": r"\p{Nd}", "s": r"\t-\r\x1c-\x20\x{85}\pZ"}
-_WORD_RUN = re.compile(r"(?:\\b)?((?:\\w)+)(?:\+|\{(\d+),\})(?:\\b)?")
+_BRACKETS = r"\[\^?\]?(?:\\.|[^\]])*\]"
 # Python lowers İ to i and a combining dot, which ends the word. This is \w without İ.
 _UNDOTTED = r"[^\pM\pP\pS\pZ\pC\x{130}]|_"
-_PADDING = "\x01"
-_UNKNOWN, _SKIPPED = -1, -2
 
 
-def _token_pattern(model: Any) -> tuple[str, bool]:
+def _in_re2(pattern: str, lowercase: bool) -> tuple[str, bool] | None:
     """The pattern in RE2's syntax, and whether it may be matched before the text is lowered."""
-    pattern = model.token_pattern.removeprefix("(?u)")
-    if run := _WORD_RUN.fullmatch(pattern):
-        least = len(run[1]) // 2 - 1 + int(run[2] or 1)
-        if not model.lowercase:
-            return f"[{_CLASSES['w']}]{{{least},}}", True
-        return rf"(?:{_UNDOTTED}){{{least - 1},}}(?:{_UNDOTTED}|\x{{130}})", True
+    if (run := Run.of(pattern)) and run.member == r"\w":
+        if not lowercase:
+            return f"[{_CLASSES['w']}]{{{run.least},}}", True
+        return rf"(?:{_UNDOTTED}){{{run.least - 1},}}(?:{_UNDOTTED}|\x{{130}})", True
     if re.compile(pattern).groups or re.search(r"\\[bB]|\(\?[=!<]|[*+?}]\?", pattern):
-        advice = r"Use one without groups, \b, look-arounds or lazy repeats, or the default."
-        raise refuse(model, f"the token_pattern {model.token_pattern!r}", advice)
+        return None
 
     def translate(piece: re.Match[str]) -> str:
         if piece[0].startswith("["):
@@ -38,7 +35,9 @@ def _token_pattern(model: Any) -> tuple[str, bool]:
         members = _CLASSES.get(piece[0][1].lower())
         return piece[0] if members is None else f"[{'^' * piece[0][1].isupper()}{members}]"
 
-    return re.sub(r"\[\^?\]?(?:\\.|[^\]])*\]|\\.", translate, pattern), False
+    if any(re.search(r"\\[WDS]", members) for members in re.findall(_BRACKETS, pattern)):
+        return None
+    return re.sub(rf"{_BRACKETS}|\\.", translate, pattern), False
 
 
 def _lowered(texts: Tensor) -> Tensor:
@@ -46,76 +45,57 @@ def _lowered(texts: Tensor) -> Tensor:
     return texts.apply("StringNormalizer", case_change_action="LOWER", locale="C.UTF-8")
 
 
-def _tokens(model: Any, texts: Tensor) -> Tensor:
-    pattern, before_lowering = _token_pattern(model)
-    builder = texts.builder
-    builder.graph.opset_imports["com.microsoft"] = 1
-    # One more text, which has a token: later operators fail on a matrix without columns.
-    texts = concat([texts, builder.constant([max(model.vocabulary_, key=len)])], axis=0)
+def _word_ids(model: Any, texts: Tensor, numbers: dict[str, int]) -> Tensor:
+    pattern = r"\S+" if model.tokenizer else model.token_pattern.removeprefix("(?u)")
+    translated = None if model.strip_accents else _in_re2(pattern, model.lowercase)
+    if translated is None and (run := Run.of(pattern)):
+        return tokens.without_skipped(characters.word_ids(model, run, texts, numbers))
+    if translated is None:
+        stripping = "strip_accents and " if model.strip_accents else ""
+        advice = r"Use the default, or a run of one class of characters such as \b[a-z]{3,}\b."
+        raise refuse(model, f"{stripping}the token_pattern {model.token_pattern!r}", advice)
+    expression, before_lowering = translated
     if model.lowercase and not before_lowering:
         texts = _lowered(texts)
-    settings = {"mark": 0, "mincharnum": 1, "pad_value": _PADDING, "tokenexp": pattern}
-    (tokens,) = builder.node("Tokenizer", [texts], [STRING], "com.microsoft", **settings)
+    words = tokens.tokenized(texts, tokenexp=expression)
     if model.lowercase and before_lowering:
-        shape = tokens.apply("Shape", dtype=np.int64)
-        tokens = builder.op("Reshape", _lowered(tokens.reshape(-1)), shape)
-    return builder.op("Slice", tokens, *(builder.constant([n], np.int64) for n in (0, -1, 0)))
+        shape = words.apply("Shape", dtype=np.int64)
+        words = texts.builder.op("Reshape", _lowered(words.reshape(-1)), shape)
+    if model.lowercase:  # Python lowers a final Σ to ς, and the C library does not
+        finals = {
+            w[:-1] + "\N{GREEK SMALL LETTER SIGMA}": n for w, n in numbers.items() if w[-1:] == "ς"
+        }
+        numbers = finals | numbers
+    ids = tokens.numbered(words, numbers)
+    return tokens.without_skipped(ids) if tokens.SKIPPED in numbers.values() else ids
 
 
-def _without_skipped(ids: Tensor) -> Tensor:
-    """Move stop words to the end of each row: an n-gram joins the words on both sides of one."""
-    length = ids.apply("Shape", dtype=np.int64).take([1], axis=0)
-    _, order = (~ids.equals(_SKIPPED)).cast(np.float32).apply("Neg").smallest(length)
-    return ids.take_along(order)
-
-
-def _counts(model: Any, texts: Tensor) -> Tensor:
+def _word_counts(model: Any, texts: Tensor) -> Tensor:
     shortest, longest = model.ngram_range
     numbers: dict[str, int] = {}
-    by_length: list[list[tuple[list[int], int]]] = [[] for _ in range(longest)]
+    grams = {}
     for term, column in model.vocabulary_.items():
         parts = term.split(" ") if longest > 1 else [term]
         if shortest <= len(parts) <= longest:
-            ids = [numbers.setdefault(part, len(numbers)) for part in parts]
-            by_length[len(parts) - 1].append((ids, int(column)))
-    if model.lowercase:  # Python lowers a final Σ to ς, and the C library does not
-        finals = {
-            w[:-1] + "\N{GREEK SMALL LETTER SIGMA}": n for w, n in numbers.items() if w[-1] == "ς"
-        }
-        numbers = finals | numbers
-    stop_words = sorted(model.get_stop_words() or ()) if longest > 1 else ()
-    numbers |= dict.fromkeys(stop_words, _SKIPPED)
-    table = {"keys_strings": list(numbers), "values_int64s": list(numbers.values())}
-    (found,) = texts.builder.node(
-        "LabelEncoder",
-        [_tokens(model, texts)],
-        [np.int64],
-        ML_DOMAIN,
-        default_int64=_UNKNOWN,
-        **table,
-    )
-    sizes = [len(grams) * (length + 1) for length, grams in enumerate(by_length)]
-    columns = [column for grams in by_length for _, column in grams]
-    counts = (_without_skipped(found) if stop_words else found).apply(
-        "TfIdfVectorizer",
-        dtype=np.float32,
-        mode="TF",
-        min_gram_length=shortest,
-        max_gram_length=longest,
-        max_skip_count=0,
-        ngram_counts=np.cumsum([0, *sizes[:-1]]).tolist(),
-        ngram_indexes=columns,
-        pool_int64s=[number for grams in by_length for ids, _ in grams for number in ids],
-    )
-    if unreachable := len(model.vocabulary_) - 1 - max(columns):
-        counts = concat([counts, counts.take([0] * unreachable) * 0])
+            grams[int(column)] = [numbers.setdefault(part, len(numbers)) for part in parts]
+    stop_words = sorted(w for w in model.get_stop_words() or () if longest > 1 or w in numbers)
+    numbers |= dict.fromkeys(stop_words, tokens.SKIPPED)
+    return tokens.count_grams(_word_ids(model, texts, numbers), grams, len(model.vocabulary_))
+
+
+def _counts(model: Any, texts: Tensor) -> Tensor:
+    # One more text, which has a token: operators fail on a matrix without columns.
+    texts = concat([texts, texts.builder.constant([max(model.vocabulary_, key=len)])], axis=0)
+    count = _word_counts if model.analyzer == "word" else characters.character_counts
+    counts = count(model, texts).slice(0, -1, axis=0)
     return counts.apply("Min", 1) if model.binary else counts
 
 
 def _sample_texts(model: Any) -> list[str]:
     """Texts of the model's own terms, with capitals, punctuation, stop words and accents."""
     rng, terms = np.random.default_rng(0), sorted(model.vocabulary_)
-    accented = [term for term in terms if not term.isascii()] or ["déjà"]
+    accents = str.maketrans("aeioun", "àéîõüñ")
+    accented = [t for t in terms if not t.isascii()] or [t.translate(accents) for t in terms[:500]]
     fillers = [*sorted(model.get_stop_words() or ())[:5], "the", "a", "l'été", "42", "x_y", "naïve"]
     texts = ["?"]
     for number in range(200):
@@ -128,13 +108,12 @@ def _sample_texts(model: Any) -> list[str]:
 
 
 def _count_vectorizer(model: Any, table: Table) -> Table:
-    for setting in ("preprocessor", "tokenizer", "strip_accents"):
-        if getattr(model, setting) is not None:
-            raise refuse(model, setting, "Do that step before the model, and train without it.")
-    if model.analyzer != "word" or model.input != "content":
-        raise refuse(
-            model, f"analyzer={model.analyzer!r} and input={model.input!r}", "Use words of texts."
-        )
+    for setting in ("analyzer", "preprocessor", "tokenizer", "strip_accents"):
+        if callable(function := getattr(model, setting)) and function is not str.split:
+            advice = "Python code has no graph. Do that step before the model."
+            raise refuse(model, f"a function as its {setting}", advice)
+    if model.input != "content" or model.analyzer is str.split:
+        raise refuse(model, f"input={model.input!r} and analyzer={model.analyzer!r}")
     if len(table) != 1 or table.columns[0].matrix.dtype != STRING:
         raise UsageError(
             f"{type(model).__name__} takes one column of texts, which is not what the model's "

@@ -13,6 +13,7 @@ from mlflow_export.sources.classical.table import (
     Answer,
     Rule,
     Table,
+    inliers,
     most_probable,
     refuse,
     stacked,
@@ -119,8 +120,7 @@ def _isolation_forest(model: Any, table: Table) -> Answer:
         trees.append(on_features(tree, features) if subset else tree)
     expected = len(trees) * _average_path_length([model.max_samples_])[0]
     depth = sum_trees(_narrow(table), trees, 1).reshape(-1)
-    scores = -model.offset_ - (depth * (-np.log(2) / expected)).apply("Exp")
-    return Answer((scores < 0).cast(np.int64).look_up([1, -1]), scores=scores)
+    return inliers(-model.offset_ - (depth * (-np.log(2) / expected)).apply("Exp"))
 
 
 def on_features(tree: Tree, features: np.ndarray) -> Tree:

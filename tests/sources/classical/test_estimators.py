@@ -10,6 +10,7 @@ import pytest
 from sklearn import (
     calibration,
     compose,
+    covariance,
     decomposition,
     discriminant_analysis,
     dummy,
@@ -17,6 +18,7 @@ from sklearn import (
     feature_selection,
     gaussian_process,
     impute,
+    kernel_approximation,
     kernel_ridge,
     linear_model,
     model_selection,
@@ -29,6 +31,7 @@ from sklearn import (
     svm,
 )
 from sklearn import preprocessing as pre
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.feature_extraction import text
 
 from benchmarks.zoo import data, tabular
@@ -102,6 +105,23 @@ MORE = {
     "skl2onnx: kernel PCA": (pipe(decomposition.KernelPCA(3, kernel="rbf"), Ridge()), "float64", "value"),
     "skl2onnx: Gaussian process": (gaussian_process.GaussianProcessRegressor(alpha=0.5), "float64", "value"),
     "k-NN imputer": (pipe(impute.KNNImputer(), Ridge()), "float64", "value"),
+    "weighted k-NN imputer": (impute.KNNImputer(weights="distance", add_indicator=True), "float64", "none"),
+    "iterative imputer": (pipe(impute.IterativeImputer(max_iter=3, add_indicator=True), Ridge()), "gaps", "value"),
+    "LightGBM linear leaves": (LgbClassifier(linear_tree=True), "gaps", "names"),
+    "splines": (pre.SplineTransformer(), "float64", "none"),
+    "splines, linear beyond": (pre.SplineTransformer(degree=2, extrapolation="linear", knots="quantile", include_bias=False), "float32", "none"),
+    "splines, continued": (pre.SplineTransformer(degree=1, extrapolation="continue"), "float64", "none"),
+    "splines, periodic": (pre.SplineTransformer(extrapolation="periodic"), "float64", "none"),
+    "kernel maps": (pipeline.make_union(kernel_approximation.Nystroem(n_components=20, random_state=0), kernel_approximation.RBFSampler(random_state=0)), "float64", "none"),
+    "nearest centroid": (neighbors.NearestCentroid(), "float64", "names"),
+    "nearest centroid, priors": (neighbors.NearestCentroid("manhattan", priors="empirical"), "float32", "binary"),
+    "neighbours in a radius": (neighbors.RadiusNeighborsRegressor(2.0, weights="distance"), "float64", "value"),
+    "power before an imputer": (pipe(pre.PowerTransformer(), impute.SimpleImputer()), "float64", "none"),
+    "indicator of no column": (pipeline.make_union(impute.MissingIndicator(), decomposition.SparsePCA(2, random_state=0)), "float64", "none"),
+    "elliptic envelope": (covariance.EllipticEnvelope(random_state=0), "float64", "none"),
+    "linear one-class": (linear_model.SGDOneClassSVM(random_state=0), "float64", "none"),
+    "powered target": (compose.TransformedTargetRegressor(Ridge(), transformer=pre.PowerTransformer()), "float64", "value"),
+    "ranked target": (compose.TransformedTargetRegressor(Ridge(), transformer=pre.QuantileTransformer(n_quantiles=20, output_distribution="normal")), "float64", "positive"),
 }
 # fmt: on
 REFUSED_BY_OPENVINO = ("k-NN, features far from zero",)

@@ -4,22 +4,24 @@ import functools
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 import pandas as pd
 import pytest
 import skl2onnx
 import xgboost
-from sklearn import compose, ensemble, impute, linear_model, neighbors, preprocessing
+from sklearn import compose, decomposition, ensemble, impute, linear_model, neighbors, preprocessing
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.zoo import data, tabular
-from benchmarks.zoo.tabular import Forest, LgbRegressor, XgbRegressor, pipe, scaled
+from benchmarks.zoo.tabular import Forest, XgbRegressor, pipe, scaled
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.samples.fit import fit
-from mlflow_export.sources.recorder import Recorder
-from mlflow_export.sources.step import describe_outputs
-from tests.support.classical import adapt, differences, disagreements, open_runtime
+from tests.support.classical import (
+    checked_rows,
+    converted,
+    differences,
+    disagreements,
+    open_runtime,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -27,21 +29,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 def assert_right(model, rows, folder, runtimes=("onnx", "lowered", "openvino")):
     answer = functools.partial(tabular.own_answer, model)
     assert not disagreements(model, rows[:5], rows, answer, folder, runtimes)
-
-
-def checked_rows(model, example, folder):
-    adapter = adapt(model, example, folder)
-    recorder = Recorder(adapter, None, fit(example, adapter.inputs, "the example"))
-    recorder.record(())
-    return adapter, recorder.cases
-
-
-def converted(model, example, folder, runtime="onnx"):
-    adapter, cases = checked_rows(model, example, folder)
-    graph = adapter.to_onnx(describe_outputs(cases, adapter.inputs, True), {}, None, folder)
-    ir.save(graph, path := folder / "model.onnx")
-    onnx.checker.check_model(path, full_check=True)
-    return open_runtime(runtime, path, folder)
 
 
 def problems_of_the_default_converter(model, example, folder):
@@ -173,10 +160,9 @@ class Doubler(TransformerMixin, BaseEstimator):
     [
         (pipe(Doubler(), linear_model.Ridge()), "float64", "Doubler is custom"),
         (preprocessing.FunctionTransformer(lambda x: x), "float64", "<lambda>"),
-        (preprocessing.SplineTransformer(), "float64", "SplineTransformer"),
-        (LgbRegressor(linear_tree=True), "float64", "linear_tree"),
+        (decomposition.NMF(2), "counts", "NMF"),
         (xgboost.XGBRegressor(n_estimators=2, enable_categorical=True), "categories", "ASCII"),
-        (TfidfVectorizer(tokenizer=str.split), "text", "tokenizer"),
+        (TfidfVectorizer(tokenizer=lambda text: text.split()), "text", "tokenizer"),
     ],
 )
 def test_what_cannot_be_right_is_refused_by_name(model, rows, named, tmp_path):
