@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mlflow_export.errors import UsageError, summarize
+from mlflow_export.normalization.schema import STATISTICS
 
 _HUGGING_FACE_KEYS = {
     "image_processor_type",
@@ -15,6 +16,8 @@ _HUGGING_FACE_KEYS = {
     "do_resize",
     "rescale_factor",
 }
+# Keys of ours that a user may add to a Hugging Face or timm file.
+_ADDED_KEYS = ("labels", *(key for key in STATISTICS if key not in ("image_mean", "image_std")))
 _ANOMALIB_RANGES = {"pred_scores": "image", "anomaly_maps": "pixel", "box_scores": None}
 _NO_EFFECT = ("ToTensorV2", "ToTensor", "ToRGB", "NoOp")
 
@@ -22,12 +25,16 @@ _NO_EFFECT = ("ToTensorV2", "ToTensor", "ToRGB", "NoOp")
 def translate(content: Mapping[str, Any], what: str) -> dict[str, Any]:
     """Take ours, anomalib's, a Hugging Face `preprocessor_config.json` or a timm config."""
     try:
-        if "pretrained_cfg" in content or {"input_size", "mean"} <= set(content):
-            return _from_timm(content)
         mean = content.get("image_mean")
-        if _HUGGING_FACE_KEYS & set(content) or (isinstance(mean, list) and "size" in content):
-            return {"preprocess": _from_hugging_face(content)}
-        return _from_anomalib(content, what)
+        if "pretrained_cfg" in content or {"input_size", "mean"} <= set(content):
+            theirs = _from_timm(content)
+        elif _HUGGING_FACE_KEYS & set(content) or (isinstance(mean, list) and "size" in content):
+            theirs = {"preprocess": _from_hugging_face(content, what)}
+        else:
+            return _from_anomalib(content, what)
+        added = {key: content[key] for key in _ADDED_KEYS if key in content}
+        preprocess = theirs["preprocess"] | (content.get("preprocess") or {})
+        return theirs | added | {"preprocess": preprocess}
     except KeyError as error:
         raise UsageError(f"Cannot use {what}: it lacks the key {error}. Add it.") from None
     except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
@@ -35,17 +42,6 @@ def translate(content: Mapping[str, Any], what: str) -> dict[str, Any]:
             f"Cannot use {what}: a size or a transform has an unexpected form ({summarize(error)})."
             " Write it as `preprocess`, with mean, std, scale and size."
         ) from None
-
-
-def with_plain_range(statistics: dict[str, Any]) -> dict[str, Any]:
-    """Where scores and maps have ranges of their own, `min` and `max` are the maps', as of old."""
-    plain = {
-        end: statistics[key]
-        for level in ("image", "pixel")
-        for end in ("min", "max")
-        if (key := f"{level}_{end}") in statistics
-    }
-    return plain | statistics
 
 
 def _from_timm(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,20 +58,34 @@ def _from_timm(content: Mapping[str, Any]) -> dict[str, Any]:
     return {"preprocess": preprocess} | ({"labels": labels} if labels else {})
 
 
-def _from_hugging_face(config: Mapping[str, Any]) -> dict[str, Any]:
+def _from_hugging_face(config: Mapping[str, Any], what: str) -> dict[str, Any]:
+    if "sampling_rate" in config:
+        raise UsageError(
+            f"Cannot use {what}: it has 'sampling_rate', so it prepares sound, and `preprocess` "
+            "describes images. Leave it out."
+        )
+    for key, value in config.items():
+        if str(key).startswith("do_") and isinstance(value, str):  # "false" would count as true
+            raise UsageError(f"Cannot use {what}: '{key}' is {value!r:.60}. Give true or false.")
     scale = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1.0
-    color = "BGR" if config.get("do_flip_channel_order") else "RGB"
-    preprocess: dict[str, Any] = {"scale": scale, "layout": "NCHW", "color": color}
-    if config.get("do_normalize", True) and "image_mean" in config:
+    flips = config.get("do_flip_channel_order", config.get("do_flip_channels"))
+    preprocess = {"scale": scale, "layout": "NCHW", "color": "BGR" if flips else "RGB"}
+    if config.get("do_normalize", "image_mean" in config):
         preprocess |= {"mean": config["image_mean"], "std": config["image_std"]}
     if config.get("rescale_offset"):  # one is subtracted after scaling
         preprocess["mean"] = [mean + 1 for mean in preprocess.get("mean", [0])]
+    if config.get("include_top"):  # EfficientNet's processor divides by the deviation once more
+        once = preprocess.get("std", [1] * len(config["image_std"]))
+        preprocess["std"] = [a * b for a, b in zip(once, config["image_std"], strict=True)]
     size = config.get("size") if config.get("do_resize", True) else None
+    if isinstance(size, Mapping):
+        size = {key: value for key, value in size.items() if value is not None}
+        size = size if {"height", "shortest_edge"} & set(size) else None  # bounds are no size
     by_edge = not isinstance(size, Mapping) or "shortest_edge" in size
     if config.get("do_center_crop") and config.get("crop_size"):
         preprocess["size"] = cut = _pair(config["crop_size"])
         if size is not None:
-            whole = _pair(size)
+            whole = [side / (config.get("crop_pct") or 1) for side in _pair(size)]
             shares = [min(part / side, 1.0) for part, side in zip(cut, whole, strict=True)]
             preprocess |= {"crop": min(shares) if by_edge else shares, "keep_aspect": by_edge}
     elif size is not None and config.get("crop_pct"):

@@ -8,7 +8,7 @@ from typing import Any
 from mlflow_export.errors import UsageError
 from mlflow_export.manifest import DYNAMIC, TensorSpec
 from mlflow_export.normalization.postprocess import class_scores
-from mlflow_export.normalization.preprocess import resolve
+from mlflow_export.normalization.preprocess import pixel_scale, resolve
 
 
 def check_preprocess(metadata: Mapping[str, Any], inputs: Sequence[TensorSpec]) -> list[str]:
@@ -28,9 +28,18 @@ def check_preprocess(metadata: Mapping[str, Any], inputs: Sequence[TensorSpec]) 
     if given.get("color") == "GRAY" and plan.channels != 1:
         reason = f"is GRAY, and {takes} has {plan.channels} channels"
         raise _refusal(metadata, "preprocess.color", reason)
+    warnings = []
     if "size" in given and plan.size not in (None, tuple(given["size"])):
-        return [f"'preprocess.size' is {given['size']}, but {takes} is fixed; its size counts."]
-    return []
+        warnings.append(
+            f"'preprocess.size' is {given['size']}, but {takes} is fixed; its size counts."
+        )
+    if min(given.get("mean", [0])) > (white := 255 * (pixel_scale(given) or 1)):
+        warnings.append(
+            f"'preprocess.mean' is {given['mean']}, and with 'preprocess.scale' "
+            f"({metadata['origins'].get('preprocess.scale', 'not given')}) white is {white:g}. "
+            "For a mean in pixel values, give a scale of 1."
+        )
+    return warnings
 
 
 def check_labels(metadata: Mapping[str, Any], outputs: Sequence[TensorSpec]) -> None:

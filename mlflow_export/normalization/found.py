@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from mlflow_export.normalization.dialects import with_plain_range
 from mlflow_export.normalization.schema import validate
 
 _LEVELS = ("image", "pixel")
@@ -43,21 +42,23 @@ class Finding:
     """Where in that place each key was."""
 
 
-def from_state(state: Mapping[str, Any]) -> Finding:
-    """Of several modules that hold a statistic, the outermost counts."""
+def from_state(state: Mapping[str, Any], replaced: Container[str], whole: bool) -> Finding:
+    """Of several modules that hold a statistic, the outermost counts.
+
+    Keys in `replaced` are not read, so that a file can mend a model's nonsense. `whole` is false
+    where an inner module is exported, which lacks the wrapper's own preprocessing.
+    """
     content: dict[str, Any] = {}
     places: dict[str, str] = {}
     for name in sorted(state, key=lambda name: -name.count(".")):
-        if match := _BUFFER.search(name):
-            key = _BUFFERS[match[1]]
-            if found := validate({key: np.asarray(state[name])}, f"the model's {name}"):
-                content |= found
-                places[key] = name
-    places = with_plain_range(places)
-    if any("post_processor." in place for place in places.values()):
+        if (match := _BUFFER.search(name)) and (key := _BUFFERS[match[1]]) not in replaced:
+            found = validate({key: np.asarray(state[name])}, f"the model's {name}")
+            content |= found
+            places |= dict.fromkeys(found, name)
+    if whole and any("post_processor._image_threshold" in name for name in state):
         content["preprocess"] = {"scale": 1 / 255, "layout": "NCHW", "color": "RGB"}
         places["preprocess"] = "anomalib 2's convention"
-    return Finding(with_plain_range(content), "model", places)
+    return Finding(content, "model", places)
 
 
 def merge(findings: Sequence[Finding]) -> dict[str, Any]:
@@ -74,12 +75,17 @@ def merge(findings: Sequence[Finding]) -> dict[str, Any]:
             else:
                 values = {k: v for k, v in values.items() if k[0] != key}
                 values[key,] = value, origin
+    values = {path: found for path, found in values.items() if found[0] is not None}
+    for end in _ENDS:  # consumers that know one range take the maps', as anomalib's first did
+        for key in (end, f"pixel_{end}", f"image_{end}"):
+            if (key,) in values:
+                values[end,] = values[key,]
+                break
     metadata: dict[str, Any] = {}
     origins = {}
     for path, (value, origin) in values.items():
-        if value is not None:
-            (metadata.setdefault(path[0], {}) if len(path) > 1 else metadata)[path[-1]] = value
-            origins[".".join(path)] = origin
+        (metadata.setdefault(path[0], {}) if len(path) > 1 else metadata)[path[-1]] = value
+        origins[".".join(path)] = origin
     return metadata | {"origins": origins} if origins else {}
 
 

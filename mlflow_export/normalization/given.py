@@ -9,11 +9,13 @@ from typing import Any, Literal
 
 from mlflow_export.errors import UsageError
 from mlflow_export.manifest import Record
-from mlflow_export.normalization.dialects import translate, with_plain_range
+from mlflow_export.normalization.dialects import translate
 from mlflow_export.normalization.labels import parse_labels, read_labels
 from mlflow_export.normalization.schema import require_consistent, validate
 from mlflow_export.scopes import Scope
 from mlflow_export.textfile import parse_json, read_text
+
+MAX_BYTES = 64 << 20
 
 
 class NormalizationOptions(Scope):
@@ -41,7 +43,7 @@ def read_given(normalization: Any, labels: Any) -> Given:
     what = "the normalization"
     if isinstance(normalization, str | os.PathLike):
         path = Path(normalization).expanduser()
-        text, what = read_text(path, what), f"{what} in {path}"
+        text, what = read_text(path, what, MAX_BYTES), f"{what} in {path}"
         normalization = parse_json(text, what)
     content = parse_normalization(normalization, what)
     require_consistent(content, {})
@@ -55,4 +57,4 @@ def parse_normalization(content: Any, what: str) -> dict[str, Any]:
             f"Cannot use {what}: it is a {type(content).__name__}, not an object. "
             'Give one such as {"preprocess": {"mean": [0.5], "std": [0.5]}}.'
         )
-    return with_plain_range(validate(translate(content, what), what))
+    return validate(translate(content, what), what)

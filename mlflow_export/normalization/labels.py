@@ -5,55 +5,138 @@ from __future__ import annotations
 import csv
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mlflow_export.errors import UsageError
 from mlflow_export.textfile import parse_json, read_text
 
+MAX_BYTES = 16 << 20
+
 _CONTAINERS = ("id2label", "labels", "label_names", "classes", "names", "label2id")
-_NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;\t]\s*|\s+)(\S.*)")
+_OTHER_FORMATS = (".yaml", ".yml", ".toml", ".xml", ".pbtxt", ".py", ".md", ".jsonl")
 _JSON_START = re.compile(r'\s*(\{\s*["\'\d}]|\[\s*["\'\d\[\]{])')
+_NUMBERED = re.compile(r"(\d{1,9})(\s*[:,;\t]\s*|[.)]\s+|\s+)(\S.*)")
+_NAME_COLUMN = re.compile(r"((display|class|label|category)[ _-]?)?names?|labels?|class(es)?", re.I)
+_WORDNET_ID = re.compile(r"n\d+")
+_AS_A_LIST = 'Give a JSON list of the names in order, such as ["cat", "dog"].'
 
 
 def read_labels(path: Path) -> tuple[str, ...]:
-    """Read JSON, or text with one label a line."""
-    text, what = read_text(path, "the labels"), f"the labels in {path}"
-    if path.suffix.lower() == ".json" or _JSON_START.match(text):
+    """Read JSON, a table, or text with one label a line."""
+    text, what = read_text(path, "the labels", MAX_BYTES), f"the labels in {path}"
+    suffix = path.suffix.lower()
+    if suffix == ".json" or _JSON_START.match(text):
         return parse_labels(parse_json(text, what), what)
-    lines = [line.strip() for line in text.rstrip("\x1a \t\n").strip().split("\n")]
-    if "" in lines[1::2] and not any(lines[1::2]):  # doubled line ends
-        lines = lines[::2]
-    if len(lines) == 1:
-        separator = max(",;\t", key=lines[0].count)
-        return parse_labels([cell.strip() for cell in lines[0].split(separator) if cell], what)
-    if "" in lines:
+    if suffix in _OTHER_FORMATS:
+        raise UsageError(f"Cannot use {what}: {suffix} files are not read. {_AS_A_LIST}")
+    lines = _lines(text, what)
+    try:
+        if len(lines) == 1:
+            names = [cell for cell in _cells(lines[0], max(",;\t", key=lines[0].count)) if cell]
+        elif suffix in (".csv", ".tsv"):
+            names = _from_table(lines, what)
+        else:
+            names = _without_numbers(lines, what)
+    except csv.Error as error:
+        raise UsageError(f"Cannot use {what}: {error}. {_AS_A_LIST}") from None
+    return parse_labels(names, what)
+
+
+def _lines(text: str, what: str) -> list[str]:
+    lines = [line.strip() for line in text.rstrip("\x1a \t\n").split("\n")]
+    first = next((number for number, line in enumerate(lines) if line), 0)
+    body = lines[first:]
+    if len(body) > 1 and not any(body[1::2]) and all(body[::2]):  # doubled line ends
+        body = body[::2]
+    for number, line in enumerate(body if len(body) > 1 else (), first + 1):
+        if not line or re.match(r"(#+|//) \S", line):
+            raise UsageError(
+                f"Cannot use {what}: line {number} is {'a comment' if line else 'empty'}, and it "
+                "is unclear whether it stands for a class. Remove it, or give that class a name."
+            )
+    return body
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _from_table(lines: Sequence[str], what: str) -> list[str]:
+    """Take the column of names, in the order of a column of numbers if there is one."""
+    separator = max(",;\t|", key=lines[0].count)
+    rows = [_cells(line, separator) for line in lines]
+    if len(rows[0]) == 1:  # a name may hold a comma without quotes
+        return _without_numbers(lines[1:] if _NAME_COLUMN.fullmatch(rows[0][0]) else lines, what)
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(rows[0]):
+            raise UsageError(
+                f"Cannot use {what}: row {number} has {len(row)} cells, and the first has "
+                f"{len(rows[0])}. Put quotes around a name that holds '{separator}', and keep "
+                "only the header above the names."
+            )
+    has_header = any(map(_NAME_COLUMN.fullmatch, rows[0])) or (
+        any(map(str.isdecimal, rows[1])) and not any(map(str.isdecimal, rows[0]))
+    )
+    columns = dict(enumerate(zip(*rows[has_header:], strict=True)))
+    numbered = [n for n, cells in columns.items() if all(map(_is_index, cells))]
+    texts = [n for n, cells in columns.items() if n not in numbered and any(cells)]
+    if len(texts) > 1 and has_header:
+        texts = [n for n in texts if _NAME_COLUMN.fullmatch(rows[0][n])]
+    if len(texts) != 1 or "" in columns[texts[0]]:
         raise UsageError(
-            f"Cannot use {what}: line {lines.index('') + 1} is empty, and it is unclear whether it "
-            "stands for a class. Remove it, or give that class a name."
+            f"Cannot use {what}: it is unclear which column has a name for each class. Keep one "
+            "column of names and at most one of numbers, or give the names the header 'name'."
         )
+    if len({columns[n] for n in numbered}) > 1:
+        raise UsageError(f"Cannot use {what}: several columns number the classes. Keep one.")
+    names = columns[texts[0]]
+    return _by_number(columns[numbered[0]], names, what) if numbered else list(names)
+
+
+def _is_index(cell: str) -> bool:
+    return cell.isdecimal() and len(cell) < 10
+
+
+def _without_numbers(lines: Sequence[str], what: str) -> list[str]:
+    """A number and a space are part of the name, as in "2 stars", unless they count from 0."""
     for body in (lines, lines[1:]):  # numbered lines may have a header
         found = [match for line in body if (match := _NUMBERED.fullmatch(line))]
-        if len(body) > 1 and sorted(int(match[1]) for match in found) == list(range(len(body))):
-            lines = [match[2] for match in sorted(found, key=lambda match: int(match[1]))]
-            break
-    return parse_labels([_unquoted(line) for line in lines], what)
+        if len(found) == len(body) > 1:
+            indices, marks, names = zip(*(match.groups() for match in found), strict=True)
+            if all(mark.strip(" ") for mark in marks) or _counts_from(0, indices):
+                return _by_number(indices, [_unquoted(name) for name in names], what)
+    return [_unquoted(line) for line in lines]
+
+
+def _counts_from(start: int, indices: Sequence[str]) -> bool:
+    return sorted(map(int, indices)) == list(range(start, start + len(indices)))
+
+
+def _by_number(indices: Sequence[str], names: Sequence[str], what: str) -> list[str]:
+    if not (_counts_from(0, indices) or _counts_from(1, indices)):
+        raise UsageError(
+            f"Cannot use {what}: the classes' numbers do not count from 0 or 1 without a gap or "
+            f"a repeat. {_AS_A_LIST}"
+        )
+    return [name for _, name in sorted(zip(map(int, indices), names, strict=True))]
 
 
 def _unquoted(line: str) -> str:
     """Spreadsheets quote a cell that holds a comma."""
-    quoted = re.fullmatch(r'"(?:[^"]|"")*"', line)
-    return next(csv.reader([line]))[0] if quoted else line
+    return _cells(line, ",")[0] if re.fullmatch(r'"(?:[^"]|"")*+"', line) else line
 
 
 def parse_labels(content: Any, what: str) -> tuple[str, ...]:
     """Take a list, a mapping from index to name or back, or an object that holds one of them."""
+    key = None
     if isinstance(content, Mapping):
-        for key in _CONTAINERS:
-            if isinstance(content.get(key), Mapping | list):
-                return parse_labels(content[key], what)
-        content = _in_order(content, what)
+        key = next((k for k in _CONTAINERS if isinstance(content.get(k), Mapping | list)), None)
+        content = content[key] if key else content
+    if isinstance(content, Mapping):
+        content = _in_order(content, key, what)
     if isinstance(content, str | bytes | set | frozenset) or not isinstance(content, Iterable):
         raise UsageError(f"Cannot use {what}: 'labels' is not a list. Give the names in order.")
     labels = tuple(_name(item, index, what) for index, item in enumerate(content))
@@ -62,21 +145,36 @@ def parse_labels(content: Any, what: str) -> tuple[str, ...]:
     return labels
 
 
-def _in_order(mapping: Mapping[Any, Any], what: str) -> list[Any]:
-    for indices, names in ((mapping, mapping.values()), (mapping.values(), mapping)):
+def _in_order(mapping: Mapping[Any, Any], container: str | None, what: str) -> list[Any]:
+    """Where the names are numbers too, as folders' often are, both directions can fit."""
+    wanted, readings = [str(index) for index in range(len(mapping))], {}
+    directions = {"id2label": (mapping, mapping.values()), "label2id": (mapping.values(), mapping)}
+    for direction, (indices, names) in directions.items():
         by_index = dict(zip((str(index).strip() for index in indices), names, strict=True))
-        if set(by_index) == {str(index) for index in range(len(mapping))}:
-            return [by_index[str(index)] for index in range(len(mapping))]
-    raise UsageError(
-        f"Cannot use {what}: 'labels' must be numbered from 0 to {len(mapping) - 1} without a gap. "
-        'Give a list of names, or an object such as {"0": "cat", "1": "dog"}.'
-    )
+        if by_index.keys() == set(wanted):
+            readings[direction] = [by_index[index] for index in wanted]
+    if not readings:
+        raise UsageError(
+            f"Cannot use {what}: 'labels' must be numbered from 0 to {len(mapping) - 1} without a "
+            'gap. Give a list of names, or an object such as {"0": "cat", "1": "dog"}.'
+        )
+    if container in readings:
+        return readings[container]
+    first, *others = readings.values()
+    numbers_as_values = not any(isinstance(value, str) for value in mapping.values())
+    if others and numbers_as_values and [*map(str, first)] != [*map(str, others[0])]:
+        raise UsageError(
+            f"Cannot use {what}: both its keys and its values could be the classes' numbers. "
+            'Put it under "id2label" or "label2id", or give a list of names.'
+        )
+    return first
 
 
 def _name(item: Any, index: int, what: str) -> str:
     item = item.item() if getattr(item, "shape", None) == () else item
-    if isinstance(item, list) and len(item) == 2:
-        item = item[1]  # Keras's imagenet_class_index.json has [WordNet id, name]
-    if not isinstance(item, str | numbers.Real):
+    if isinstance(item, list | tuple) and len(item) == 2:
+        # Keras's imagenet_class_index.json has [WordNet id, name].
+        item = item[1] if item[0] == index or _WORDNET_ID.fullmatch(str(item[0])) else item
+    if not isinstance(item, str | numbers.Real) or item != item:
         raise UsageError(f"Cannot use {what}: label {index} is {item!r:.60}. Give it a name.")
     return str(item).encode(errors="replace").decode()  # JSON can spell half a character

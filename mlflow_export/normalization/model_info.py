@@ -45,7 +45,8 @@ def _anomaly_detector(metadata: Mapping[str, Any]) -> dict[str, str]:
         "pixel_threshold": repr(metadata.get("pixel_threshold", threshold)),
     }
     if "min" in metadata and "max" in metadata:
-        info["normalization_scale"] = repr(metadata["max"] - metadata["min"])
+        low, high = (metadata.get(f"pixel_{end}", metadata[end]) for end in ("min", "max"))
+        info["normalization_scale"] = repr(high - low)
     elif "image_std" in metadata and "postprocess" not in metadata.get("in_graph", ()):
         # Model API knows min-max only, and would hold raw scores against CDF's thresholds.
         del info["model_type"]

@@ -30,12 +30,18 @@ class Preprocess:
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The range of an input of integers, as far as float32 counts exactly."""
+        limits = np.iinfo(self.spec.dtype)
+        return max(limits.min, -(2**24)), min(limits.max, 2**24)
+
     def apply(self, images: np.ndarray) -> np.ndarray:
         pixels = self.resize(images)
         pixels = pixels[..., ::-1] if self.reverse else pixels
         values = (pixels * self.scale - np.array(self.mean)) / np.array(self.std)
         if np.dtype(self.spec.dtype).kind != "f":
-            values = np.rint(values)
+            values = np.rint(values).clip(*self.limits)
         values = values.transpose(0, 3, 1, 2) if self.channels_first else values
         return np.ascontiguousarray(values, self.spec.dtype)
 
@@ -120,11 +126,15 @@ def resolve(metadata: Mapping[str, Any], inputs: Sequence[TensorSpec]) -> Prepro
         )
     scale = pixel_scale(given) or 1 / 255
     mean, std = (np.resize(given.get(k, v), channels) for k, v in (("mean", 0.0), ("std", 1.0)))
-    takes_pixels = np.dtype(spec.dtype).kind != "f"
-    if "mean" in in_graph or takes_pixels:
+    if "mean" in in_graph:
         mean, std = np.zeros(channels), np.ones(channels)
-    if "scale" in in_graph or takes_pixels:
+    if "scale" in in_graph:
         scale, mean = 1.0, mean / scale
+    if spec.quantization and pixel_scale(given):
+        std = std * spec.quantization.scale
+        mean = mean - spec.quantization.zero_point * std
+    elif np.dtype(spec.dtype).kind != "f":  # it takes pixels, which int8 holds less 128
+        scale, mean, std = 1.0, np.full(channels, 128 * (spec.dtype == "int8")), np.ones(channels)
     crop = np.resize(given.get("crop", 1.0), 2) * CROP_UNIT
     keep_aspect = given.get("keep_aspect", False)
     return Preprocess(

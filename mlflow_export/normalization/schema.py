@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import reprlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -81,10 +82,10 @@ def require_consistent(metadata: Mapping[str, Any], origins: Mapping[str, str]) 
 
 def _numbers(key: str, value: Any) -> np.ndarray:
     try:
-        array = np.asarray(value)
-        if array.dtype.kind in "iufU":
-            return array.astype(np.float64)
-    except (TypeError, ValueError):
+        items = np.asarray(value, object)
+        if not {bool, np.bool_, type(None)} & set(map(type, items.ravel())):
+            return items.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
         pass
     raise _Nonsense(key, f"is {_shown(value)}. Give a number, or a regular list of numbers.")
 
@@ -110,10 +111,10 @@ def _other(key: str, value: Any) -> Any:
         raise _Nonsense(key, f'belongs under `preprocess`: {{"preprocess": {{"{key}": ...}}}}.')
     hint = suggest(key, (*STATISTICS, "preprocess", "labels"))
     if hint.startswith("Did you mean"):
-        raise _Nonsense(key, f"is not a known key. {hint}")
+        raise _Nonsense(key, f"is not a known key. {hint} If it is your own, rename it.")
     try:
         return json.loads(json.dumps(value, allow_nan=False))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         raise _Nonsense(key, "is not strict JSON. Correct it, or leave it out.") from None
 
 
@@ -166,5 +167,5 @@ def _step(name: str, value: Any) -> Any:
 
 
 def _shown(value: Any) -> str:
-    text = repr(value)
+    text = reprlib.repr(value)
     return text if len(text) <= 60 else text[:60] + "..."

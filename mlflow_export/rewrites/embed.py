@@ -87,7 +87,7 @@ def _prepare(pixels: Tensor, plan: Preprocess, images: TensorSpec) -> Tensor:
     if (std != plan.scale).any():
         values = values * (plan.scale / std)
     if np.dtype(plan.spec.dtype).kind != "f":
-        values = values.apply("Round")
+        values = values.apply("Round").clip(*plan.limits)
     return values.cast(plan.spec.dtype)
 
 

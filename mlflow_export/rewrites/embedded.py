@@ -8,39 +8,52 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from mlflow_export.errors import summarize
 from mlflow_export.manifest import TensorSpec
 from mlflow_export.normalization.postprocess import anomaly_outputs
-from mlflow_export.normalization.preprocess import image_input, pixel_scale
+from mlflow_export.normalization.preprocess import pixel_scale, resolve
 from mlflow_export.rewrites.builder import constant_of
+from mlflow_export.rewrites.input_scaling import measure_scalings
 
 _MOVES = ("Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
-_BEFORE_SCALING = (*_MOVES, "Resize", "Slice", "Pad", "Round", "Gather")
 _AFTER_SCALING = (*_MOVES, "ReduceMax")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _PIXEL_GAIN = 1 / 20  # a graph that shrinks its input this much takes pixel values
-
-_Affine = tuple[np.ndarray, np.ndarray]
+_PIXEL_OFFSET = 20  # and so does one that subtracts this many units of it
 
 
 def preprocessing_in(
-    graph: ir.Graph, metadata: Mapping[str, Any], inputs: Sequence[TensorSpec]
+    model: ir.Model, metadata: Mapping[str, Any], inputs: Sequence[TensorSpec]
 ) -> tuple[list[str], list[str]]:
     """Return the keys of `preprocess` that the graph applies itself, and warnings."""
-    given, spec = metadata.get("preprocess", {}), image_input(inputs)
-    start = next((value for value in graph.inputs if spec and value.name == spec.name), None)
-    if start is None or (scale := pixel_scale(given)) is None or not (steps := _scalings(start)):
+    given = metadata.get("preprocess", {})
+    as_floats = [
+        s.model_copy(update={"dtype": "float32"}) if s.dtype == "uint8" else s for s in inputs
+    ]
+    plan = resolve({"preprocess": given}, as_floats)
+    if plan is None or pixel_scale(given) is None or plan.spec.quantization:
         return [], []
-    mean, std = np.array(given.get("mean", [0.0])), np.array(given.get("std", [1.0]))
+    try:
+        steps = measure_scalings(model, plan)
+    except Exception as error:
+        reason = summarize(error, 200)
+        return [], [f"Check that the model does not scale images itself; the test failed: {reason}"]
+    if not steps:
+        return [], []
+    scale, mean, std = plan.scale, np.array(plan.mean), np.array(plan.std)
     standardizes = mean.any() or (std != 1).any()
-    if standardizes and _any_is(steps, scale / std, -mean / std):
-        return ["scale", "mean", "std"], []
-    if standardizes and _any_is(steps, 1 / std, -mean / std):
-        return ["mean", "std"], []
-    gain, offset = steps[-1]
-    if _any_is(steps[-1:] if standardizes else steps, np.array([scale]), np.zeros(1)):
+    for keys, gain in ((["scale", "mean", "std"], scale / std), (["mean", "std"], 1 / std)):
+        for step in steps if standardizes else ():
+            if not step.is_like(gain, -mean / std):
+                continue
+            # Means in BGR's order that fit only after the graph's own swap: it takes RGB.
+            swaps = plan.reverse and step.order == (2, 1, 0) and (mean != mean[::-1]).any()
+            return [*keys, *(["color"] if swaps else [])], []
+    if any(step.is_like(scale, 0) for step in (steps[-1:] if standardizes else steps)):
         return ["scale"], []
+    gain, offset = steps[-1].gain, steps[-1].offset
     own = f"The graph scales its input itself (by {_listed(gain)}, plus {_listed(offset)})"
-    if np.abs(gain).max() <= _PIXEL_GAIN:
+    if np.abs(gain).max() <= _PIXEL_GAIN or (-offset / gain).min() >= _PIXEL_OFFSET:
         return ["scale", "mean", "std"], [f"{own}, so `preprocess`, which differs, is not applied."]
     doubt = f"{own}, and `preprocess` is applied before that. Check that both are meant."
     return [], [doubt] if standardizes else []
@@ -52,29 +65,14 @@ def normalizes_scores(graph: ir.Graph, outputs: Sequence[TensorSpec]) -> bool:
     return any(_is_normalized(value) for value in graph.outputs if value.name in names)
 
 
-def _scalings(value: ir.Value) -> list[_Affine]:
-    """The gain and offset after each step of constant arithmetic that the input starts with."""
-    steps: list[_Affine] = []
-    gain, offset = np.ones(1), np.zeros(1)
-    while len(users := [node for node in value.consumers() if node.op_type != "Shape"]) == 1:
-        node = users[0]
-        if node.op_type in _ARITHMETIC:
-            first = node.inputs[0] is value
-            constant = _constant(node.inputs[1 if first else 0])
-            if constant is None or not (first or node.op_type in ("Add", "Mul")):
-                break
-            if constant.size > 4 or len({gain.size, offset.size, constant.size} - {1}) > 1:
-                break
-            if node.op_type in ("Mul", "Div"):
-                factor = constant if node.op_type == "Mul" else 1 / constant
-                gain, offset = gain * factor, offset * factor
-            else:
-                offset = offset + (constant if node.op_type == "Add" else -constant)
-            steps.append((gain, offset))
-        elif node.op_type not in _BEFORE_SCALING:
-            break
-        value = node.outputs[0]
-    return steps
+def ends_in_sigmoid(graph: ir.Graph, name: str) -> bool:
+    """Whether an output is a probability for each class alone, as a multi-label model's is."""
+    value: ir.Value | None = next(value for value in graph.outputs if value.name == name)
+    while value is not None and (node := value.producer()) is not None:
+        if node.op_type not in _MOVES:
+            return node.op_type == "Sigmoid"
+        value = node.inputs[0]
+    return False
 
 
 def _constant(value: ir.Value | None) -> np.ndarray | None:
@@ -82,14 +80,6 @@ def _constant(value: ir.Value | None) -> np.ndarray | None:
         value = node.inputs[0]
     array = constant_of(value)
     return None if array is None else array.astype(np.float64).ravel()
-
-
-def _any_is(steps: Sequence[_Affine], gain: np.ndarray, offset: np.ndarray) -> bool:
-    def close(found: np.ndarray, wanted: np.ndarray, slack: float) -> bool:
-        comparable = len({found.size, wanted.size} - {1}) <= 1
-        return comparable and np.allclose(found, wanted, rtol=5e-3, atol=slack)
-
-    return any(close(step[0], gain, 0) and close(step[1], offset, 1e-3) for step in steps)
 
 
 def _listed(values: np.ndarray) -> str:

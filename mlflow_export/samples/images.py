@@ -11,7 +11,10 @@ from PIL import Image, ImageOps
 from mlflow_export.errors import UsageError, summarize
 from mlflow_export.normalization.preprocess import Preprocess
 
-_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"),
+    ".webp",
+)
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _MAX_BYTES = 256 << 20
 

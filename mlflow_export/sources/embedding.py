@@ -23,6 +23,7 @@ from mlflow_export.normalization import postprocess as post
 from mlflow_export.normalization.preprocess import Preprocess, pixel_scale, resolve, stretch
 from mlflow_export.normalization.schema import STATISTICS
 from mlflow_export.rewrites.embed import embed_postprocess, embed_preprocess
+from mlflow_export.rewrites.embedded import ends_in_sigmoid
 from mlflow_export.runtime.batching import run_in_batches
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import cast, dtype_name
@@ -83,7 +84,10 @@ def _with_preprocess(
     recording = state.recording
     plan = _plan_preprocess(recording)
     if plan.spec.dtype == "uint8" and not plan.channels_first:
-        return state.noting("The model takes uint8 images already; no preprocessing was added.")
+        return state.noting(
+            "The model takes uint8 images already; no preprocessing was added, so they must have "
+            "its own size and order of colours."
+        )
     images = _image_spec(plan, request)
     call = _Caller(adapter, recording, plan)
     cases, golden = (
@@ -252,7 +256,9 @@ def _plan_postprocess(state: _Embedding, method: str | None) -> post.Postprocess
     if scores is None or method or not set(STATISTICS).isdisjoint(metadata):
         return post.plan_anomaly(metadata, outputs, method)
     rows = np.concatenate([case.outputs[scores.name] for case in state.cases])
-    return post.Classification(scores, not ((rows >= 0).all() and are_probabilities(rows)))
+    sum_to_one = (rows >= 0).all() and are_probabilities(rows)
+    needs_softmax = not (sum_to_one or ends_in_sigmoid(state.model.graph, scores.name))
+    return post.Classification(scores, needs_softmax)
 
 
 def _output_spec(

@@ -49,15 +49,17 @@ def from_folder(folder: Path, adapter: Adapter, metadata: Mapping[str, Any]) -> 
 
 
 def from_pixels(data: Any, adapter: Adapter, metadata: Mapping[str, Any]) -> Tensors | None:
-    """Prepare uint8 images for a model that takes floats. None for any other data."""
+    """Prepare uint8 images for a model that takes something else. None for any other data."""
     if isinstance(data, Mapping) and len(data) == 1:
         (data,) = data.values()
-    if not (isinstance(data, np.ndarray) and data.dtype == np.uint8 and data.ndim == 4):
+    if not (isinstance(data, np.ndarray) and data.dtype == np.uint8 and data.ndim in (3, 4)):
         return None
     if pixel_scale(metadata.get("preprocess", {})) is None or not data.size:
         return None
-    if (plan := _plan(adapter, metadata)) is None or not plan.spec.dtype.startswith("float"):
+    if (plan := _plan(adapter, metadata)) is None or plan.spec.dtype == "uint8":
         return None
+    if data.ndim == 3:  # grey images, or one in colour
+        data = data[..., None] if plan.channels == 1 else data[None]
     images = data if data.shape[3] == plan.channels else data.transpose(0, 2, 3, 1)
     if images.shape[3] != plan.channels:
         return None
@@ -68,7 +70,7 @@ def _plan(adapter: Adapter, metadata: Mapping[str, Any]) -> Preprocess | None:
     if len(adapter.inputs) > 1 or (plan := resolve(metadata, adapter.inputs)) is None:
         return None
     check_preprocess(metadata, adapter.inputs)
-    if pixel_scale(metadata.get("preprocess", {})) is None:
+    if pixel_scale(metadata.get("preprocess", {})) is None or plan.spec.dtype[0] != "f":
         return plan
     return resolve(
         {**metadata, "in_graph": _done_by_model(adapter, plan, metadata)}, adapter.inputs
@@ -89,8 +91,8 @@ def _done_by_model(
             for name, array in answers.items()
         ]
         with tempfile.TemporaryDirectory() as scratch:
-            graph = adapter.to_onnx(outputs, trace, None, Path(scratch)).graph
-            return preprocessing_in(graph, metadata, adapter.inputs)[0]
+            model = adapter.to_onnx(outputs, trace, None, Path(scratch))
+            return preprocessing_in(model, metadata, adapter.inputs)[0]
     except Exception as error:  # the real conversion reports it, where a target needs one
         print(f"No trial conversion: {summarize(error)}")
         return ()

@@ -31,13 +31,17 @@ def find_metadata(adapter: Adapter, job: SourceJob) -> dict[str, Any]:
             "normalization.calibrate computes statistics from real rows, and there are none. "
             "Pass them with --samples."
         )
-    findings = [from_state(adapter.state())]
+    whole = adapter.options.submodule is None
+    findings = [from_state(adapter.state(), job.given.normalization, whole)]
     if (labels := adapter.labels()) is not None:
         findings.append(Finding({"labels": [str(label) for label in labels]}, "model"))
     if (path := adapter.folder / _PROCESSOR_FILE).is_file():
         what = "the model's image processor"
-        content = parse_normalization(parse_json(read_text(path, what), what), what)
-        findings.append(Finding(content, f"model: {path.name}"))
+        try:
+            content = parse_normalization(parse_json(read_text(path, what), what), what)
+            findings.append(Finding(content, f"model: {path.name}"))
+        except UsageError as error:  # the export needs no description of it
+            adapter.warnings.append(f"{error} It was left out of meta_data.json.")
     if (logged := (adapter.logged.metadata or {}).get("normalization")) is not None:
         content = parse_normalization(logged, "the normalization in the model's metadata")
         findings.append(Finding(content, "logged metadata"))
@@ -75,7 +79,7 @@ def embed(
     folder: Path,
 ) -> tuple[ir.Model, Recording]:
     """Note what the graph normalizes by itself, and build in the rest of what is asked for."""
-    in_graph, warnings = preprocessing_in(model.graph, recording.metadata, recording.inputs)
+    in_graph, warnings = preprocessing_in(model, recording.metadata, recording.inputs)
     is_anomaly = "postprocess" in request.embed or "image_threshold" in recording.metadata
     if is_anomaly and (normalizes_scores(model.graph, recording.outputs) or _decides(recording)):
         in_graph.append("postprocess")

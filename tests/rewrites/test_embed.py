@@ -153,8 +153,9 @@ def test_an_export_with_everything_built_in_is_unchanged_by_a_second_pass(tmp_pa
         np.testing.assert_array_equal(twice(images(3))[0][name], want)
 
 
-def test_probabilities_get_no_second_softmax(tmp_path):
-    source = graphs.classifier(tmp_path / "m.onnx", last="logits = Softmax(z)")
+@pytest.mark.parametrize("last", ["Softmax", "Sigmoid"])
+def test_probabilities_get_no_second_softmax(tmp_path, last):
+    source = graphs.classifier(tmp_path / "m.onnx", last=f"logits = {last}(z)")
     rows = standardized(images(3))
 
     (got,) = embedded(tmp_path, source, None, "postprocess", ["onnx"])({"image": rows})

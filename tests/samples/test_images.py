@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mlflow_export.errors import UsageError
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.manifest import Quantization, TensorSpec
 from mlflow_export.normalization.preprocess import resolve, stretch
 from mlflow_export.samples.images import read_images
 
@@ -44,6 +44,22 @@ def test_a_model_with_one_channel_gets_luminance(tmp_path):
     found = read(tmp_path, (-1, 1, 6, 8))
 
     np.testing.assert_allclose(found[0, 0], PIXELS @ [0.299, 0.587, 0.114], atol=0.51)
+
+
+@pytest.mark.parametrize(
+    ("quantization", "wanted"),
+    [
+        (None, PIXELS.astype(int) - 128),
+        (Quantization(scale=1 / 255, zero_point=-100), np.minimum(PIXELS.astype(int) - 100, 127)),
+    ],
+)
+def test_pixels_do_not_wrap_around_in_an_int8_input(tmp_path, quantization, wanted):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    spec = TensorSpec(name="x", dtype="int8", shape=(1, 6, 8, 3), quantization=quantization)
+
+    rows, _ = read_images(tmp_path, resolve({"preprocess": {"scale": 255}}, [spec]))
+
+    np.testing.assert_array_equal(rows[0], wanted)
 
 
 def test_subfolders_are_read_and_other_files_passed_over(tmp_path):

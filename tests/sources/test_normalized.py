@@ -164,3 +164,22 @@ def test_a_folder_of_images_is_prepared_by_the_metadata_once(tmp_path, normalize
     wanted = pixels.transpose(0, 3, 1, 2) / 255 if normalizes_itself else standardized(pixels)
     used = np.load(out / "onnx/golden/inputs.npz")["image"][0]
     assert np.abs(wanted - used).max(axis=(1, 2, 3)).min() < 1e-6
+
+
+def test_grey_pixels_without_a_channel_axis_are_prepared_too(tmp_path):
+    text = "g (float[N,1,5,5] x) => (float[N,25] y) { y = Flatten(x) }"
+    pixels = images(1, 5, 5)[..., 0]
+
+    out = export_to(
+        tmp_path,
+        graphs.save_graph(tmp_path / "m.onnx", text),
+        "onnx",
+        samples=pixels,
+        normalization={"preprocess": {"scale": 255, "mean": 100}},
+        options={"check.golden": "samples"},
+    )
+
+    used = np.load(out / "onnx/golden/inputs.npz")["x"][0]
+    np.testing.assert_allclose(used, pixels / 255 - 100, atol=1e-5)
+    warnings = read_json(out / "onnx/export.json")["warnings"]
+    assert any("For a mean in pixel values" in warning for warning in warnings)
