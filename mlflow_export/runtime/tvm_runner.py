@@ -17,11 +17,14 @@ from .runner import Runner, Tensors
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _INDEX_OUT_OF_RANGE = 2
+_POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
 _ADVICE = "Export it again on this machine, with --force, or use the onnx target."
 
 
 class TvmRunner(Runner):
     """Calls from several threads take turns; each uses all of the library's own threads."""
+
+    chunks_itself = True
 
     def __init__(self, folder: Path, manifest: Mapping[str, Any], threads: int = 0) -> None:
         super().__init__(folder, manifest, threads)
@@ -29,26 +32,45 @@ class TvmRunner(Runner):
         _require_cpu(details.get("machine"), details.get("cpu_features", ()))
         self._inputs = manifest["inputs"]
         self._outputs = manifest["outputs"]
+        self._batched = manifest["calling"]["batched"]
         self._library = _Library(folder, details["name"], threads)
         # At exit another thread may still be running the model, and the system frees it anyway.
         weakref.finalize(self, self._library.close).atexit = False
 
     def run(self, inputs: Tensors) -> Tensors:
-        sources = [dense_input(inputs[spec["name"]], spec) for spec in self._inputs]
-        results = [np.empty(spec["shape"], spec["dtype"]) for spec in self._outputs]
-        self._library.run(sources, results)
+        arrays = [np.asarray(inputs[name]) for name in self.input_names]
+        calls, rows = 1, None
+        if self._batched and arrays and arrays[0].ndim and self._inputs[0]["shape"]:
+            batch, rows = self._inputs[0]["shape"][0], len(arrays[0])
+            calls = -(-rows // batch)
+            if (
+                spare := calls * batch - rows
+            ):  # The last row is valid input, where zeros may not be.
+                arrays = [np.concatenate([a, a[-1:].repeat(spare, axis=0)]) for a in arrays]
+            elif calls == 1:
+                rows = None
+        sources = [dense_input(*pair, calls) for pair in zip(arrays, self._inputs, strict=True)]
+        results = [np.empty(_stacked(spec, calls), spec["dtype"]) for spec in self._outputs]
+        self._library.run(sources, results, calls)
+        if rows is not None:
+            results = [result[:rows] for result in results]
         return dict(zip(self.output_names, results, strict=True))
 
 
-def dense_input(value: np.ndarray, spec: Mapping[str, Any]) -> np.ndarray:
-    """Return `value` as the buffer that a library reads. The C interface checks no sizes."""
+def dense_input(value: np.ndarray, spec: Mapping[str, Any], calls: int = 1) -> np.ndarray:
+    """Return `value` as the buffer that so many calls read. The C interface checks no sizes."""
     value = np.asarray(value)
-    if value.dtype != spec["dtype"] or value.shape != tuple(spec["shape"]):
+    if value.dtype != spec["dtype"] or value.shape != _stacked(spec, calls):
         raise ValueError(
             f"Input '{spec['name']}' is {value.dtype} {list(value.shape)}, and the library was "
             f"compiled for {spec['dtype']} {list(spec['shape'])}."
         )
-    return np.require(value, requirements=["C_CONTIGUOUS", "ALIGNED"])
+    return value if value.flags.c_contiguous and value.flags.aligned else value.copy()
+
+
+def _stacked(spec: Mapping[str, Any], calls: int) -> tuple[int, ...]:
+    shape = spec["shape"]
+    return tuple(shape) if calls == 1 else (calls * shape[0], *shape[1:])
 
 
 class _Library:
@@ -77,14 +99,20 @@ class _Library:
         function.restype, function.argtypes = result, arguments
         return function
 
-    def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
-        process = os.getpid()
+    def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], calls: int) -> None:
+        """Each call reads and writes its share of every array."""
+        table = _pointer_table([*inputs, *outputs], calls)
+        start, row = ctypes.addressof(table), _POINTER_BYTES * (len(inputs) + len(outputs))
+        process, status, skip = os.getpid(), 0, _POINTER_BYTES * len(inputs)
         with self._locks.setdefault(process, threading.Lock()):
             if process not in self._handles:
                 if not (handle := self._create(self._threads)):
                     raise MemoryError("There is not enough memory for the model's working space.")
                 self._handles[process] = handle
-            status = self._run(self._handles[process], _pointers(inputs), _pointers(outputs))
+            handle = self._handles[process]
+            for pointers in range(start, start + calls * row, row):
+                if status := self._run(handle, pointers, pointers + skip):
+                    break
         if status == _INDEX_OUT_OF_RANGE:
             raise ValueError("An index in an input, such as a token id, is out of range.")
         if status != 0:
@@ -96,8 +124,12 @@ class _Library:
         os.close(self._descriptor)
 
 
-def _pointers(arrays: Sequence[np.ndarray]) -> ctypes.Array[ctypes.c_void_p]:
-    return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+def _pointer_table(arrays: Sequence[np.ndarray], calls: int) -> ctypes.Array[ctypes.c_void_p]:
+    """Return, for one call after another, the address of its share of each array."""
+    shares = [(array.ctypes.data, array.nbytes // max(calls, 1)) for array in arrays]
+    table = (ctypes.c_void_p * (calls * len(arrays)))()
+    table[:] = [start + call * size for call in range(calls) for start, size in shares]
+    return table
 
 
 def cpu_flags() -> frozenset[str]:

@@ -37,6 +37,8 @@ _LINK = (
     *("-z", f"max-page-size={PAGE_BYTES}", "-z", f"common-page-size={PAGE_BYTES}"),
     *("--gc-sections", "--hash-style=both", "--build-id=sha1", "--eh-frame-hdr", "--strip-debug"),
 )
+_FIXED_OBJECTS: dict[tuple[str, ...], bytes] = {}
+"""By command, the objects that are the same for every model: most of a small library's build."""
 
 
 def find_ndk_compiler() -> Path | None:
@@ -81,7 +83,7 @@ class Toolchain:
     def compile(
         self,
         source: Path,
-        include_dirs: Iterable[Path] = (),
+        include_dirs: Sequence[Path] = (),
         defines: Mapping[str, object] | None = None,
     ) -> Path:
         """Return the object file for a C or assembly source. No C library's header is visible."""
@@ -98,13 +100,20 @@ class Toolchain:
         if source.suffix == ".c":
             # TVM_NDK_CC usually names clang++.
             command += ["-x", "c", "-std=gnu11"]
-        self._call([*command, "-c", str(source.absolute()), "-o", str(output)])
+        command += ["-c", str(source.absolute())]
+        is_fixed = source.is_relative_to(NATIVE) and not include_dirs
+        if is_fixed and (built := _FIXED_OBJECTS.get(tuple(command))):
+            output.write_bytes(built)
+            return output
+        self._call([*command, "-o", str(output)])
+        if is_fixed:
+            _FIXED_OBJECTS[tuple(command)] = output.read_bytes()
         return output
 
     def compile_program(self, program: Program) -> list[Path]:
         """Return the object files that together define a program's C interface."""
         compiled = [
-            self.compile(source, program.include_dirs, program.defines)
+            self.compile(source, () if source.is_relative_to(NATIVE) else program.include_dirs)
             for source in program.sources
         ]
         return [*program.objects, *compiled]

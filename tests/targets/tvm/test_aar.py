@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from mlflow_export.targets.tvm.compiler.program import DRIVER
 from mlflow_export.targets.tvm.emulation import write_aliases
 from mlflow_export.targets.tvm.platforms import host_platform
 from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.slow
 
 QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 QUICK_TOOL = [f"-J{option}" for option in QUICK_JVM]
+CLASSES = ".:classifier.jar:mixed.jar"
 
 
 def open_aar(done):
@@ -26,28 +28,56 @@ def open_aar(done):
 
 
 @pytest.fixture(scope="module")
-def app(android_classifier, android_mixed, tmp_path_factory):
-    """What App.java reports on a JVM, with the jar and this CPU's library from each of two AARs."""
+def home(android_classifier, android_mixed, tmp_path_factory):
+    """A folder with App.java compiled, and the jar and this CPU's library from each of two AARs."""
     home = tmp_path_factory.mktemp("app")
-    parts = [home / "classifier", home / "mixed"]
-    for done, part in zip((android_classifier, android_mixed), parts, strict=True):
-        open_aar(done).extractall(part)
+    for name, done in (("classifier", android_classifier), ("mixed", android_mixed)):
+        archive = open_aar(done)
+        (home / f"{name}.jar").write_bytes(archive.read("classes.jar"))
+        (library,) = (path for path in archive.namelist() if f"/{NATIVE_ABI}/" in path)
+        (home / library.rpartition("/")[2]).write_bytes(archive.read(library))
     write_aliases(Toolchain(host_platform(), home / "objects"), home)
     (home / "image").write_bytes(android_classifier.sample()["image"].tobytes())
-    classes = os.pathsep.join(map(str, [home, *(part / "classes.jar" for part in parts)]))
-    libraries = os.pathsep.join(map(str, [home, *(part / "jni" / NATIVE_ABI for part in parts)]))
+    compile_app = ["javac", *QUICK_TOOL, "-cp", CLASSES, "-d", ".", FIXTURES / "App.java"]
+    subprocess.run(compile_app, cwd=home, check=True)
+    return home
 
-    compile_app = ["javac", *QUICK_TOOL, "-cp", classes, "-d", home, FIXTURES / "App.java"]
-    subprocess.run(compile_app, check=True)
+
+def run_app(home, libraries, **variables):
     said = subprocess.check_output(
-        ["java", *QUICK_JVM, "-Xcheck:jni", "-Xverify:all", "-cp", classes, "App", "image"],
-        env=os.environ | {"LD_LIBRARY_PATH": libraries},
+        ["java", *QUICK_JVM, "-Xcheck:jni", "-Xverify:all", "-cp", CLASSES, "App", "image"],
+        env=os.environ | {"LD_LIBRARY_PATH": str(libraries)} | variables,
         cwd=home,
         text=True,
         timeout=300,
     )
     assert "WARNING" not in said
     return dict(line.split("\t") for line in said.splitlines())
+
+
+@pytest.fixture(scope="module")
+def app(home):
+    """What App.java reports on a JVM."""
+    return run_app(home, home)
+
+
+def test_the_jni_code_is_clean_under_the_sanitizers(
+    home, app, android_classifier, android_mixed, tmp_path
+):
+    for done in (android_classifier, android_mixed):
+        built = done.job.scratch / NATIVE_ABI
+        command = ["gcc", "-shared", "-fPIC", "-g", "-Wall", "-Wextra", "-Werror"]
+        command += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+        command += [f"-I{built}", f"-I{DRIVER}", NATIVE / "interface/jni.c", *DRIVER.glob("*.c")]
+        command += [built / name for name in ("model.c", "weights.S", "kernels.o")]
+        library = tmp_path / f"lib{done.converted.details['name']}.so"
+        subprocess.run([*command, "-lm", "-o", library], check=True, timeout=300)
+    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+
+    # The JVM handles its own segmentation faults, and frees little at its exit.
+    said = run_app(home, tmp_path, LD_PRELOAD=runtime, ASAN_OPTIONS="handle_segv=0:detect_leaks=0")
+
+    assert said == app
 
 
 def test_the_archive_has_what_gradle_reads(android_classifier):

@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
+from mlflow_export.runtime.batching import join_rows, take_rows
 from mlflow_export.runtime.tvm_runner import TvmRunner
 
 pytestmark = pytest.mark.slow
@@ -73,6 +74,23 @@ def test_a_dropped_runner_unloads_its_library(host_classifier, tmp_path):
     del runner
     gc.collect()
     assert held() == 0
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5])
+def test_any_number_of_rows_is_run_in_calls_of_the_librarys_batch(host_mixed, rows):
+    parts = [host_mixed.sample(seed) for seed in range(3)]
+    inputs, wanted = (
+        take_rows(join_rows(tensors), slice(rows))
+        for tensors in (parts, [host_mixed.answer(part) for part in parts])
+    )
+    runner = TvmRunner(host_mixed.folder, host_mixed.manifest)
+
+    np.testing.assert_equal(runner.run(inputs), wanted)
+    with pytest.raises(ValueError, match="'gain'"):
+        runner.run(inputs | {"gain": np.zeros(rows + 2)})
+    inputs["ids"][0] = 7
+    with pytest.raises(ValueError, match="out of range"):
+        runner.run(inputs)
 
 
 def test_a_strided_input_is_read_by_value(host_classifier):

@@ -40,7 +40,6 @@ class Program:
     sources: tuple[Path, ...]
     """Freestanding C, and assembly that needs the C preprocessor and `include_dirs`."""
     include_dirs: tuple[Path, ...]
-    defines: dict[str, str]
     arena_bytes: int
     """The working memory of a handle with one thread."""
     weight_bytes: int
@@ -91,7 +90,6 @@ def write_program(steps: Sequence[Step], kernels: Path, name: str) -> Program:
         objects=(kernels,) if steps else (),
         sources=(DRIVER / "driver.c", DRIVER / "pool.c", *generated),
         include_dirs=(DRIVER, directory),
-        defines={},
         arena_bytes=arena.size + scratch_bytes,
         weight_bytes=weight_bytes,
         scratch_bytes=scratch_bytes,

@@ -104,6 +104,20 @@ def test_shape_arithmetic_is_folded_and_the_interface_keeps_its_order():
     assert [(spec.name, spec.shape) for spec in graph.outputs] == [("flat", (6,)), ("a", (2,))]
 
 
+@pytest.mark.parametrize(
+    ("blocks", "attrs"),
+    [
+        (12, {"strides": [2, 2]}),
+        (35, {}),
+        (18, {"strides": [2, 1], "dilations": [1, 3], "pads": [1, 0, 0, 1]}),
+    ],
+)
+def test_folded_blocks_are_summed_where_they_overlap(blocks, attrs):
+    net = Net()
+    net.out("Col2Im", net.input(2, 3 * 4, blocks), [6, 8], [2, 2], **attrs)
+    assert_traced_alike(net.model(), net.feeds)
+
+
 def test_an_old_opset_is_upgraded():
     model = parsed(
         "g (float[2, 3] x) => (float[2, 3] y) { y = Clip <min = 0.0, max = 4.0> (x) }", 9

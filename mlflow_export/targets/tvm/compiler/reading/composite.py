@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -102,8 +103,40 @@ def _stft(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], _: Scope) ->
     return [_fourier(tracer, proto, frames, length, onesided, inverse=False)]
 
 
+def _col2im(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], _: Scope) -> list[Any]:
+    """torch's `fold`: each pixel sums the elements of the blocks that cover it."""
+    x, image, block = inputs
+    if image.data is None or block.data is None:
+        raise unsupported(proto, "its sizes are computed at run time")
+    image, block, attrs = image.data.tolist(), block.data.tolist(), attributes(proto)
+    rank, ones = len(image), [1] * len(image)
+    strides, dilations = attrs.get("strides", ones), attrs.get("dilations", ones)
+    pads = attrs.get("pads", [0] * 2 * rank)
+    pixels = np.arange(math.prod(image)).reshape(image)
+    pixels = np.pad(pixels, [*zip(pads[:rank], pads[rank:], strict=True)], constant_values=-1)
+    reach = [(taps - 1) * step + 1 for taps, step in zip(block, dilations, strict=True)]
+    windows = np.lib.stride_tricks.sliding_window_view(pixels, reach)
+    windows = windows[tuple(slice(None, None, step) for step in (*strides, *dilations))]
+    goes_to = windows.reshape(-1, math.prod(block)).T.ravel()
+    if x.shape[1] % math.prod(block) or x.shape[2] * math.prod(block) != goes_to.size:
+        raise unsupported(proto, f"its input {list(x.shape)} does not fit its sizes")
+    elements = np.argsort(goes_to, kind="stable")[np.count_nonzero(goes_to < 0) :]
+    places = goes_to[elements]
+    turns = np.arange(len(places)) - np.searchsorted(places, places)
+    # Pixels that fewer blocks cover take a zero, which is appended to the elements.
+    table = np.full((turns.max(initial=0) + 1, math.prod(image)), goes_to.size, np.int32)
+    table[turns, places] = elements
+    channels = (x.shape[0], x.shape[1] // math.prod(block))
+    zero = Tensor.of(np.zeros((*channels, 1), x.dtype))
+    flat = tracer.op("Concat", tracer.reshape(x, (*channels, goes_to.size)), zero, axis=2)
+    terms = tracer.op("Gather", flat, Tensor.of(table), axis=2)
+    total = tracer.op("ReduceSum", terms, Tensor.of([2], "int64"))
+    return [tracer.reshape(total, (*channels, *image))]
+
+
 EXPANDERS: dict[str, Expander] = {
     "CastLike": _cast_like,
+    "Col2Im": _col2im,
     "DFT": _dft,
     "EyeLike": _eye_like,
     "QLinearConv": _quantized,
