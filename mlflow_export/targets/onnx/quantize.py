@@ -16,6 +16,7 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.targets.contract import Converted, ConvertJob
 from mlflow_export.targets.precision.layers import Layer, Operator, find_layers
 from mlflow_export.targets.precision.narrow import narrow_products
+from mlflow_export.targets.precision.rounding import RoundedWeights
 from mlflow_export.targets.precision.search import lower_precision
 
 _WEIGHT_POSITIONS = {"Conv": 1, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1, "Gather": 0}
@@ -23,6 +24,7 @@ _WEIGHT_POSITIONS = {"Conv": 1, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1, "Gat
 _BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "Add", "MaxPool", "AveragePool", "Concat")
 _PER_CHANNEL_OPSET = 13
 _LARGE_BYTES = 1 << 30
+_STEPS = 64  # from zero to a filter's largest weight, with `reduce_range`
 
 
 class _Feeds:
@@ -57,6 +59,7 @@ def write_int8(
     names = [str(value.name) for value in model.graph.inputs]
     large = weight_bytes(model) > _LARGE_BYTES
     save_working(model, source := job.scratch / "float.onnx")
+    rounded = RoundedWeights(job, _STEPS)
 
     def write(lowered: Sequence[Layer], calibration: Sequence[Tensors]) -> None:
         nodes = [layer.name for layer in lowered] + [
@@ -65,11 +68,13 @@ def write_int8(
             for name in layer.operators
             if kinds[layer.name] == "Conv" and kinds[name] in _BETWEEN_CONVOLUTIONS
         ]
-        for earlier in job.scratch.glob("int8.onnx*"):
+        for earlier in job.scratch.glob("int8.*"):
             earlier.unlink()  # weights would be appended to it
+        trial = _with_rounded_weights(ir.load(source), lowered, rounded)
+        save_working(trial, prepared := job.scratch / "int8.rounded.onnx")
         try:
             quantization.quantize_static(
-                source,
+                prepared,
                 job.scratch / "int8.onnx",
                 _Feeds(calibration, names),
                 op_types_to_quantize=op_types,
@@ -92,6 +97,17 @@ def write_int8(
         save(ir.load(job.scratch / "int8.onnx"))
 
     return lower_precision(job, converted, layers, write, OnnxRunner)
+
+
+def _with_rounded_weights(
+    model: ir.Model, lowered: Sequence[Layer], rounded: RoundedWeights
+) -> ir.Model:
+    names = {layer.name for layer in lowered}
+    for node in (node for node in model.graph if node.name in names and node.op_type != "Gather"):
+        weight = node.inputs[1]
+        assert weight is not None and weight.const_value is not None
+        weight.const_value = ir.Tensor(rounded.of(weight.const_value.numpy()), name=weight.name)
+    return model
 
 
 def _describe(node: ir.Node) -> Operator:

@@ -7,12 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import nncf
+import openvino
+from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.targets.contract import Converted, ConvertJob
 from mlflow_export.targets.precision.layers import Layer, Operator, find_layers
+from mlflow_export.targets.precision.rounding import RoundedWeights
 from mlflow_export.targets.precision.search import lower_precision
 
 _WEIGHT_POSITIONS = {
@@ -25,6 +28,7 @@ _WEIGHT_POSITIONS = {
     "GRUSequence": (3,),
 }
 _NOT_COMPUTED = ("Parameter", "Constant", "Result")
+_STEPS = 63.5  # from zero to a filter's largest weight, with the overflow fix
 
 
 def write_int8(
@@ -35,21 +39,25 @@ def write_int8(
     operators = _describe(nodes)
     layers = find_layers(operators)
     has_attention = any(node.get_type_name() == "MVN" for node in nodes)
+    # NNCF rescales a transformer's weights, which would move them off their steps.
+    rounded = None if has_attention else RoundedWeights(job, _STEPS)
 
     def write(lowered: Sequence[Layer], calibration: Sequence[Tensors]) -> None:
         chosen = {name for layer in lowered for name in layer.operators}
         ignored = [operator.name for operator in operators if operator.name not in chosen]
         try:
             quantized = nncf.quantize(
-                model.clone(),
+                _with_rounded_weights(model.clone(), lowered, rounded),
                 nncf.Dataset(list(calibration)),
                 subset_size=len(calibration),
                 preset=nncf.QuantizationPreset.MIXED,
                 model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
                 ignored_scope=nncf.IgnoredScope(names=ignored, validate=False),
-                # With 8-bit weights, sums overflow on x86 processors that lack VNNI.
                 advanced_parameters=nncf.AdvancedQuantizationParameters(
-                    overflow_fix=nncf.OverflowFix.ENABLE
+                    # With 8-bit weights, sums overflow on x86 processors that lack VNNI.
+                    overflow_fix=nncf.OverflowFix.ENABLE,
+                    # The default, the mean of the rows' ranges, clips half of the rows.
+                    activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
                 ),
             )
         except Exception as error:
@@ -59,6 +67,23 @@ def write_int8(
         save(quantized)
 
     return lower_precision(job, converted, layers, write, OpenVinoRunner)
+
+
+def _with_rounded_weights(
+    model: Any, lowered: Sequence[Layer], rounded: RoundedWeights | None
+) -> Any:
+    names = {layer.name for layer in lowered}
+    for node in model.get_ops():
+        if rounded is None or node.get_friendly_name() not in names:
+            continue
+        port = node.input(1)
+        if (source := port.get_source_output().get_node()).get_type_name() == "Reshape":
+            port = source.input(0)  # a grouped convolution's
+            source = port.get_source_output().get_node()
+        if source.get_type_name() == "Constant" and source.get_element_type() == openvino.Type.f32:
+            constant = openvino.opset13.constant(rounded.of(source.get_data()))
+            port.replace_source_output(constant.output(0))
+    return model
 
 
 def _name_uniquely(nodes: Sequence[Any]) -> None:

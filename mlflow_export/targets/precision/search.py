@@ -65,6 +65,12 @@ def lower_precision(
     )
 
 
+def calibration_feeds(job: ConvertJob) -> list[Tensors]:
+    """The inputs that an int8 export is calibrated on, as its graph takes them."""
+    rows = holdout.split(read_cases(job.cases), job.calling.batched).calibration
+    return holdout.feeds(rows, job.inputs[0].shape[0] if job.calling.batched else 1)
+
+
 @dataclass(frozen=True)
 class _Attempt:
     lowered: Sequence[Layer]
@@ -90,9 +96,8 @@ class _Trials:
         self._cases = read_cases(job.cases)
         self.calibration: list[Tensors] = []
         if job.options["precision"] == "int8":
-            parts = holdout.split(self._cases, job.calling.batched)
-            batch = job.inputs[0].shape[0] if job.calling.batched else 1
-            self._cases, self.calibration = parts.tuning, holdout.feeds(parts.calibration, batch)
+            self._cases = holdout.split(self._cases, job.calling.batched).tuning
+            self.calibration = calibration_feeds(job)
 
     def attempt(self, lowered: Sequence[Layer]) -> _Attempt:
         self._write(lowered, self.calibration)

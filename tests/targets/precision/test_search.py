@@ -166,6 +166,35 @@ def test_int8_goes_with_built_in_normalization(tmp_path, target):
     np.testing.assert_allclose(got, np.clip((heat - 2) / 9 + 0.5, 0, 1), atol=0.02)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        ("y = Conv(x, w)", (6, 16, 3, 3)),
+        ("y = Conv<group=2>(x, w)", (6, 8, 3, 3)),
+        ("f = Flatten(x)  y = MatMul(f, w)", (144, 6)),
+        ("f = Flatten(x)  y = Gemm<transB=1>(f, w)", (6, 144)),
+    ],
+)
+def test_the_rounding_errors_of_a_filter_cancel_on_inputs_like_the_samples(
+    tmp_path, target, layer, shape
+):
+    rng = np.random.default_rng(0)
+    text = f"g (float[N,16,3,3] x) => (float[N,6] z) {{ {layer}  r = Flatten(y)  z = Sin(r) }}"
+    source = save_graph(tmp_path / "m.onnx", text, w=(weights := rng.normal(0, 0.05, shape)))
+    rows = rng.integers(0, 256, (80, 1, 1, 1)) * np.full((16, 3, 3), 1 / 255, np.float32)
+    rows[::3] = 1  # every value is a step of the input's, so the weights' errors are all there is
+
+    options = {f"{target}.precision": "int8"}
+    out = export_to(tmp_path, source, target, samples=rows, options=options)
+
+    white = np.ones((1, 16, 3, 3), np.float32)
+    got = mlflow.pyfunc.load_model(str(out / f"{target}_int8")).predict({"x": white})["z"]
+    # To the nearest step, 72 to 144 errors would add up to about three steps.
+    step = np.abs(weights).max() / 64
+    np.testing.assert_allclose(got, run_onnx(source, x=white)["z"], atol=1.5 * step)
+
+
 def test_a_model_without_weights_has_no_int8(tmp_path):
     source = save_graph(tmp_path / "m.onnx", "g (float[N,2] x) => (float[N,2] y) { y = Relu(x) }")
 
