@@ -21,13 +21,13 @@ _OLDEST_PYTHON = (3, 11)
 _READY = "environment.json"
 # Left open, so that the installer finds versions that suit the model's pins.
 _WORKER_NEEDS = (
-    *("numpy", "pandas", "pillow", "openpyxl", "pyyaml", "pydantic>=2.8,<3"),
+    *("numpy", "pandas", "pillow", "openpyxl", "packaging", "pyyaml", "pydantic>=2.8,<3"),
     *("onnx", "onnxruntime"),
 )
 # Later releases refuse NumPy 1 on import, and their metadata does not tell the installer.
 _PYARROW = "pyarrow<23"
 # Held at this environment's versions, which are those that the worker's code is written for.
-_CONVERTERS = ("onnx-ir", "onnxscript", "skl2onnx", "onnxmltools", "tf2onnx")
+_CONVERTERS = ("onnx-ir", "onnxscript", "skl2onnx", "tf2onnx")
 # The worker loads models of every age with its own MLflow, which has the MLFLOW_ALLOW_* switches.
 _MLFLOW = ("mlflow", "mlflow-skinny", "mlflow-tracing")
 # Pins that give way where they rule the converters out. None of them computes a model's answer.
@@ -66,8 +66,8 @@ def plan_environment(
     requirements = tuple(line for line in logged.lines if package_of(line) not in _MLFLOW)
     named = {(package_of(line) or "").removesuffix("-cpu") for line in requirements}
     wanted = ["onnx-ir", "onnxscript", *source_route(flavor).packages]
-    if named & {"xgboost", "lightgbm"}:  # a booster may also sit inside a scikit-learn pipeline
-        wanted += ["onnxmltools", "skl2onnx"]
+    if flavor in ("xgboost", "lightgbm"):  # their estimators are scikit-learn's too
+        wanted += ["scikit-learn"]
     held = installed_versions(name for name in wanted if name in _CONVERTERS)
     additions = (
         f"mlflow-skinny=={installed_versions(['mlflow'])['mlflow']}",

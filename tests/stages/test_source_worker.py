@@ -15,14 +15,14 @@ from mlflow_export.errors import UsageError
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store")]
 
-OLD = ["mlflow-skinny==2.16.2", "scikit-learn==1.3.2", "numpy==1.26.4", "pandas==2.1.4"]
-OLD += ["scipy==1.11.4", "setuptools<80"]
+OLD = ["mlflow-skinny==2.16.2", "scikit-learn==1.1.3", "numpy==1.23.5", "pandas==1.5.3"]
+OLD += ["scipy==1.10.1", "setuptools<80"]
 UV = {"source": {"env_manager": "uv"}}
 
 
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
-    """A folder of models that MLflow 2 saved under scikit-learn 1.3, with their answers."""
+    """A folder of models that MLflow 2 saved under scikit-learn 1.1, with their answers."""
     folder = tmp_path_factory.mktemp("old")
     python = folder / "venv" / "bin" / "python"
     for command in (
@@ -55,9 +55,9 @@ def test_old_models_are_exported_in_one_environment_of_their_own(old, environmen
     forest = mlflow_export.export(old / "forest", options=UV, output_dir=tmp_path)["onnx"]
     assert_old_answers(forest, old, "forest")
     manifest = json.loads((tmp_path / "onnx" / "export.json").read_text())
-    assert manifest["converters"]["scikit-learn"] == "1.3.2"
+    assert manifest["converters"]["scikit-learn"] == "1.1.3"
     (ready,) = environments.glob("*/environment.json")
-    assert list(ready.parent.glob("lib/*/site-packages/numpy-1.26.4.dist-info"))
+    assert list(ready.parent.glob("lib/*/site-packages/numpy-1.23.5.dist-info"))
     built = ready.stat().st_mtime_ns
     assert_old_answers(mlflow_export.export(old / "line", options=UV)["onnx"], old, "line")
     assert [path.stat().st_mtime_ns for path in environments.glob("*/environment.json")] == [built]
@@ -68,7 +68,7 @@ def test_old_models_are_exported_in_one_environment_of_their_own(old, environmen
 def test_an_older_framework_is_reported_though_the_model_loads(old):
     exported = mlflow_export.export(old / "line")["onnx"]
     assert_old_answers(exported, old, "line")
-    assert any("scikit-learn 1.3.2" in w and "--env-manager uv" in w for w in exported.warnings)
+    assert any("scikit-learn 1.1.3" in w and "--env-manager uv" in w for w in exported.warnings)
 
 
 @pytest.mark.usefixtures("inline")

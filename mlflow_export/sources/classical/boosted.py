@@ -18,6 +18,7 @@ from mlflow_export.sources.classical.table import (
     Rule,
     Table,
     columns_of,
+    is_before,
     most_probable,
     refuse,
     two_columns,
@@ -67,6 +68,8 @@ def _xgboost(model: Any, table: Table) -> Answer:
     x = table.floats().cast(np.float32)
     if table.sparse:  # what a sparse matrix leaves out is missing to XGBoost, not zero
         x = x.replace(x.equals(0), np.nan)
+    else:
+        table.translation.sparse_may_differ = True
     if (marker := getattr(model, "missing", None)) is not None and marker == marker:
         x = x.replace(x.equals(marker), np.nan)
         for column in table.columns:
@@ -92,7 +95,7 @@ def _xgboost(model: Any, table: Table) -> Answer:
 def _xgboost_categories(model: Any, table: Table) -> dict[int, Sequence[Any]]:
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     found: dict[int, Sequence[Any]] = {}
-    if table.names is not None and "c" in (booster.feature_types or ()):
+    if table.names and "c" in (booster.feature_types or ()) and not is_before("xgboost", "3.1"):
         stored = booster.get_categories(export_to_arrow=True)
         pairs = [] if stored.empty() else stored.to_arrow()
         found = {
@@ -164,7 +167,7 @@ def _lightgbm(model: Any, table: Table) -> Answer:
     nodes = [_breadth_first(tree["tree_structure"]) for tree in dump["tree_info"]]
     trees = [_lightgbm_tree(own, number % count, width) for number, own in enumerate(nodes)]
     _note_codes(table, trees)
-    x = table.floats()
+    x = table.floats().cast(np.float32) if _lightgbm_narrows(table) else table.floats()
     if any(tree.features.max() >= width for tree in trees):
         x = concat([x, x.replace(~(abs(x) > _LIGHTGBM_ZERO), np.nan)])
     is_linear = any(node.get("leaf_coeff") for own in nodes for node in own)
@@ -177,6 +180,14 @@ def _lightgbm(model: Any, table: Table) -> Answer:
         raise refuse(model, "a custom objective", "Log its `booster_`, which returns raw scores.")
     answer = _classified(model, table, value, count)
     return replace(answer, scores=raw) if hasattr(model, "decision_function") else answer
+
+
+def _lightgbm_narrows(table: Table) -> bool:
+    """It casts an array of whole numbers to float32; before version 4, a frame of them too."""
+    kinds = {column.matrix.dtype.kind for column in table.columns}
+    if table.names is None:
+        return "f" not in kinds
+    return is_before("lightgbm", "4") and ("b" in kinds or "f" not in kinds)
 
 
 def _lightgbm_link(raw: Tensor, objective: str, *settings: str) -> Tensor:

@@ -78,7 +78,7 @@ def _one_hot(model: Any, table: Table) -> Table:
         if count:
             parts.append(position.look_up(hot).equals(np.arange(count)).cast(model.dtype))
         start += count
-    return table.of(concat(parts), start, sparse=model.sparse_output)
+    return table.of(concat(parts), start, sparse=hasattr(block, "toarray"))
 
 
 def _numeric(model: Any, table: Table) -> Table:

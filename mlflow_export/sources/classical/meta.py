@@ -14,6 +14,7 @@ from mlflow_export.sources.classical.table import (
     Answer,
     Rule,
     Table,
+    is_before,
     most_probable,
     refuse,
     stacked,
@@ -129,8 +130,9 @@ def _isotonic(model: Any, x: Tensor) -> Tensor:
 
 
 def _calibrated_member(model: Any, member: Any, table: Table) -> Tensor:
-    answer, count = table.answer(member.estimator), len(model.classes_)
-    if len(member.estimator.classes_) != count:
+    inner = member.base_estimator if is_before("sklearn", "1.2") else member.estimator
+    answer, count = table.answer(inner), len(model.classes_)
+    if len(inner.classes_) != count:
         raise refuse(model, "a fold that lacks a class")
     if member.method == "temperature":
         if answer.scores is None:

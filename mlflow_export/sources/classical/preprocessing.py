@@ -242,9 +242,7 @@ def _normalizer(model: Any, table: Table) -> Table:
 
 TRANSFORMERS: dict[str, Rule] = {
     **dict.fromkeys(("_BasePCA", "BaseRandomProjection", "FastICA", "TruncatedSVD"), _projection),
-    **dict.fromkeys(
-        ("_BaseSparsePCA", "FactorAnalysis", "LinearDiscriminantAnalysis", "_PLS"), fallback.affine
-    ),
+    **dict.fromkeys(("FactorAnalysis", "LinearDiscriminantAnalysis", "_PLS"), fallback.affine),
     "Binarizer": _binarizer,
     "FunctionTransformer": lambda model, table: apply_function(model, model.func, table),
     "KBinsDiscretizer": _discretizer,

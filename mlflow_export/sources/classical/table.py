@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from packaging.version import Version
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.rewrites.builder import STRING, Builder, Tensor, concat
@@ -196,6 +198,8 @@ class Translation:
     """The model's own input."""
     takes_texts: bool = False
     """That input is a list of texts, not a table of one column."""
+    sparse_may_differ: bool = False
+    """The model may answer a sparse matrix otherwise than the same values in an array."""
 
     def apply(self, estimator: Any, table: Table, transforms: bool) -> Any:
         rule = (self.transformers if transforms else self.predictors).find(estimator)
@@ -213,6 +217,11 @@ class Translation:
         for column, mean, spread in zip(table.columns, means, spreads, strict=True):
             if column.origin is not None and np.isfinite(mean + spread):
                 self.typical.setdefault(column.origin, (float(mean), float(spread)))
+
+
+def is_before(package: str, release: str) -> bool:
+    """An old model is converted in its own environment, whose releases may compute otherwise."""
+    return Version(sys.modules[package].__version__) < Version(release)
 
 
 def refuse(estimator: Any, setting: str, advice: str = "") -> UnsupportedError:

@@ -14,6 +14,7 @@ from mlflow_export.sources.classical.table import (
     Rule,
     Table,
     inliers,
+    is_before,
     most_probable,
     refuse,
     stacked,
@@ -58,13 +59,13 @@ def _forest(model: Any, table: Table) -> Answer:
 
 
 def _linked(model: Any, table: Table, raw: Tensor, zero_is_positive: bool) -> Answer:
-    link = type(model._loss.link).__name__
+    link = type(getattr(model._loss, "link", None)).__name__  # from scikit-learn 1.4 on
     if not hasattr(model, "classes_"):
         return Answer(raw.apply("Exp") if link == "LogLink" else raw)
     if len(model.classes_) > 2:
         return Answer(table.labels(model.classes_, raw.argmax()), raw.softmax(), raw)
     positive = (raw >= 0 if zero_is_positive else raw > 0).cast(np.int64).reshape(-1)
-    share = (raw * 2 if link == "HalfLogitLink" else raw).sigmoid()
+    share = (raw * 2 if model.loss == "exponential" else raw).sigmoid()
     return Answer(table.labels(model.classes_, positive), two_columns(share), raw)
 
 
@@ -115,12 +116,20 @@ def _isolation_forest(model: Any, table: Table) -> Answer:
     trees = []
     for member, features in zip(model.estimators_, model.estimators_features_, strict=True):
         remaining = _average_path_length(member.tree_.n_node_samples)
-        tree = read_tree(member, (member.tree_.compute_node_depths() + remaining - 1)[:, None])
+        tree = read_tree(member, (_depths(member.tree_) + remaining)[:, None])
         subset = len(features) != len(table)
         trees.append(on_features(tree, features) if subset else tree)
     expected = len(trees) * _average_path_length([model.max_samples_])[0]
     depth = sum_trees(_narrow(table), trees, 1).reshape(-1)
     return inliers(-model.offset_ - (depth * (-np.log(2) / expected)).apply("Exp"))
+
+
+def _depths(tree: Any) -> np.ndarray:
+    depths, level = np.zeros(tree.node_count), np.zeros(1, np.int64)
+    while len(inner := level[tree.children_left[level] != LEAF]):
+        level = np.concatenate([tree.children_left[inner], tree.children_right[inner]])
+        depths[level] = depths[inner[0]] + 1
+    return depths
 
 
 def on_features(tree: Tree, features: np.ndarray) -> Tree:
@@ -158,12 +167,20 @@ def _bagging(model: Any, table: Table) -> Answer:
 
 
 def _ada_boost_classifier(model: Any, table: Table) -> Answer:
-    if getattr(model, "algorithm", None) == "SAMME.R":
-        raise refuse(model, "algorithm='SAMME.R'", "Train it with algorithm='SAMME'.")
     count, weights = model.n_classes_, model.estimator_weights_ / model.estimator_weights_.sum()
-    vote = np.where(np.eye(count), 1, -1 / (count - 1))
+    vote = np.where(np.eye(count), 1, 0 if is_before("sklearn", "1.3.1") else -1 / (count - 1))
     members = list(zip(model.estimators_, weights, strict=False))
-    if _are_trees(model):
+    if getattr(model, "algorithm", None) == "SAMME.R":  # the default until scikit-learn 1.6
+        if not _are_trees(model):
+            raise refuse(model, "algorithm='SAMME.R' on members that are not trees")
+        centring = (
+            (np.eye(count) * count - 1) * (count - 1) / count / model.estimator_weights_.sum()
+        )
+        shares = [np.maximum(read_tree(m).values, np.finfo(float).eps) for m in model.estimators_]
+        pairs = zip(model.estimators_, shares, strict=True)
+        trees = [read_tree(member, np.log(own) @ centring) for member, own in pairs]
+        parts = [sum_trees(_narrow(table), trees, count)]
+    elif _are_trees(model):
         trees = [read_tree(m, vote[m.tree_.value[:, 0].argmax(axis=1)] * w) for m, w in members]
         parts = [sum_trees(_narrow(table), trees, count)]
     else:

@@ -117,7 +117,7 @@ MORE = {
     "nearest centroid, priors": (neighbors.NearestCentroid("manhattan", priors="empirical"), "float32", "binary"),
     "neighbours in a radius": (neighbors.RadiusNeighborsRegressor(2.0, weights="distance"), "float64", "value"),
     "power before an imputer": (pipe(pre.PowerTransformer(), impute.SimpleImputer()), "float64", "none"),
-    "indicator of no column": (pipeline.make_union(impute.MissingIndicator(), decomposition.SparsePCA(2, random_state=0)), "float64", "none"),
+    "indicator of no column": (pipeline.make_union(impute.MissingIndicator(), decomposition.PCA(2)), "float64", "none"),
     "elliptic envelope": (covariance.EllipticEnvelope(random_state=0), "float64", "none"),
     "linear one-class": (linear_model.SGDOneClassSVM(random_state=0), "float64", "none"),
     "powered target": (compose.TransformedTargetRegressor(Ridge(), transformer=pre.PowerTransformer()), "float64", "value"),
