@@ -65,6 +65,8 @@ class Calling(Record):
     """Strings are returned in an array of objects, and not in one of NumPy's string type."""
     log: bool = False
     """The pyfunc returns the logarithm of the output (`predict_log_proba`)."""
+    sparse_gaps: Literal["zero", "missing", "refused"] = "zero"
+    """What the pyfunc takes the values for that a sparse matrix leaves out."""
     adapter: str | None = None
     """A `module:Class` of the runtime that replaces `pyfunc.DefaultAdapter`."""
     settings: dict[str, Any] = {}

@@ -20,6 +20,8 @@ class DefaultAdapter:
         self.manifest = manifest
 
     def before(self, data: Any, params: Mapping[str, Any] | None) -> Mapping[str, Any]:
+        if hasattr(data, "toarray"):
+            data = tables.from_sparse(data, self.manifest["calling"].get("sparse_gaps", "zero"))
         return tables.to_tensors(data, self.manifest["inputs"])
 
     def after(self, outputs: Tensors, data: Any, params: Mapping[str, Any] | None) -> Any:

@@ -12,9 +12,21 @@ from .runner import Tensors
 from .session import Spec
 
 
+def from_sparse(matrix: Any, gaps: str) -> np.ndarray:
+    """A SciPy sparse matrix as an array. XGBoost takes what it leaves out for missing, not zero."""
+    if gaps == "refused":
+        raise ValueError(
+            "The source answers a sparse matrix in a way that this export cannot. Pass an array."
+        )
+    if gaps == "zero":
+        return np.asarray(matrix.toarray())
+    stored = matrix.tocsr().tocoo()
+    array = np.full(matrix.shape, np.nan)
+    array[stored.row, stored.col] = stored.data
+    return array
+
+
 def to_tensors(data: Any, inputs: Sequence[Spec]) -> dict[str, Any]:
-    if hasattr(data, "toarray"):  # a SciPy sparse matrix
-        data = data.toarray()
     if any(spec.get("columns") for spec in inputs):
         return _from_columns(data, inputs)
     if isinstance(data, Mapping):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from mlflow_export.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.session import dtype_name
 
 Data: TypeAlias = pd.DataFrame | np.ndarray | Mapping[str, np.ndarray]
+Ignores: TypeAlias = Callable[[str], bool]
 
 UNNAMED_INPUT = "input"
 _COLUMN_TYPES = {
@@ -25,25 +26,29 @@ _COLUMN_TYPES = {
 }
 
 
-def specs_from_schema(schema: Any) -> tuple[TensorSpec, ...]:
+def specs_from_schema(
+    schema: Any, ignores: Ignores = lambda column: False
+) -> tuple[TensorSpec, ...]:
     """Read an MLflow `Schema`. Each column becomes an input of its own, of shape (-1, 1)."""
     if schema.is_tensor_spec():
         return tuple(
             _tensor(item.name or UNNAMED_INPUT, np.empty(0, item.type), item.shape)
             for item in schema.inputs
         )
-    specs = []
+    columns = []
     for position, item in enumerate(schema.inputs):
         name = str(position if item.name is None else item.name)
         kind = getattr(item.type, "name", type(item.type).__name__)
-        specs.append(_column(name, _COLUMN_TYPES.get(kind), kind))
-    return tuple(specs)
+        columns.append((name, _COLUMN_TYPES.get(kind), kind))
+    return _columns(columns, ignores)
 
 
-def specs_from_data(data: Data) -> tuple[TensorSpec, ...]:
+def specs_from_data(data: Data, ignores: Ignores = lambda column: False) -> tuple[TensorSpec, ...]:
     """Describe data whose first axis counts rows."""
     if isinstance(data, pd.DataFrame):
-        return tuple(_column(str(n), _series_type(data[n]), str(data[n].dtype)) for n in data)
+        return _columns(
+            [(str(n), _series_type(data[n]), str(data[n].dtype)) for n in data], ignores
+        )
     arrays = data if isinstance(data, Mapping) else {UNNAMED_INPUT: data}
     return tuple(
         _tensor(name, array, (DYNAMIC, *array.shape[1:]) if array.ndim else ())
@@ -57,10 +62,17 @@ def _tensor(name: str, like: np.ndarray, shape: tuple[int, ...]) -> TensorSpec:
     return TensorSpec(name=name, dtype=dtype_name(like), shape=shape)
 
 
-def _column(name: str, dtype: str | None, described: str) -> TensorSpec:
-    if dtype is None:
-        raise _no_such_type(name, described)
-    return TensorSpec(name=name, dtype=dtype, shape=(DYNAMIC, 1), columns=(name,))
+def _columns(
+    columns: Sequence[tuple[str, str | None, str]], ignores: Ignores
+) -> tuple[TensorSpec, ...]:
+    """A column that no tensor can hold, such as a date, is left out if the model ignores it."""
+    specs = []
+    for name, dtype, described in columns:
+        if dtype is not None:
+            specs.append(TensorSpec(name=name, dtype=dtype, shape=(DYNAMIC, 1), columns=(name,)))
+        elif not ignores(name):
+            raise _no_such_type(name, described)
+    return tuple(specs)
 
 
 def _series_type(series: pd.Series) -> str | None:

@@ -47,6 +47,10 @@ class Adapter(ABC):
         """Rows that the model's own file holds, for when it was logged with no example."""
         return None
 
+    def ignores(self, column: str) -> bool:
+        """Whether the model is known to answer without this column of its signature."""
+        return False
+
     def bind(self, inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
         """Return the graph's inputs, given what the signature or the data say.
 

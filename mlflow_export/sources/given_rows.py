@@ -29,15 +29,15 @@ def bind_inputs(adapter: Adapter, job: SourceJob, metadata: Mapping[str, Any]) -
     """Set `adapter.inputs` from the signature, the model, the example or the samples, in turn."""
     example = _load_example(adapter)
     schema = adapter.logged.get_input_schema()
-    specs = specs_from_schema(schema) if schema else adapter.declared_inputs()
+    specs = specs_from_schema(schema, adapter.ignores) if schema else adapter.declared_inputs()
     if specs is None and example is not None:
-        specs = specs_from_data(example)
+        specs = specs_from_data(example, adapter.ignores)
     folder = job.samples if job.samples is not None and job.samples.is_dir() else None
     samples = None if job.samples is None or folder else read_samples(job.samples, specs)
     if specs is None and folder:
         specs = image_rows.inputs_from_metadata(metadata)
     if specs is None and samples is not None:
-        specs = specs_from_data(samples)
+        specs = specs_from_data(samples, adapter.ignores)
     if specs is None:
         raise UsageError(
             "The model has no signature and no input example, so the shapes and types of its "

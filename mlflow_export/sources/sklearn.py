@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
 import pandas as pd
+from scipy import sparse
 
 from mlflow_export.errors import UnsupportedError, UsageError
 from mlflow_export.manifest import DYNAMIC, Calling, TensorSpec
@@ -53,6 +56,16 @@ class SklearnAdapter(Adapter):
 
     def _call(self, method: str, data: Any) -> Any:
         return getattr(self._model, method)(data)
+
+    def ignores(self, column: str) -> bool:
+        first = self._model
+        while hasattr(first, "steps") or hasattr(first, "best_estimator_"):
+            first = first.steps[0][1] if hasattr(first, "steps") else first.best_estimator_
+        names = list(getattr(first, "feature_names_in_", ()))
+        if not hasattr(first, "transformers_") or not names:
+            return False
+        read = (name for name, step, _ in first.transformers_ if step != "drop")
+        return all(names[i] != column for n in read for i in first._transformer_to_input_indices[n])
 
     def bind(self, inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
         """Any number of rows will do, and a column may share its name with an output."""
@@ -188,7 +201,35 @@ class SklearnAdapter(Adapter):
             returned=self._returned,
             object_strings=getattr(self._classes(), "dtype", np.dtype(object)).kind != "U",
             log=self._method == "predict_log_proba",
+            sparse_gaps=self._sparse_gaps,
         )
+
+    @functools.cached_property
+    def _sparse_gaps(self) -> Literal["zero", "missing", "refused"]:
+        """Found by trial, since any step in front of XGBoost may fill the gaps in, or not."""
+        (spec, *others), rng = self.inputs, np.random.default_rng(0)
+        is_matrix = not others and not spec.columns and spec.dtype != "string"
+        if not is_matrix or not self._draft.translation.sparse_may_differ:
+            return "zero"
+        rows = generate.Generator(self.inputs, self.hints(), None, False, rng)
+        count = min(256, 8 + (1 << 22) // math.prod(spec.shape[1:]))
+        values = rows.draw(count, {spec.name: spec.shape[1:]})[spec.name]
+        values = values * (rng.random(values.shape) < 0.5)
+
+        def answer(data: Any) -> np.ndarray | None:
+            with (
+                contextlib.suppress(ValueError, TypeError),
+                warnings.catch_warnings(action="ignore"),
+            ):
+                return _as_array([*self._answers(data).values()][-1])
+            return None
+
+        if (wanted := answer(sparse.csr_matrix(values))) is None:
+            return "zero"
+        if np.array_equal(answer(values), wanted):
+            return "zero"
+        fits = np.array_equal(answer(np.where(values == 0, np.nan, values)), wanted)
+        return "missing" if fits and values.dtype.kind == "f" else "refused"
 
     def _classes(self) -> Any:
         return getattr(self._model, "classes_", None)

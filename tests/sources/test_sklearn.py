@@ -6,7 +6,8 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import decomposition, linear_model, svm
+from scipy import sparse
+from sklearn import compose, decomposition, linear_model, preprocessing, svm
 
 import mlflow_export
 from benchmarks.zoo import data, judge, tabular
@@ -107,3 +108,30 @@ def test_part_of_the_zoo_is_verified_and_right_on_fresh_rows(
 def test_real_workers_export_a_booster(module_store, tmp_path):
     cells = judge.export_cells(tabular.train("XGBoost, binary, NaN"), ["onnx"], tmp_path)
     assert cells["onnx"]["status"] == "verified"
+
+
+@pytest.mark.parametrize(
+    "first", ["passthrough", preprocessing.MaxAbsScaler(), decomposition.TruncatedSVD(3)]
+)
+def test_xgboost_answers_sparse_and_dense_rows_as_in_the_source(
+    first, module_store, inline, tmp_path
+):
+    x = sparse.random(400, 8, 0.5, format="csr", random_state=0)
+    model = tabular.pipe(first, tabular.XgbRegressor()).fit(x[:300], x[:300, 0].toarray() > 0.5)
+    source = saved(model, x[300:305], tmp_path / "source")
+    for rows in (x[300:], x[300:].toarray()):
+        assert_same_pyfunc(source, rows, tmp_path)
+
+
+def test_a_date_is_left_out_if_the_pipeline_drops_it_and_else_refused(
+    module_store, inline, tmp_path
+):
+    frame = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=9), "age": np.arange(9.0)})
+
+    def reading(column):
+        encode = compose.make_column_transformer((preprocessing.OrdinalEncoder(), [column]))
+        model = tabular.pipe(encode, linear_model.Ridge()).fit(frame, frame.age)
+        return saved(model, frame, tmp_path / column)
+
+    assert_same_pyfunc(reading("age"), frame, tmp_path)
+    assert "'day' has the type datetime" in mlflow_export.export(reading("day"))["onnx"].error
