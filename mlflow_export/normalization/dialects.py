@@ -50,10 +50,10 @@ def _from_timm(content: Mapping[str, Any]) -> dict[str, Any]:
     preprocess |= {"scale": 1 / 255, "layout": "NCHW"}
     if "input_size" in config:
         channels, *size = config["input_size"]
-        preprocess |= {"size": size, "color": "GRAY" if channels == 1 else "RGB"}
+        preprocess |= {"size": size, "color": "GRAY" if int(channels) == 1 else "RGB"}
     if config.get("crop_pct"):
         keep_aspect = config.get("crop_mode", "center") != "squash"
-        preprocess |= {"crop": min(config["crop_pct"], 1.0), "keep_aspect": keep_aspect}
+        preprocess |= {"crop": min(float(config["crop_pct"]), 1.0), "keep_aspect": keep_aspect}
     labels = content.get("label_names") or config.get("label_names")
     return {"preprocess": preprocess} | ({"labels": labels} if labels else {})
 
@@ -81,26 +81,27 @@ def _from_hugging_face(config: Mapping[str, Any], what: str) -> dict[str, Any]:
     if isinstance(size, Mapping):
         size = {key: value for key, value in size.items() if value is not None}
         size = size if {"height", "shortest_edge"} & set(size) else None  # bounds are no size
-    by_edge = not isinstance(size, Mapping) or "shortest_edge" in size
+    is_number = not isinstance(size, Mapping | list | tuple)
+    by_edge = is_number or "shortest_edge" in size
     if config.get("do_center_crop") and config.get("crop_size"):
         preprocess["size"] = cut = _pair(config["crop_size"])
         if size is not None:
-            whole = [side / (config.get("crop_pct") or 1) for side in _pair(size)]
+            whole = [side / float(config.get("crop_pct") or 1) for side in _pair(size)]
             shares = [min(part / side, 1.0) for part, side in zip(cut, whole, strict=True)]
             preprocess |= {"crop": min(shares) if by_edge else shares, "keep_aspect": by_edge}
     elif size is not None and config.get("crop_pct"):
         preprocess["size"] = _pair(size)
         if preprocess["size"][0] < 384:  # from that size on, ConvNeXt's processor does not crop
             preprocess |= {"crop": config["crop_pct"], "keep_aspect": True}
-    elif size is not None and (not by_edge or (isinstance(size, int) and "max_size" not in config)):
+    elif size is not None and (not by_edge or (is_number and "max_size" not in config)):
         preprocess["size"] = _pair(size)  # a bound on the edges alone, as DETR has, is no size
     return preprocess
 
 
-def _pair(size: Any) -> list[Any]:
+def _pair(size: Any) -> list[float]:
     if isinstance(size, Mapping):
-        return [size["height"], size["width"]] if "height" in size else [size["shortest_edge"]] * 2
-    return list(size) if isinstance(size, list) else [size, size]
+        size = [size["height"], size["width"]] if "height" in size else size["shortest_edge"]
+    return [float(side) for side in (size if isinstance(size, list | tuple) else (size, size))]
 
 
 def _from_anomalib(content: Mapping[str, Any], what: str) -> dict[str, Any]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import csv
+import io
 import numbers
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,8 @@ _OTHER_FORMATS = (".yaml", ".yml", ".toml", ".xml", ".pbtxt", ".py", ".md", ".js
 _JSON_START = re.compile(r'\s*(\{\s*["\'\d}]|\[\s*["\'\d\[\]{])')
 _NUMBERED = re.compile(r"(\d{1,9})(\s*[:,;\t]\s*|[.)]\s+|\s+)(\S.*)")
 _NAME_COLUMN = re.compile(r"((display|class|label|category)[ _-]?)?names?|labels?|class(es)?", re.I)
+_NUMBER_COLUMN = re.compile(r"((class|label|category)[ _-]?)?(id|idx|index)", re.I)
+_HEADER = re.compile(f"{_NAME_COLUMN.pattern}|{_NUMBER_COLUMN.pattern}", re.I)
 _WORDNET_ID = re.compile(r"n\d+")
 _AS_A_LIST = 'Give a JSON list of the names in order, such as ["cat", "dog"].'
 
@@ -31,27 +35,33 @@ def read_labels(path: Path) -> tuple[str, ...]:
         return parse_labels(parse_json(text, what), what)
     if suffix in _OTHER_FORMATS:
         raise UsageError(f"Cannot use {what}: {suffix} files are not read. {_AS_A_LIST}")
-    lines = _lines(text, what)
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").rstrip("\x1a \t\n")
+    separator = max(",;\t|", key=text.count)
+    filled = [line for line in text.split("\n") if line.strip()]
+    is_table = suffix in (".csv", ".tsv")
     try:
-        if len(lines) == 1:
-            names = [cell for cell in _cells(lines[0], max(",;\t", key=lines[0].count)) if cell]
-        elif suffix in (".csv", ".tsv"):
-            names = _from_table(lines, what)
+        if len(filled) <= 1:
+            names = [cell for row in _rows(text, separator) for cell in row if cell]
+        elif is_table and 2 * sum(separator in line for line in filled) > len(filled):
+            return parse_labels(_from_table(_rows(text, separator), what), what)
         else:
-            names = _without_numbers(lines, what)
+            names = _without_numbers(_lines(text, what), what)
+        while is_table and names and _HEADER.fullmatch(names[0]):
+            if _NUMBER_COLUMN.fullmatch(names.pop(0)) and all(map(_is_index, names)):
+                names = []
     except csv.Error as error:
         raise UsageError(f"Cannot use {what}: {error}. {_AS_A_LIST}") from None
     return parse_labels(names, what)
 
 
 def _lines(text: str, what: str) -> list[str]:
-    lines = [line.strip() for line in text.rstrip("\x1a \t\n").split("\n")]
+    lines = [line.strip() for line in text.split("\n")]
     first = next((number for number, line in enumerate(lines) if line), 0)
     body = lines[first:]
-    if len(body) > 1 and not any(body[1::2]) and all(body[::2]):  # doubled line ends
+    if not any(body[1::2]) and all(body[::2]):  # doubled line ends
         body = body[::2]
-    for number, line in enumerate(body if len(body) > 1 else (), first + 1):
-        if not line or re.match(r"(#+|//) \S", line):
+    for number, line in enumerate(body, first + 1):
+        if not line or re.match(r"(#+|//) \S|```", line):
             raise UsageError(
                 f"Cannot use {what}: line {number} is {'a comment' if line else 'empty'}, and it "
                 "is unclear whether it stands for a class. Remove it, or give that class a name."
@@ -59,41 +69,37 @@ def _lines(text: str, what: str) -> list[str]:
     return body
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True), [])
-    return [cell.strip() for cell in cells]
+def _rows(text: str, separator: str) -> list[list[str]]:
+    rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    return [[cell.strip() for cell in row] for row in rows]
 
 
-def _from_table(lines: Sequence[str], what: str) -> list[str]:
-    """Take the column of names, in the order of a column of numbers if there is one."""
-    separator = max(",;\t|", key=lines[0].count)
-    rows = [_cells(line, separator) for line in lines]
-    if len(rows[0]) == 1:  # a name may hold a comma without quotes
-        return _without_numbers(lines[1:] if _NAME_COLUMN.fullmatch(rows[0][0]) else lines, what)
-    for number, row in enumerate(rows, 1):
-        if len(row) != len(rows[0]):
+def _from_table(rows: Sequence[Sequence[str]], what: str) -> list[str]:
+    """Take the column of names. One of numbers gives their order, and shows their start."""
+    filled = [(number, row) for number, row in enumerate(rows, 1) if any(row)]
+    start = next((n for n, (_, row) in enumerate(filled) if any(map(_is_index, row))), None)
+    if start is None:
+        filled = [*enumerate(rows, 1)]  # nothing tells an empty row from a class without a name
+        start = int(any(map(_NAME_COLUMN.fullmatch, rows[0])))
+    body = [row for _, row in filled[start:]]
+    for number, row in filled[start:]:
+        if len(row) != len(body[0]):
             raise UsageError(
-                f"Cannot use {what}: row {number} has {len(row)} cells, and the first has "
-                f"{len(rows[0])}. Put quotes around a name that holds '{separator}', and keep "
-                "only the header above the names."
+                f"Cannot use {what}: row {number} has {len(row)} cells, and those above have "
+                f"{len(body[0])}. Remove it, or put quotes around a name that holds the separator."
             )
-    has_header = any(map(_NAME_COLUMN.fullmatch, rows[0])) or (
-        any(map(str.isdecimal, rows[1])) and not any(map(str.isdecimal, rows[0]))
-    )
-    columns = dict(enumerate(zip(*rows[has_header:], strict=True)))
-    numbered = [n for n, cells in columns.items() if all(map(_is_index, cells))]
-    texts = [n for n, cells in columns.items() if n not in numbered and any(cells)]
-    if len(texts) > 1 and has_header:
-        texts = [n for n in texts if _NAME_COLUMN.fullmatch(rows[0][n])]
-    if len(texts) != 1 or "" in columns[texts[0]]:
+    columns = dict(enumerate(zip(*body, strict=True)))
+    numbers = {cells for cells in columns.values() if all(map(_is_index, cells))}
+    texts = {n: cells for n, cells in columns.items() if cells not in numbers and any(cells)}
+    if len(texts) > 1:
+        headers = [cell for _, row in filled[:start] for cell in enumerate(row)]
+        texts = {n: texts[n] for n, cell in headers if n in texts and _NAME_COLUMN.fullmatch(cell)}
+    if len(texts) != 1 or len(numbers) > 1 or "" in (names := next(iter(texts.values()))):
         raise UsageError(
             f"Cannot use {what}: it is unclear which column has a name for each class. Keep one "
             "column of names and at most one of numbers, or give the names the header 'name'."
         )
-    if len({columns[n] for n in numbered}) > 1:
-        raise UsageError(f"Cannot use {what}: several columns number the classes. Keep one.")
-    names = columns[texts[0]]
-    return _by_number(columns[numbered[0]], names, what) if numbered else list(names)
+    return _by_number(numbers.pop(), names, what) if numbers else list(names)
 
 
 def _is_index(cell: str) -> bool:
@@ -126,7 +132,7 @@ def _by_number(indices: Sequence[str], names: Sequence[str], what: str) -> list[
 
 def _unquoted(line: str) -> str:
     """Spreadsheets quote a cell that holds a comma."""
-    return _cells(line, ",")[0] if re.fullmatch(r'"(?:[^"]|"")*+"', line) else line
+    return _rows(line, ",")[0][0] if re.fullmatch(r'"(?:[^"]|"")*+"', line) else line
 
 
 def parse_labels(content: Any, what: str) -> tuple[str, ...]:

@@ -97,6 +97,8 @@ def test_anomalibs_input_convention_is_not_claimed_for_its_inner_model(whole):
             {"size": [224, 224], "crop": 0.875, "keep_aspect": True},
         ),
         ({"size": {"shortest_edge": 800, "longest_edge": 1333}}, {}),
+        ({"size": "224"}, {"size": [224, 224]}),
+        ({"size": [32, 48]}, {"size": [32, 48]}),
         ({"size": {"longest_edge": 1024}}, {}),
         (
             {"size": 224, "crop_pct": 0.5, "do_center_crop": True, "crop_size": 224},
@@ -105,7 +107,19 @@ def test_anomalibs_input_convention_is_not_claimed_for_its_inner_model(whole):
         ({"include_top": True}, {"std": [value * value for value in STD]}),
         ({"do_flip_channels": True}, {"color": "BGR"}),
     ],
-    ids=["ViT", "oblong", "ResNet", "DINOv2", "DETR", "SAM", "PoolFormer", "EfficientNet", "BGR"],
+    ids=[
+        "ViT",
+        "oblong",
+        "ResNet",
+        "DINOv2",
+        "DETR",
+        "text",
+        "list",
+        "SAM",
+        "PoolFormer",
+        "EfficientNet",
+        "BGR",
+    ],
 )
 def test_a_hugging_face_mean_is_the_images_and_not_anomalibs(tmp_path, config, sizing):
     found = read(tmp_path, config | {"do_normalize": True, "image_mean": MEAN, "image_std": STD})
@@ -235,6 +249,7 @@ def test_labels_are_read_as_people_save_them(tmp_path, data):
     "text",
     [
         'label\ncat\n"great white, shark"\ncafé',
+        "My classes\n\nid;name;\n0;cat;\n;;\n1;great\xa0white, shark;\n2;café;",
         "café;2\ncat;0\ngreat white, shark;1",
         'index,mid,display_name\n0,/m/1,cat\n1,/m/2,"great white, shark"\n2,/m/3,café',
         "Nr\tTier\n2\tgreat white, shark\n1\tcat\n3\tcafé",
@@ -274,6 +289,9 @@ def test_names_that_are_numbers_follow_the_direction_that_is_stated():
         ("json", "[" * 100_000, "nested more than 64"),
         ("csv", "0,cat,chat\n1,dog,chien", "which column"),
         ("csv", "0,cat\n1,great white, shark", "row 2"),
+        ("csv", "id,name", "no labels"),
+        ("csv", "id\n0\n1", "no labels"),
+        ("csv", "```csv\n0,cat\n1,dog\n2,cow\n```", "row 5"),
         ("yaml", "names:\n- a\n- b", "JSON list"),
     ],
     ids=lambda value: value[:20],
