@@ -24,8 +24,8 @@ from mlflow_export.check.timing import rough_latency_ms
 from mlflow_export.errors import ExportError, UnsupportedError, summarize
 from mlflow_export.manifest import Check, Manifest, Tolerance
 from mlflow_export.runtime.runner import Runner, Tensors
-from mlflow_export.runtime.session import Session, shape_fits
-from mlflow_export.samples.cases import Case, read_cases
+from mlflow_export.runtime.session import Session
+from mlflow_export.samples.cases import Case, fitting, read_cases
 
 # How ONNX Runtime and OpenVINO's CPU plug-in say that they lack an operator.
 _NO_KERNEL = re.compile(
@@ -152,25 +152,13 @@ def _cases(job: CheckJob, manifest: Manifest) -> tuple[list[Case], dict[str, flo
         cases = [(read_replay if _is_calibrated(job, manifest) else read_golden)(job.folder)]
         recorded = manifest.check.outputs if manifest.check else ()
         return cases, output_scales(cases) | {o.name: o.scale for o in recorded if o.scale}
-    if not (cases := _fitting(read_cases(job.cases), manifest)):
+    if not (cases := fitting(read_cases(job.cases), manifest.inputs, manifest.calling.batched)):
         shapes = ", ".join(f"{spec.name} {spec.shape}" for spec in manifest.inputs)
         raise ExportError(
             f"The source has no answer for the shapes that this export is fixed to ({shapes}).\n"
             "Choose `shapes` and `batch` that the model accepts; source.log has its objection."
         )
     return cases, output_scales(cases)
-
-
-def _fitting(cases: Sequence[Case], manifest: Manifest) -> list[Case]:
-    """Leave out the sizes that a target with fixed shapes does not claim to take."""
-    return [
-        case
-        for case in cases
-        if all(
-            shape_fits(case.inputs[spec.name].shape, spec.shape, manifest.calling.batched)
-            for spec in manifest.inputs
-        )
-    ]
 
 
 def _first_rows(cases: Sequence[Case], limit: int, batched: bool) -> list[Case]:
@@ -201,7 +189,7 @@ def _open_runners(job: CheckJob, manifest: Manifest) -> list[Runner]:
 
 def _with_golden(check: Check, job: CheckJob, manifest: Manifest, runner: Runner) -> Check:
     assert job.golden is not None
-    if cases := _fitting(read_cases(job.golden), manifest):
+    if cases := fitting(read_cases(job.golden), manifest.inputs, manifest.calling.batched):
         write_golden(job.folder, cases, manifest.calling.batched)
         if _is_calibrated(job, manifest):
             session = Session(runner, manifest.model_dump())

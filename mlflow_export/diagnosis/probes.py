@@ -16,7 +16,7 @@ from mlflow_export.errors import ExportError
 from mlflow_export.manifest import TensorSpec
 from mlflow_export.rewrites.files import save_working
 from mlflow_export.routes import TARGETS
-from mlflow_export.runtime.onnx_runner import open_session
+from mlflow_export.runtime.onnx_runner import feed_for, open_session
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.targets.contract import ConvertJob
 
@@ -30,9 +30,7 @@ def onnx_values(path: Path, names: Sequence[str], inputs: Tensors, scratch: Path
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         save_working(model, probed := Path(folder, "probed.onnx"))
         session = open_session(probed)
-        arrays = ((given.name, inputs[given.name]) for given in session.get_inputs())
-        feed = {name: a.astype(object) if a.dtype.kind == "U" else a for name, a in arrays}
-        results = zip(present, session.run(present, feed), strict=True)
+        results = zip(present, session.run(present, feed_for(session, inputs)), strict=True)
     return {name: value for name, value in results if isinstance(value, np.ndarray)}
 
 
@@ -94,5 +92,6 @@ def _compiled_value(job: ConvertJob, name: str, like: np.ndarray, inputs: Tensor
         changes = {"folder": folder, "scratch": scratch, "onnx": path, "outputs": (output,)}
         converted = dotted.load(route.convert)(job.model_copy(update=changes | {"options": {}}))
         runner = dotted.load(f"mlflow_export.runtime.{route.runner}")
-        answer: np.ndarray = runner(folder, converted.model_dump(mode="json")).run(inputs)[name]
+        described = converted.model_dump(mode="json") | {"calling": {"batched": False}}
+        answer: np.ndarray = runner(folder, described).run(inputs)[name]
     return answer

@@ -14,11 +14,13 @@ from mlflow_export.check.options import DEFAULT_TOLERANCES
 from mlflow_export.diagnosis import probes
 from mlflow_export.diagnosis.jobs import Diagnosis, DiagnosisJob
 from mlflow_export.manifest import Manifest, Tolerance
+from mlflow_export.rewrites.builder import PRODUCER
+from mlflow_export.rewrites.lowering import trees
 from mlflow_export.runtime.batching import take_rows
 from mlflow_export.runtime.onnx_runner import open_session, run_session
 from mlflow_export.runtime.runner import Runner, Tensors
-from mlflow_export.runtime.session import Session, shape_fits
-from mlflow_export.samples.cases import Case, read_cases
+from mlflow_export.runtime.session import Session
+from mlflow_export.samples.cases import Case, fitting, read_cases
 from mlflow_export.targets.contract import ConvertJob
 
 
@@ -27,13 +29,40 @@ def run(job: DiagnosisJob) -> Diagnosis:
     assert conversion.onnx is not None
     manifest = Manifest.read(conversion.folder)
     cases = read_cases(conversion.cases)
-    if not _graph_agrees(conversion, cases):
-        return Diagnosis(
-            finding="The ONNX step itself is at fault: the ONNX graph made from the source, from "
-            "which this target starts, already differs from the source."
-        )
-    inputs = _inputs_of(job.row, cases, manifest)
     model = ir.load(conversion.onnx)
+    if agrees := _graph_agrees(conversion, cases):
+        finding = _divergence(job, model, _inputs_of(job.row, cases, manifest))
+    else:
+        finding = (
+            "The ONNX step itself is at fault: the ONNX graph made from the source, from which "
+            "this target starts, already differs from the source."
+        )
+    cause = _likely_cause(model, narrowed=agrees and job.target == "openvino")
+    return Diagnosis(finding=f"{finding}\n{cause}" if cause else finding)
+
+
+def _likely_cause(model: ir.Model, narrowed: bool) -> str | None:
+    """Trees and neighbours turn a difference in the last bit into another answer."""
+    for node in model.graph if model.producer_name == PRODUCER else ():
+        estimator = (node.name or "").partition("/")[0]
+        if node.op_type not in ("TopK", *trees.OPERATORS) or "Vectorizer" in estimator:
+            continue
+        if narrowed and any(value.dtype == ir.DataType.DOUBLE for value in model.graph.inputs):
+            return (
+                f"The likely cause: this target rounds float64 to float32, which can change what "
+                f"{estimator} chooses. Use --to onnx or tvm."
+            )
+        if node.op_type == "TopK" and "AdaBoost" not in estimator:
+            return (
+                f"The likely cause: {estimator} has neighbours at the same distance, and picks "
+                "one by the state of its search. Scaling the features makes such ties rare."
+            )
+    return None
+
+
+def _divergence(job: DiagnosisJob, model: ir.Model, inputs: Tensors) -> str:
+    conversion = job.conversion
+    assert conversion.onnx is not None
     producers = {v.name: node for node in model.graph for v in node.outputs if v.name}
     wanted = probes.onnx_values(conversion.onnx, list(producers), inputs, conversion.scratch)
 
@@ -48,12 +77,10 @@ def run(job: DiagnosisJob) -> Diagnosis:
     else:
         first = probes.bisect_compiled(conversion, wanted, inputs, agrees)
     if first is None:
-        return Diagnosis(
-            finding="The ONNX graph is right, and no single operator could be shown to diverge."
-        )
+        return "The ONNX graph is right, and no single operator could be shown to diverge."
     node = producers[first]
-    return Diagnosis(
-        finding=f"The ONNX graph is right. The first operator whose output diverges from it is "
+    return (
+        f"The ONNX graph is right. The first operator whose output diverges from it is "
         f"{node.op_type} (node {list(model.graph).index(node)}, output '{first}')."
     )
 
@@ -71,12 +98,7 @@ def _graph_agrees(job: ConvertJob, cases: Sequence[Case]) -> bool:
     # The graph is in full precision, so a variant's wider tolerance would hide its fault.
     precise = job.options.get("precision", "fp32") == "fp32"
     tolerance = job.tolerance if precise else DEFAULT_TOLERANCES["fp32"]
-    batched = job.calling.batched
-    usable = [
-        case
-        for case in cases
-        if all(shape_fits(case.inputs[s.name].shape, s.shape, batched) for s in job.inputs)
-    ]
+    usable = fitting(cases, job.inputs, job.calling.batched)
     try:
         session = Session(_GraphRunner(job), job.model_dump())
         answers = [session.run(case.inputs) for case in usable]
@@ -89,11 +111,7 @@ def _graph_agrees(job: ConvertJob, cases: Sequence[Case]) -> bool:
 def _inputs_of(row: str | None, cases: Sequence[Case], manifest: Manifest) -> Tensors:
     """One call that the export takes, made of the worst row."""
     batched = manifest.calling.batched
-    cases = [
-        case
-        for case in cases
-        if all(shape_fits(case.inputs[s.name].shape, s.shape, batched) for s in manifest.inputs)
-    ]
+    cases = fitting(cases, manifest.inputs, batched)
     chosen = replace(cases[0], first_row=0)
     index = 0
     if match := re.fullmatch(r"(.+)\[(\d+)\]", row or ""):

@@ -22,12 +22,18 @@ def open_session(model: Path | bytes, threads: int = 0) -> Any:
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
-def run_session(session: Any, inputs: Tensors) -> Tensors:
-    """Return every output by name. Inputs that the graph has no use for are left out."""
+def feed_for(session: Any, inputs: Tensors) -> Tensors:
+    """Inputs that the graph has no use for are left out."""
     arrays = ((given.name, inputs[given.name]) for given in session.get_inputs())
-    feed = {name: a.astype(object) if a.dtype.kind == "U" else a for name, a in arrays}
+    return {name: a.astype(object) if a.dtype.kind == "U" else a for name, a in arrays}
+
+
+def run_session(session: Any, inputs: Tensors) -> Tensors:
+    """Return every output by name."""
     names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, map(np.asarray, session.run(names, feed)), strict=True))
+    return dict(
+        zip(names, map(np.asarray, session.run(names, feed_for(session, inputs))), strict=True)
+    )
 
 
 class OnnxRunner(Runner):

@@ -23,6 +23,8 @@ class Runner(ABC):
     """Which build this is, where an export has several."""
     row_limit: int | None = None
     """The most rows that the check should ask of a slow runner, such as an emulator."""
+    chunks_itself = False
+    """It takes any number of rows though its batch is fixed, so `Session` does not split them."""
 
     def __init__(self, folder: Path, manifest: Mapping[str, Any], threads: int = 0) -> None:
         """Open the export in `folder`, whose `export.json` is `manifest`; 0 threads: choose."""

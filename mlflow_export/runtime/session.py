@@ -60,6 +60,7 @@ class Session:
         self._inputs: Sequence[Spec] = manifest["inputs"]
         self._outputs: Sequence[Spec] = manifest["outputs"]
         self._batched: bool = manifest["calling"]["batched"]
+        self._splits = self._batched and not runner.chunks_itself
 
     def run(self, inputs: Mapping[str, Any]) -> Tensors:
         tensors = {spec["name"]: self._prepare(inputs, spec) for spec in self._inputs}
@@ -67,7 +68,7 @@ class Session:
             raise ValueError("The inputs have different numbers of rows.")
         if self._batched and count_rows(tensors) == 0:
             outputs = {spec["name"]: _no_rows(spec) for spec in self._outputs}
-        elif self._batched and (batch := self._inputs[0]["shape"][0]) > 0:
+        elif self._splits and (batch := self._inputs[0]["shape"][0]) > 0:
             outputs = run_in_batches(self._runner.run, tensors, batch)
         else:
             outputs = self._runner.run(tensors)

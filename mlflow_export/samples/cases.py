@@ -10,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from mlflow_export.manifest import TensorSpec
 from mlflow_export.runtime.batching import count_rows, take_rows
 from mlflow_export.runtime.runner import Tensors
+from mlflow_export.runtime.session import shape_fits
 
 USER_ORIGIN = "samples"
 
@@ -37,6 +39,15 @@ class Case:
         return replace(
             self, inputs=take_rows(self.inputs, part), outputs=take_rows(self.outputs, part)
         )
+
+
+def fitting(cases: Sequence[Case], inputs: Sequence[TensorSpec], batched: bool) -> list[Case]:
+    """Leave out the sizes that a target with fixed shapes does not claim to take."""
+    return [
+        case
+        for case in cases
+        if all(shape_fits(case.inputs[spec.name].shape, spec.shape, batched) for spec in inputs)
+    ]
 
 
 def write_npz(path: Path, tensors: Tensors) -> None:

@@ -216,7 +216,7 @@ class SklearnAdapter(Adapter):
         values = rows.draw(count, {spec.name: spec.shape[1:]})[spec.name]
         values = values * (rng.random(values.shape) < 0.5)
 
-        def answer(data: Any) -> np.ndarray | None:
+        def answer(data: Any) -> Any:
             with (
                 contextlib.suppress(ValueError, TypeError),
                 warnings.catch_warnings(action="ignore"),

@@ -1,4 +1,4 @@
-"""Logs `bench` figures so that MLflow can compare them, as runs and as models."""
+"""Logs figures so that MLflow can compare them, as runs and as models."""
 
 from __future__ import annotations
 
@@ -12,6 +12,17 @@ from mlflow.entities import LoggedModelInput, Metric
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.resolve import Source
 from mlflow_export.tracking.store import Store, store_errors
+
+
+def log_metrics(
+    store: Store, run_id: str, model_id: str | None, figures: Mapping[str, float]
+) -> None:
+    now = int(time.time() * 1000)
+    metrics = [
+        Metric(name, float(value), now, 0, model_id=model_id, run_id=run_id)
+        for name, value in figures.items()
+    ]
+    store.client.log_batch(run_id, metrics=metrics, synchronous=True)
 
 
 def log_measurement(
@@ -29,11 +40,6 @@ def log_measurement(
         model_id = None if model is None else model.model_id
         if model_id is not None:
             client.log_inputs(run_id, models=[LoggedModelInput(model_id)])
-        now = int(time.time() * 1000)
-        metrics = [
-            Metric(name, float(value), now, 0, model_id=model_id, run_id=run_id)
-            for name, value in figures.items()
-        ]
-        client.log_batch(run_id, metrics=metrics, synchronous=True)
+        log_metrics(store, run_id, model_id, figures)
         client.set_terminated(run_id)
     return run_id

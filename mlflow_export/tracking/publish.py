@@ -6,18 +6,18 @@ import contextlib
 import functools
 import json
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import LoggedModelInput, LoggedModelOutput, Metric
+from mlflow.entities import LoggedModelInput, LoggedModelOutput
 
 from mlflow_export.errors import summarize
 from mlflow_export.manifest import Check, Manifest
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.lookup import FLAVOR_PARAM, Published
+from mlflow_export.tracking.measurements import log_metrics
 from mlflow_export.tracking.resolve import Source
 from mlflow_export.tracking.store import Store, store_errors
 
@@ -78,17 +78,10 @@ class ExportRun:
             with _failing_on_error(self._client, model):
                 seal(model.model_id)
                 self._client.log_model_artifacts(model.model_id, str(folder))
-                self.log_metrics(model.model_id, _figures(manifest.check) | dict(metrics))
+                figures = _figures(manifest.check) | dict(metrics)
+                log_metrics(self._store, self.id, model.model_id, figures)
                 self._client.log_outputs(self.id, [LoggedModelOutput(model.model_id, 0)])
                 return Published(self._client.finalize_logged_model(model.model_id, "READY"))
-
-    def log_metrics(self, model_id: str, figures: Mapping[str, float]) -> None:
-        now = int(time.time() * 1000)
-        metrics = [
-            Metric(name, value, now, 0, model_id=model_id, run_id=self.id)
-            for name, value in figures.items()
-        ]
-        self._client.log_batch(self.id, metrics=metrics, synchronous=True)
 
     def keep(self, folder: Path, artifact_path: str | None = None) -> None:
         with store_errors("upload the run's logs"):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn import compose, decomposition, linear_model, preprocessing, svm
+from sklearn import compose, decomposition, linear_model, neighbors, preprocessing, svm
 
 import mlflow_export
 from benchmarks.zoo import data, judge, tabular
@@ -135,3 +135,12 @@ def test_a_date_is_left_out_if_the_pipeline_drops_it_and_else_refused(
 
     assert_same_pyfunc(reading("age"), frame, tmp_path)
     assert "'day' has the type datetime" in mlflow_export.export(reading("day"))["onnx"].error
+
+
+def test_a_neighbour_that_float32_changes_is_named_as_the_cause(module_store, inline, tmp_path):
+    x = np.array([[0.0], [2 + 1e-9], [4.0]])
+    model = neighbors.KNeighborsRegressor(1).fit(x, [0, 1, 2])
+    source = saved(model, np.array([[3 + 1e-10], [3 + 1e-9]]), tmp_path / "source")
+    result = mlflow_export.export(source, ["onnx", "openvino"])
+    assert (result["onnx"].status, result["openvino"].status) == ("verified", "mismatch")
+    assert "float32, which can change what KNeighborsRegressor chooses" in result["openvino"].error

@@ -83,8 +83,8 @@ class Alphabet:
         numbers[tokens.PADDING] = 0
         found = tokens.numbered(tokens.tokenized(texts, separators=[""]), numbers, usual)
         table = np.full((len(rows), max(map(len, rows))), SKIPPED)
-        for row, spelled in zip(table, rows, strict=True):
-            row[: len(spelled)] = spelled
+        for spelled, row in rows.items():
+            table[row, : len(spelled)] = spelled
         # One ligature has 18 letters, so the table is cut to what this batch needs.
         needed = (
             found.look_up([max(len(row), 1) for row in rows]).reshape(-1).reduce("Max", 0, True)
