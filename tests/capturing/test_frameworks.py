@@ -49,9 +49,43 @@ SKLEARN = """
     accuracy = churn.score(df, df.age > 40)
 """
 
+IN_MAIN = """
+    import sys, warnings
+    import lightgbm, numpy as np, pandas as pd, sklearn, xgboost
+    from sklearn.compose import make_column_transformer
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    def fit(estimator, rows, target):
+        inner = estimator.fit(rows, target)
+        return inner
+
+    def train():
+        sklearn.set_config(transform_output="pandas")
+        rng = np.random.default_rng(0)
+        df = pd.DataFrame({"day": pd.date_range("2020", periods=90), "x": rng.normal(size=90)})
+        df["plan"], y = pd.Categorical(rng.choice(["a", "b"], 90)), df.x ** 2
+        names = "x", "standardscaler__x"
+        by_name = [make_column_transformer((StandardScaler(), [name])) for name in names]
+        dated = fit(make_pipeline(*by_name, Ridge()), df, y)
+        wrapped = fit(xgboost.XGBRegressor(n_estimators=2), df[["x"]], y)
+        part, rows = wrapped.get_booster(), df[["x", "plan"]]
+        xgb = xgboost.train({}, matrix := xgboost.DMatrix(rows, y, enable_categorical=True), 2)
+        lgb = lightgbm.train({"verbose": -1}, lightgbm.Dataset(rows, y), 2)
+        text = lightgbm.train({}, lightgbm.Dataset(df[["x"]].values, y), 2).model_to_string()
+        loaded = lightgbm.Booster(model_str=text)
+        answers = [dated.predict(df), xgb.predict(matrix), lgb.predict(rows)]
+        warnings.simplefilter("error")
+
+    if __name__ == "__main__":
+        sys.exit(train())
+"""
+
 TORCH = """
-    import torch
+    import copy, pathlib, sys, torch
     from torch import nn
+    sys.path.append(str(pathlib.Path(__file__).parents[1]))
     from blocks import Block
 
     class Net(nn.Module):
@@ -80,7 +114,7 @@ TORCH = """
         ids, weights = torch.randint(20, (3, length)), torch.rand(3, length)
         pooled = pair(ids, weights=weights)
     scores = net.eval()(images)
-    net.train()
+    best = copy.deepcopy(net.train())
 """
 
 BLOCKS = """
@@ -125,14 +159,20 @@ TENSORFLOW = """
     from_line = tf.function(lambda x: line(x))(X32)
     from_traced = traced.predict(tf.constant(X32), tf.constant(X32))
     from_model, from_anonymous = model(X), anonymous(X)
+    pooling = keras.Sequential([keras.layers.Dense(2), keras.layers.GlobalMaxPooling1D()])
+    short, long = pooling(X32.reshape(-1, 2, 3)), pooling(X32.reshape(-1, 4, 3))
+    ends = keras.Input((6,)), keras.Input((6,))
+    gap = keras.Model(ends, keras.layers.Dense(1)(ends[0] - ends[1]))
 """
 
 
 def run(folder, script, **arguments):
-    (folder / "train.py").write_text(textwrap.dedent(script), "utf-8")
+    (home := folder / "scripts").mkdir()
+    (home / "train.py").write_text(textwrap.dedent(script), "utf-8")
+    (home / "yaml.py").write_text("raise SystemExit('capture is not to import this')")
     (folder / "blocks.py").write_text(textwrap.dedent(BLOCKS), "utf-8")
     with inline_workers():
-        result = capture(folder / "train.py", output_dir=folder / "out", **arguments)
+        result = capture(home / "train.py", output_dir=folder / "out", **arguments)
     assert result.error is None, result.error
     with h5py.File(folder / "out" / "arrays.h5") as file:
         arrays = {name: item[()] for name, item in file.items() if isinstance(item, h5py.Dataset)}
@@ -226,9 +266,21 @@ def test_the_zip_holds_the_output_folder(classical):
     assert "churn/onnx/golden/inputs.npz" in packed
 
 
+def test_a_main_functions_pipelines_and_boosters_are_exported(module_store, tmp_path):
+    done = run(tmp_path, IN_MAIN)
+    done.result.raise_for_status()
+    assert list(done.result.models) == ["dated", "wrapped", "xgb", "lgb", "loaded"]
+    assert done.result.skipped["part"] == "it is a part of 'wrapped'"
+    with h5py.File(tmp_path / "out" / "arrays.h5") as file:
+        rows = pd.read_feather(io.BytesIO(file["rows/.arrow"][()])).astype({"plan": str})
+    for name, want in zip(("dated", "xgb", "lgb"), done.arrays["answers"], strict=True):
+        close(mlflow.pyfunc.load_model(tmp_path / "out" / name / "onnx").predict(rows), want)
+
+
 def test_torch_modules_take_what_they_were_fed(networks):
     arrays = networks.arrays
     close(networks.answer("net", arrays["images"]), arrays["scores"])
+    close(networks.answer("best", arrays["images"]), arrays["scores"])
     close(networks.answer("pair", arrays["ids"], arrays["weights"]), arrays["pooled"])
     assert networks.answer("pair", arrays["ids"][:1, :3], arrays["weights"][:1, :3]).shape == (1, 3)
     assert networks.answer("plain", np.ones((7, 5), "float32")).shape == (7, 2)
@@ -252,6 +304,11 @@ def test_keras_models_with_own_layers_and_lambdas_are_exported(graphs):
     close(graphs.answer("anonymous", graphs.arrays["X32"]), graphs.arrays["from_anonymous"])
     assert graphs.result.skipped["hidden"] == "it is a part of 'model'"
     assert "not fitted" in graphs.result.skipped["unbuilt"]
+
+
+def test_keras_inputs_keep_their_layers_names_and_a_size_that_varied_stays_open(graphs):
+    close(graphs.answer("pooling", graphs.arrays["X32"].reshape(-1, 4, 3)), graphs.arrays["long"])
+    assert graphs.result["gap"].ok and not graphs.result["gap"]["onnx"].warnings
 
 
 def test_tf_modules_are_exported_with_or_without_tf_function(graphs):

@@ -18,6 +18,8 @@ PATHS = {"/old/data": "/new", "/old/data/big": "/huge", "data": "/local", "C:\\i
         ("f'/old/data/{1}.csv'", "/new/1.csv"),
         ("r'C:\\in\\sub\\a.csv'", "/win/sub/a.csv"),
         ("{'data': 'data/a.csv'}['data']", "/local/a.csv"),
+        ("'./data/a.csv'", "/local/a.csv"),
+        ("'../data/a.csv'", "../data/a.csv"),
         ("'/old/database'", "/old/database"),
         ("'see /old/data'", "see /old/data"),
         ("f'/old/data{1}'", "/old/data1"),

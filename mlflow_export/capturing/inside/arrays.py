@@ -76,7 +76,8 @@ def _to_array(value: Any) -> np.ndarray:
         return _from_sequence(value)
     if isinstance(value, str | bytes | numbers.Number | os.PathLike | datetime.date):
         return _from_items([value], ())
-    kind = "None" if value is None else f"a {type(value).__name__}"
+    name = type(value).__name__
+    kind = "None" if value is None else f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"
     raise NotStorableError(f"it is {kind}, not an array, a list, a scalar or a DataFrame")
 
 

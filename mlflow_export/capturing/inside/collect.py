@@ -26,20 +26,29 @@ _FRAMEWORKS = {
     "tensorflow": "tf_modules",
     "torch": "torch_modules",
     "sklearn": "estimators",
+    "xgboost": "boosters",
+    "lightgbm": "boosters",
 }
 
 
-def collect_quietly(variables: Mapping[str, Any], home: Path, folder: Path) -> None:
+def collect_quietly(
+    top_level: Mapping[str, Any], in_main: Mapping[str, Any], home: Path, folder: Path
+) -> None:
     """`home` is the script's folder; everything is written below `folder`."""
     os.environ.update(OPT_OUTS)
     with _output_to(folder / "capture.log"):
-        attempt(functools.partial(_collect, variables, home, folder), folder / "outcome.json")
+        step = functools.partial(_collect, top_level, in_main, home, folder)
+        attempt(step, folder / "outcome.json")
 
 
-def _collect(variables: Mapping[str, Any], home: Path, folder: Path) -> Collected:
-    values = {name: value for name, value in variables.items() if _is_data(name, value)}
-    found = _find_models(values)
-    skipped = _skipped_models(found)
+def _collect(
+    top_level: Mapping[str, Any], in_main: Mapping[str, Any], home: Path, folder: Path
+) -> Collected:
+    for variables in (top_level, {**top_level, **in_main}):
+        values = {name: value for name, value in variables.items() if _is_data(name, value)}
+        found = _find_models(values)
+        if len(skipped := _skipped_models(found)) < len(found):
+            break
     models: list[SavedModel] = []
     if found:
         _pickle_local_modules_by_value(home)

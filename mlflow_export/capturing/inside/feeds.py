@@ -78,6 +78,16 @@ def keep_rows(model: Any, rows: Any) -> None:
     feed_of(model).rows = rows
 
 
+def keep_table(dataset: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    """For a booster library's own form of a table, until `pass_rows` knows the model."""
+    feed_of(dataset).rows = _some_rows(arguments[0] if arguments else keywords["data"])
+
+
+def pass_rows(booster: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    dataset = arguments[1] if arguments[1:] else keywords.get("dtrain", keywords.get("train_set"))
+    feed_of(booster).rows = feed_of(dataset).rows
+
+
 def keep_call(model: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
     _add_call(feed_of(model), arguments, keywords)
 
@@ -161,6 +171,8 @@ def _add_call(feed: Feed, arguments: Sequence[Any], keywords: Mapping[str, Any])
 def _tensors_in(value: Any, place: Place) -> dict[Place, Any]:
     if hasattr(value, "iloc"):
         value = value.iloc[_spread(len(value), 8)].to_numpy()
+        if value.dtype == object and not any(isinstance(cell, str) for cell in value.flat):
+            value = value.astype(np.float32)  # flags beside numbers, as `get_dummies` leaves them
     if hasattr(value, "shape") and hasattr(value, "dtype"):
         return {place: value}
     if len(place) > 1 or not isinstance(value, Mapping | list | tuple) or len(value) > 1000:

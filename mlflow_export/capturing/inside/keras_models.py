@@ -38,7 +38,6 @@ def parts(model: Any) -> Iterable[Any]:
 
 def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
     inputs, names = _find_inputs(model)
-    model = _with_open_batch(model)
     arguments = {
         "signature": inputs.signature() if inputs else False,
         "pip_requirements": saving.requirements("keras", keras.backend.backend()),
@@ -66,20 +65,6 @@ def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
         keywords = {"training": False} if model._call_has_training_arg else {}
         save_function(model, lambda x: model(_packed(names, x), **keywords), inputs, folder)
     return Written("tensorflow", inputs is not None, inputs and inputs.samples)
-
-
-def _with_open_batch(model: Any) -> Any:
-    """A Sequential with no Input declares the size of the first batch that it happened to see.
-
-    Keras ignores that size, and an export would be held to it.
-    """
-    declared = list(_declared(model).values())
-    if type(model) is not keras.Sequential or len(declared) != 1 or declared[0].shape[0] is None:
-        return model
-    if any(getattr(layer, "stateful", False) for layer in parts(model)):
-        return model
-    opened = keras.Input(declared[0].shape[1:], dtype=declared[0].dtype)
-    return keras.Sequential([opened, *model.layers], name=model.name)
 
 
 def _find_inputs(model: Any) -> tuple[Inputs | None, dict[Place, str]]:
@@ -112,7 +97,9 @@ def _declared(model: Any) -> dict[Place, Any]:
 def _name(place: Place, declared: Mapping[Place, Any]) -> str:
     if isinstance(place[-1], str):
         return place[-1]
-    return str(declared[place].name) if place in declared else f"input_{place[-1]}"
+    # The layer's name, because the tensor's is not saved.
+    known = place in declared
+    return str(declared[place]._keras_history.operation.name) if known else f"input_{place[-1]}"
 
 
 def _as_declared(inputs: Inputs, declared: Mapping[Place, Any]) -> Inputs:
@@ -127,7 +114,9 @@ def _as_declared(inputs: Inputs, declared: Mapping[Place, Any]) -> Inputs:
         if name in own:
             if array.ndim == len(own[name].shape) - 1:
                 arrays[name] = array[..., np.newaxis]
-            shapes[name] = (-1, *(size or -1 for size in own[name].shape[1:]))
+            varied = {axis for axis, size in enumerate(shapes[name]) if size == -1} | {0}
+            sizes = enumerate(own[name].shape)
+            shapes[name] = tuple(-1 if axis in varied else size or -1 for axis, size in sizes)
     return Inputs(shapes, arrays, inputs.are_real, inputs.answer)
 
 

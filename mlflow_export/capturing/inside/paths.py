@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib.machinery
+import os
 import runpy
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,16 +13,22 @@ from types import CodeType
 from typing import Any
 
 _SEPARATORS = "/\\"
+_LIBRARIES = {"site-packages", "dist-packages"}
+_USUAL_PATH = tuple(sys.path)
 
 
 def is_local(file: str | None, home: Path) -> bool:
-    """Whether a module's file is the user's own, in the script's folder or below it."""
-    if not file or not (path := Path(file)).is_absolute() or not path.is_relative_to(home):
+    """Whether a module's file is the user's own: in the script's folder, or in one that the script
+    has put on the import path."""
+    if not file or not (path := Path(os.path.normpath(file))).is_absolute():
         return False
-    installed = (sys.base_prefix, Path(__file__).parents[2])
+    installed = (sys.base_prefix, sys.prefix, Path(__file__).parents[2])
     if any(path.is_relative_to(root) and not home.is_relative_to(root) for root in installed):
         return False
-    return {"site-packages", "dist-packages"}.isdisjoint(path.relative_to(home).parts)
+    if path.is_relative_to(home):
+        return _LIBRARIES.isdisjoint(path.relative_to(home).parts)
+    added = (os.path.abspath(entry) for entry in sys.path if entry not in _USUAL_PATH)  # noqa: PTH100
+    return _LIBRARIES.isdisjoint(path.parts) and any(map(path.is_relative_to, added))
 
 
 class Redirects(ast.NodeTransformer):
@@ -62,9 +69,10 @@ class Redirects(ast.NodeTransformer):
     def redirect(self, text: str, whole: bool = True) -> str:
         """`whole` is false for the start of an f-string, whose last name may go on."""
         for old, new in self._paths.items():
-            stem = old.rstrip(_SEPARATORS) or old
-            rest = text[len(stem) :]
-            if text.startswith(stem) and (rest[0] in _SEPARATORS if rest else whole):
+            stem = (old.rstrip(_SEPARATORS) or old).removeprefix("./")
+            path = text if stem == "." else text.removeprefix("./")
+            rest = path[len(stem) :]
+            if path.startswith(stem) and (rest[0] in _SEPARATORS if rest else whole):
                 self._matched.add(old)
                 if "\\" in text and "\\" not in new:  # a script from Windows
                     rest = rest.replace("\\", "/")

@@ -18,6 +18,7 @@ import signal
 import sys
 import traceback
 import types
+import warnings
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -74,23 +75,26 @@ def _import_own_package() -> None:
 
 
 def _run(job: dict[str, Any], folder: Path) -> None:
-    from mlflow_export.capturing.inside import paths, watching
+    from mlflow_export.capturing.inside import entry, paths, watching
 
     file = str(Path(job["script"]).absolute())
     home = Path(file).resolve().parent
     sys.argv = [job["script"], *job["arguments"]]
     if not sys.flags.safe_path:
         sys.path[0] = str(home)
+    usual_path = sys.path[1:]
     module = types.ModuleType("__main__")
     loader = importlib.machinery.SourceFileLoader("__main__", file)
     vars(module).update(__file__=file, __cached__=None, __loader__=loader, __builtins__=builtins)
     redirects = paths.Redirects(job["paths"], home)
     redirects.install()
-    watching.install()
     process, sys.modules["__main__"] = os.getpid(), module
     failure = None
     try:
-        exec(redirects.compile(Path(file).read_bytes(), file), vars(module))
+        code = redirects.compile(source := Path(file).read_bytes(), file)
+        function = entry.Entry(source, vars(module))
+        watching.install(home, function.notice)
+        exec(code, vars(module))
     except SystemExit as error:
         if os.getpid() != process:
             raise
@@ -110,9 +114,12 @@ def _run(job: dict[str, Any], folder: Path) -> None:
         (folder / "failure.txt").write_text(failure, "utf-8", "backslashreplace")
         sys.exit(1)
     (folder / "ended").touch()
-    from mlflow_export.capturing.inside.collect import collect_quietly
+    # Our own imports come next, and must not find a `yaml.py` or an `email.py` beside the script.
+    sys.path.sort(key=lambda place: place not in usual_path)
+    with warnings.catch_warnings(action="ignore"):  # the script may have made them errors
+        from mlflow_export.capturing.inside.collect import collect_quietly
 
-    collect_quietly(dict(vars(module)), home, folder)
+        collect_quietly(dict(vars(module)), function.variables(), home, folder)
 
 
 def _without_own_frames(frames: types.TracebackType | None) -> types.TracebackType | None:
@@ -121,8 +128,8 @@ def _without_own_frames(frames: types.TracebackType | None) -> types.TracebackTy
         if Path(frames.tb_frame.f_code.co_filename).parent != Path(__file__).parent:
             kept.append(frames)
         frames = frames.tb_next
-    for entry in reversed(kept):
-        entry.tb_next, frames = frames, entry
+    for link in reversed(kept):
+        link.tb_next, frames = frames, link
     return frames
 
 

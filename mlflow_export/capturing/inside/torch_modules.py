@@ -56,7 +56,7 @@ def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
         for name, value in vars(module).items():
             if isinstance(value, torch.Tensor) and not value.is_leaf:
                 vars(module)[name] = value.detach()  # left by training; it cannot be copied
-    inputs, warnings = _find_inputs(model)
+    inputs, warnings = _find_inputs(model, variables)
     mlflow.pytorch.save_model(
         model,
         str(folder),
@@ -67,8 +67,10 @@ def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
     return Written("pytorch", inputs is not None, inputs and inputs.samples, warnings=warnings)
 
 
-def _find_inputs(model: Any) -> tuple[Inputs | None, tuple[str, ...]]:
-    for calls in feed_of(model).calls():
+def _find_inputs(model: Any, variables: Mapping[str, Any]) -> tuple[Inputs | None, tuple[str, ...]]:
+    # A best epoch's copy, a reloaded checkpoint or a traced form is seldom called itself.
+    twins = [m for m in filter(is_model, variables.values()) if _layout(m) == _layout(model)]
+    for calls in (calls for each in (model, *twins) for calls in feed_of(each).calls()):
         names = _names(model, calls)
         if names and (inputs := saving.try_calls(calls, names, _caller(model, names))):
             return inputs, saving.left_out(_not_defaults(model, calls))
@@ -86,6 +88,11 @@ def _find_inputs(model: Any) -> tuple[Inputs | None, tuple[str, ...]]:
         dtype = str(layer.weight.dtype).removeprefix("torch.")
         return saving.try_shapes({"input": (-1, layer.in_features)}, {"input": dtype}, run), ()
     return None, ()
+
+
+def _layout(model: Any) -> dict[str, Any]:
+    weights = unwrap(model).named_parameters()
+    return {name: None if torch.nn.parameter.is_lazy(w) else w.shape for name, w in weights}
 
 
 def _parameters(model: Any) -> list[inspect.Parameter]:

@@ -10,8 +10,11 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from mlflow_export.capturing.inside.paths import is_local
 
 _FITTING = ("fit", "partial_fit", "fit_transform", "fit_predict")
 _USING = ("predict", "predict_proba", "decision_function", "transform", "score")
@@ -19,10 +22,12 @@ _KERAS_FEEDS = ("fit", "evaluate", "predict", "train_on_batch", "predict_on_batc
 TF_METHODS = ("__call__", "predict", "serve", "forward", "call")
 
 _stopped = threading.Event()
+_listeners: list[Callable[[], None]] = []
 
 
-def install() -> None:
-    sys.meta_path.insert(0, _AfterImport())
+def install(home: Path, on_feed: Callable[[], None]) -> None:
+    _listeners.append(on_feed)
+    sys.meta_path.insert(0, _AfterImport(home))
 
 
 def stop() -> None:
@@ -35,6 +40,8 @@ def _note(how: str, *arguments: Any) -> Any:
         with contextlib.suppress(Exception):
             from mlflow_export.capturing.inside import feeds
 
+            for listener in _listeners:
+                listener()
             return getattr(feeds, how)(*arguments)
     return None
 
@@ -42,7 +49,7 @@ def _note(how: str, *arguments: Any) -> Any:
 vars(_note)["autograph_info__"] = None  # or TensorFlow would rewrite it as graph code
 
 
-def _watch_sklearn(base: ModuleType) -> None:
+def _watch_sklearn(home: Path, base: ModuleType) -> None:
     def watched(method: Any, fits: bool) -> Any:
         @functools.wraps(method)
         def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -56,7 +63,8 @@ def _watch_sklearn(base: ModuleType) -> None:
         return call
 
     def watch(kind: type) -> None:
-        if kind.__module__ == "__main__":
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        if kind.__module__ == "__main__" or is_local(file, home):
             return  # it may be pickled by value, and our wrappers with it
         for name in (*_FITTING, *_USING):
             member = vars(kind).get(name)
@@ -66,6 +74,20 @@ def _watch_sklearn(base: ModuleType) -> None:
                 vars(member)["fn"] = watched(vars(member)["fn"], name in _FITTING)
 
     _for_each_subclass(base.BaseEstimator, watch)
+
+
+def _watch_booster(library: Any) -> None:
+    for name in ("DMatrix", "QuantileDMatrix", "Dataset"):
+        if kind := getattr(library, name, None):
+            kind.__init__ = _noting(kind.__init__, "keep_table")
+
+    @functools.wraps(original := library.train)
+    def train(*arguments: Any, **keywords: Any) -> Any:
+        booster = original(*arguments, **keywords)
+        _note("pass_rows", booster, arguments, keywords)
+        return booster
+
+    library.train = train
 
 
 def _watch_torch(torch: ModuleType) -> None:
@@ -130,10 +152,12 @@ def _for_each_subclass(base: Any, watch: Callable[[type], None]) -> None:
 class _AfterImport:
     """An import finder that finds nothing itself, and acts once a framework's module has run."""
 
-    def __init__(self) -> None:
+    def __init__(self, home: Path) -> None:
         self._searching: set[str] = set()
-        self._watchers = {
-            "sklearn.base": _watch_sklearn,
+        self._watchers: dict[str, Callable[[Any], None]] = {
+            "sklearn.base": functools.partial(_watch_sklearn, home),
+            "xgboost": _watch_booster,
+            "lightgbm": _watch_booster,
             "torch": _watch_torch,
             "keras": _watch_keras,
             "tensorflow": _watch_tensorflow,
