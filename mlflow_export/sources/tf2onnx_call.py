@@ -16,6 +16,7 @@ from mlflow_export.manifest import DYNAMIC, TensorSpec
 from mlflow_export.rewrites.interface import rename_interface
 from mlflow_export.sources.contract import DEFAULT_OPSET
 from mlflow_export.sources.tf2onnx_gaps import lower_leftovers
+from mlflow_export.sources.tf2onnx_loops import tidy_loops
 
 
 def run_tf2onnx(graph: Any, opset: int | None, **arguments: Any) -> ir.Model:
@@ -30,6 +31,7 @@ def run_tf2onnx(graph: Any, opset: int | None, **arguments: Any) -> ir.Model:
             f"{_advice(opset)}"
         ) from error
     lower_leftovers(model)
+    tidy_loops(model)
     # tf2onnx only logs an operator that it does not know, and copies it into the graph.
     unknown = {
         node.op_type: node.name

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from mlflow_export.errors import UnsupportedError
 from mlflow_export.sources import normalized, step
+from mlflow_export.sources.contract import Adapter
 from mlflow_export.sources.given_rows import bind_inputs
 from mlflow_export.sources.inspection.golden import filled, write_golden
 from mlflow_export.sources.inspection.jobs import InspectJob, Interface
@@ -11,6 +13,17 @@ from mlflow_export.sources.recorder import Recorder
 
 def run(job: InspectJob) -> Interface:
     adapter = step.load(job)
+    try:
+        return _by_running(adapter, job)
+    except UnsupportedError:
+        # A TFLite file says what it takes and gives, even if it has operators that LiteRT lacks.
+        if job.fill is not None or not hasattr(adapter, "written_interface"):
+            raise
+        inputs, outputs = adapter.written_interface()
+        return Interface(inputs=inputs, outputs=outputs)
+
+
+def _by_running(adapter: Adapter, job: InspectJob) -> Interface:
     given = bind_inputs(adapter, job, normalized.find_metadata(adapter, job))
     recorder = Recorder(adapter, given.samples, given.example)
     seeded = recorder.record(())

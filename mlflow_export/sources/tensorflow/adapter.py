@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import time
 from collections.abc import Mapping, Sequence
@@ -17,13 +18,14 @@ from mlflow_export.errors import ExportError, UnsupportedError, UsageError, summ
 from mlflow_export.manifest import DYNAMIC, Calling, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import write_npz
+from mlflow_export.samples.fit import has_rows
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import UNNAMED_INPUT, specs_from_schema
 from mlflow_export.sources.contract import Adapter, merge_columns
 from mlflow_export.sources.options import SourceOptions
 from mlflow_export.sources.tensorflow import loading
-from mlflow_export.sources.tensorflow.hints import index_hints
-from mlflow_export.sources.tensorflow.models import FunctionModel
+from mlflow_export.sources.tensorflow.hints import index_hints, padded
+from mlflow_export.sources.tensorflow.models import FunctionModel, KerasModel
 from mlflow_export.sources.tensorflow.to_onnx import graph_to_onnx
 from mlflow_export.tfgraph import footprint
 from mlflow_export.tfgraph.frozen import FrozenGraph, tf_spec
@@ -85,6 +87,8 @@ class TensorFlowAdapter(Adapter):
             )
         if names == [UNNAMED_INPUT]:
             inputs = (inputs[0].model_copy(update={"name": self._own_names[0]}),)
+        if len(inputs) == 1:
+            declared = {self._own_names[0]: self._loosened(inputs[0])}
         pairs = zip(inputs, self._own_names, strict=True)
         return tuple(_narrowed(spec, declared[name]) for spec, name in pairs)
 
@@ -130,6 +134,12 @@ class TensorFlowAdapter(Adapter):
             return index_hints(self._frozen, self.inputs)
         except ExportError:
             return Hints()  # each target reports why the model does not freeze
+
+    def probes(self, rows: Tensors, rng: np.random.Generator) -> Mapping[str, Tensors]:
+        with contextlib.suppress(ExportError):
+            if has_rows(self.inputs) and (masked := padded(self._frozen, rows, rng)):
+                return {"padded": masked}
+        return {}
 
     def to_onnx(
         self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path
@@ -179,6 +189,24 @@ class TensorFlowAdapter(Adapter):
         if schema and schema.has_input_names() and len(schema.inputs) == len(paths):
             return self.output_names(len(paths))
         return self._model.default_output_names(len(paths))
+
+    def _loosened(self, given: TensorSpec) -> Any:
+        """A Sequential model declares the sizes that it was first called with, and takes others.
+
+        Those that the signature leaves open stay so, if the model answers at another size.
+        """
+        ((name, own),) = (self._model.declared or {}).items()
+        if not isinstance(self._model, KerasModel) or own.shape.rank != len(given.shape):
+            return own
+        shape = own.shape.as_list()
+        for axis in range(1, len(shape)):
+            if given.shape[axis] == DYNAMIC and shape[axis] is not None:
+                trial = [size or 32 for size in own.shape]
+                trial[axis] *= 2
+                with contextlib.suppress(Exception):
+                    self._model.call({name: tf.zeros(trial, own.dtype)})
+                    shape[axis] = None
+        return tf.TensorSpec(shape, own.dtype)
 
     def _tensors(self, inputs: Tensors) -> dict[str, Any]:
         pairs = zip(self._own_names, self.inputs, strict=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,10 @@ class KerasModel(_TracedModel):
 
             specs = keras.tree.map_structure(describe, self._structure)
             self.declared = _by_name(keras.tree.flatten_with_path(specs))
+        for layer in model._flatten_layers():
+            if type(layer) is keras.layers.TimeDistributed:
+                layer.call = _with_any_length(layer)
+                model.run_eagerly = True  # so that the answers to check against are Keras's own
 
     def run(self, inputs: Mapping[str, Any]) -> Any:
         return self.model.predict_on_batch(self._packed(self.typed(inputs)))
@@ -172,6 +176,26 @@ class SessionModel(Model):
 
     def count_nodes(self) -> int:
         return self._nodes
+
+
+def _with_any_length(layer: Any) -> Callable[..., Any]:
+    """Where the length is open, Keras's TimeDistributed makes as many steps as there are rows."""
+    with_known_length, inner = layer.call, layer.layer
+
+    def call(inputs: Any, training: Any = None, mask: Any = None) -> Any:
+        if inputs.shape[1] is not None:
+            return with_known_length(inputs, training=training, mask=mask)
+
+        def as_rows(steps: Any) -> Any:
+            return tf.reshape(steps, [-1, *keras.ops.shape(steps)[2:]])
+
+        keywords = {"training": training} if inner._call_has_training_arg else {}
+        if inner._call_has_mask_arg and mask is not None:
+            keywords["mask"] = as_rows(mask)
+        rows = inner.call(as_rows(inputs), **keywords)
+        return tf.reshape(rows, [*keras.ops.shape(inputs)[:2], *keras.ops.shape(rows)[1:]])
+
+    return call
 
 
 def _by_name(specs: Sequence[tuple[tuple[Any, ...], Any]]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from mlflow_export.manifest import TensorSpec
 from mlflow_export.sources.tf2onnx_call import run_tf2onnx, with_interface
 from mlflow_export.tfgraph.frozen import FrozenGraph
 from mlflow_export.tfgraph.loops import unrolled
-from mlflow_export.tfgraph.tables import with_dense_tables
+from mlflow_export.tfgraph.stand_ins import with_stand_ins
 
 
 def graph_to_onnx(
@@ -23,7 +23,7 @@ def graph_to_onnx(
     opset: int | None,
 ) -> ir.Model:
     """tf2onnx knows a plain LSTM. Any other loop is unrolled where it can be, for TVM's sake."""
-    frozen = with_dense_tables(frozen)
+    frozen = with_stand_ins(frozen)
     flat = unrolled(frozen)
     try:
         model = _convert(frozen, inputs, outputs, opset)

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import yaml
 
 from mlflow_export.errors import UnsupportedError, UsageError, summarize
-from mlflow_export.manifest import Calling, Quantization, Record, TensorSpec
+from mlflow_export.manifest import DYNAMIC, Calling, Quantization, Record, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.tflite_runner import open_interpreter
 from mlflow_export.samples.generate import Hints
@@ -48,40 +49,78 @@ class TfLiteAdapter(Adapter):
         self._inputs = self._named(model.graph.inputs, signature and signature.inputs)
         self._outputs = self._named(model.graph.outputs, signature and signature.outputs)
         self.quantized = is_quantized(model)
-        try:
-            self._interpreter = open_interpreter(self._path)
-            self._interpreter.allocate_tensors()
-            self._signature = self._interpreter.get_signature_runner(key) if key else None
-        except (RuntimeError, ValueError) as error:
-            raise _cannot_run(model, error) from error
-        if foreign := [k for k in map(model.kind, model.graph.operators) if k.startswith("Flex")]:
-            raise _cannot_run(model, RuntimeError(f"no kernel for {foreign[0]}"))
+        self._interpreter: Any = None
+        self._has_state = any(tensor.isVariable for tensor in model.graph.tensors)
+        if self._has_state:
+            self.warnings.append(
+                "LiteRT carries this file's recurrent state from one call to the next, unless it "
+                "is reset. The export starts each call from zero."
+            )
 
     def declared_inputs(self) -> tuple[TensorSpec, ...]:
-        model, specs = self._model, []
-        for name, index in self._inputs.items():
-            open_shape = model.graph.tensors[index].shapeSignature
-            shape = model.shape(index) if open_shape is None else tuple(map(int, open_shape))
-            spec = TensorSpec(name=name, dtype=model.dtype(index), shape=shape)
-            specs.append(spec.model_copy(update={"quantization": self._quantization(index)}))
-        return tuple(specs)
+        """Files declare an open batch even where a reshape or an LSTM's state has one size."""
+        declared, stored = (self._described(self._inputs, is_open) for is_open in (True, False))
+        only_batch = declared != stored and not any(DYNAMIC in s.shape[1:] for s in declared)
+        if only_batch and not self._accepts(declared) and self._accepts(stored):
+            self.warnings.append(
+                "The file declares a dynamic batch, and LiteRT runs it at one size only, to which "
+                "the export is fixed."
+            )
+            return stored
+        return declared
+
+    def written_interface(self) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]]:
+        """The inputs and outputs as the file states them, which takes no run."""
+        return self._described(self._inputs, True), self._described(self._outputs, True)
 
     def output_quantization(self) -> Mapping[str, Quantization]:
         found = {name: self._quantization(index) for name, index in self._outputs.items()}
         return {name: quantization for name, quantization in found.items() if quantization}
 
     def predict(self, inputs: Tensors) -> Tensors:
-        interpreter = self._interpreter
-        if self._signature is not None:
-            if any(tensor.isVariable for tensor in self._model.graph.tensors):
-                self._interpreter = open_interpreter(self._path)  # a fused LSTM keeps its state
-                self._signature = self._interpreter.get_signature_runner(self._key)
-            results = self._signature(**inputs)
+        if self._interpreter is None or self._has_state:
+            self._interpreter = self._open()
+        # One that has raised is not used again.
+        interpreter, self._interpreter = self._interpreter, None
+        answers = self._run(interpreter, inputs)
+        self._interpreter = interpreter
+        return answers
+
+    def _open(self) -> Any:
+        model = self._model
+        try:
+            if flex := [k for k in map(model.kind, model.graph.operators) if k.startswith("Flex")]:
+                raise RuntimeError(f"no kernel for {flex[0]}")
+            interpreter = open_interpreter(self._path)
+            # An open image size is stored as 1, which may be too small for the graph.
+            is_sized = not any(DYNAMIC in spec.shape[1:] for spec in self.written_interface()[0])
+            if is_sized or _custom_operators(model):
+                interpreter.allocate_tensors()
+        except (RuntimeError, ValueError) as error:
+            raise _cannot_run(model, error) from error
+        return interpreter
+
+    def _accepts(self, inputs: Sequence[TensorSpec]) -> bool:
+        zeros = {
+            spec.name: np.zeros(
+                [2 if size == DYNAMIC else size for size in spec.shape],
+                spec.dtype.replace("string", "str"),
+            )
+            for spec in inputs
+        }
+        try:
+            self.predict(zeros)
+        except (RuntimeError, ValueError):
+            return False
+        return True
+
+    def _run(self, interpreter: Any, inputs: Tensors) -> Tensors:
+        if self._key is not None:
+            results = interpreter.get_signature_runner(self._key)(**inputs)
             return {name: results[name] for name in self._outputs}
         for name, index in self._inputs.items():
             interpreter.resize_tensor_input(index, inputs[name].shape)
         interpreter.allocate_tensors()
-        interpreter.reset_all_variables()
         for name, index in self._inputs.items():
             interpreter.set_tensor(index, inputs[name])
         interpreter.invoke()
@@ -116,6 +155,15 @@ class TfLiteAdapter(Adapter):
         model.graph.outputs = list(self._outputs.values())
         return file_to_onnx(model, self.inputs, outputs, opset, scratch)
 
+    def _described(self, tensors: Mapping[str, int], is_open: bool) -> tuple[TensorSpec, ...]:
+        model, specs = self._model, []
+        for name, index in tensors.items():
+            open_shape = model.graph.tensors[index].shapeSignature if is_open else None
+            shape = model.shape(index) if open_shape is None else tuple(map(int, open_shape))
+            spec = TensorSpec(name=name, dtype=model.dtype(index), shape=shape)
+            specs.append(spec.model_copy(update={"quantization": self._quantization(index)}))
+        return tuple(specs)
+
     def _named(self, indices: Sequence[int], signature: Any) -> dict[str, int]:
         if signature:
             ordered = sorted(signature, key=lambda item: list(indices).index(item.tensorIndex))
@@ -132,8 +180,12 @@ class TfLiteAdapter(Adapter):
         return Quantization(scale=float(found[0].item()), zero_point=int(found[1].item()))
 
 
+def _custom_operators(model: LiteModel) -> list[str]:
+    return sorted({c.customCode.decode() for c in model.model.operatorCodes if c.customCode})
+
+
 def _cannot_run(model: LiteModel, error: Exception) -> UnsupportedError:
-    custom = sorted({c.customCode.decode() for c in model.model.operatorCodes if c.customCode})
+    custom = _custom_operators(model)
     return UnsupportedError(
         f"LiteRT cannot run the file ({summarize(error, 200)}), so there are no answers to check "
         f"against.{' Its custom operators: ' + ', '.join(custom) + '.' if custom else ''}\n"

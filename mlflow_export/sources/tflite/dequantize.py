@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from mlflow_export.errors import UnsupportedError
 from mlflow_export.tfgraph.flatbuffer import LiteModel
 
 # Where each has its data and its weights. A bias is in units of their scales' product.
@@ -82,11 +81,6 @@ class _Rewrite:
     def _rewrite(self, op: Any) -> None:
         model, kind = self._model, self._model.kind(op)
         inputs, outputs = list(map(int, op.inputs)), list(map(int, op.outputs))
-        if kind == "DENSIFY" or any(model.graph.tensors[i].sparsity for i in inputs if i >= 0):
-            raise UnsupportedError(
-                f"The weights of {kind} '{model.name(outputs[0])}' are stored sparse, which cannot "
-                "be read.\nConvert the model to TFLite without the sparsity optimization."
-            )
         if kind == "DEQUANTIZE" and model.is_constant(inputs[0]):
             value = self._constant(inputs[0], real=True)
             self._real[outputs[0]] = model.add_constant(value)
@@ -159,11 +153,6 @@ class _Rewrite:
         return self._real.get(index, index)
 
     def _constant(self, index: int, real: bool) -> np.ndarray:
-        if not self._model.is_constant(index):
-            raise UnsupportedError(
-                f"'{self._model.name(index)}' is quantized state, such as a fused LSTM's, which "
-                "cannot be converted.\nExport the model that the file was made from."
-            )
         scale, zero = self._model.quantization(index) or (1, 0)
         steps = self._model.value(index).astype(np.float32) - zero
         return np.asarray(steps * scale if real else steps, np.float32)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from mlflow_export.manifest import TensorSpec
 from mlflow_export.sources.tf2onnx_call import run_tf2onnx, with_interface
 from mlflow_export.sources.tflite.dequantize import to_float
+from mlflow_export.sources.tflite.storage import freeze_variables, make_dense, start_from_zero
 from mlflow_export.tfgraph.flatbuffer import LiteModel
 
 
@@ -22,11 +23,14 @@ def file_to_onnx(
     scratch: Path,
 ) -> ir.Model:
     """Convert `model.graph`, whose inputs and outputs are in the order of the specs."""
+    freeze_variables(model)
     graphs, chosen = model.model.subgraphs, model.graph
     place = graphs.index(chosen)
     graphs[0], graphs[place] = graphs[place], graphs[0]  # tf2onnx converts the first
     model.model.signatureDefs = None
     for model.graph in graphs:
+        make_dense(model)
+        start_from_zero(model)
         to_float(model)
     model.graph = chosen
     _name_apart(model)

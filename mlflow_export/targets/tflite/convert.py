@@ -17,13 +17,13 @@ from mlflow_export.targets.tflite.options import Options
 from mlflow_export.targets.tflite.tensor_lists import with_batch_sized_lists
 from mlflow_export.tfgraph.frozen import FrozenGraph
 from mlflow_export.tfgraph.loops import unrolled
-from mlflow_export.tfgraph.tables import with_dense_tables
+from mlflow_export.tfgraph.stand_ins import with_stand_ins
 
 
 def convert(job: ConvertJob) -> Converted:
     assert job.saved_model is not None
     options = Options.model_validate(job.options)
-    frozen = with_dense_tables(FrozenGraph.load(job.saved_model))
+    frozen = with_stand_ins(FrozenGraph.load(job.saved_model))
     if table := next((node for node in frozen.graph.node if node.op == "HashTableV2"), None):
         raise UnsupportedError(
             f"The lookup table '{table.name}' holds strings or widely spread numbers, and a TFLite "

@@ -7,11 +7,13 @@ import pytest
 import tensorflow as tf
 import yaml
 from keras import layers
-from mlflow.models import infer_signature
+from mlflow.models import ModelSignature, infer_signature
+from mlflow.types import Schema, TensorSpec
 
 import mlflow_export
 from mlflow_export.errors import UsageError
 from mlflow_export.manifest import Manifest
+from mlflow_export.sources.tensorflow.models import KerasModel
 from tests.support import tensorflow_models as models
 from tests.support.tensorflow_models import assert_same, exported, logged, normal, sequential
 
@@ -63,15 +65,54 @@ def test_recurrent_layers_of_fixed_length_are_unrolled_and_keep_a_dynamic_batch(
     assert "Loop" not in {n.op_type for n in onnx.load(tmp_path / "onnx/model.onnx").graph.node}
 
 
-def test_a_masked_lstm_takes_any_batch_and_length():
-    uri = logged(sequential((None,), layers.Embedding(4, 3, mask_zero=True), layers.LSTM(3)))
-    assert_like_source(uri, np.random.default_rng(0).integers(0, 4, (3, 13)).astype("float32"))
+def test_masked_recurrent_layers_and_time_distributed_take_any_batch_and_length():
+    both_ways = layers.Bidirectional(
+        layers.LSTM(2, return_sequences=True),
+        backward_layer=layers.GRU(2, return_sequences=True, go_backwards=True),
+    )
+    tagger = layers.TimeDistributed(layers.Dense(3))
+    model = sequential((None,), layers.Embedding(4, 3, mask_zero=True), both_ways, tagger)
+    rows = np.random.default_rng(0).integers(0, 4, (3, 13)).astype("float32")
+    to, options = [*EVERY_KIND, "openvino", "tvm"], {"tvm.shapes": {"Features": (1, 13)}}
+    for pyfunc in exported(logged(model), to, options=options).values():
+        assert_same(pyfunc.predict(rows), model(rows).numpy())
 
 
-def test_an_integer_lookup_becomes_indexing():
-    lookup = layers.IntegerLookup(vocabulary=[7, 2, -5])
-    uri = logged(sequential((2,), lookup, layers.Embedding(4, 2), dtype="int64"))
-    assert_like_source(uri, np.array([[7, 8], [-5, -6], [2, 3], [10**6, -(10**6)]]))
+def test_attention_takes_any_length_and_a_convolution_any_image_size():
+    steps, image = keras.Input((None, 4), name="steps"), keras.Input((None, None, 1), name="image")
+    attended = layers.MultiHeadAttention(2, 2)(steps, steps, use_causal_mask=True)
+    smaller = layers.Conv2D(2, 3, strides=2, padding="same")(image)
+    model = keras.Model({"steps": steps, "image": image}, {"steps out": attended, "map": smaller})
+    rows = {"steps": normal(1, 5, 4), "image": normal(1, 9, 6, 1)}
+    options = {"tvm.shapes": {name: array.shape for name, array in rows.items()}}
+    assert_like_source(logged(model), rows, ["onnx", "openvino", "tvm"], options=options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "masking"),
+    [((6,), layers.Embedding(4000, 2, mask_zero=True)), ((6, 2), layers.Masking(-1))],
+)
+def test_an_export_that_has_lost_its_mask_is_caught(shape, masking, monkeypatch):
+    def call(self, inputs):
+        """Hides the mask from the pooling, but leaves its comparison in the graph."""
+        steps = self.model.layers[0](inputs["Features"])
+        mask = tf.cast(self.model.layers[0].compute_mask(inputs["Features"]), tf.float32)
+        return tf.reduce_mean(steps, 1) + 1e-9 * mask[:, :1]
+
+    uri = logged(sequential(shape, masking, layers.GlobalAveragePooling1D()))
+    monkeypatch.setattr(KerasModel, "call", call)
+    entry = mlflow_export.export(uri, samples=np.full((2, *shape), 1000))["onnx"]
+    assert entry.status == "mismatch" and "padded" in entry.error
+
+
+def test_lookups_multi_hot_encodings_and_argmax_become_plain_operators():
+    codes = keras.Input((2,), dtype="int64")
+    indices = layers.IntegerLookup(vocabulary=[7, 2, -5])(codes)
+    counts, hot = (layers.CategoryEncoding(4, mode)(indices) for mode in ("count", "multi_hot"))
+    zeros = keras.ops.argmax((hot - 0.5) * (counts - counts), -1)  # 0 beats -0
+    model = keras.Model(codes, [layers.Embedding(4, 2)(indices), counts, hot, zeros])
+    rows = np.array([[7, 8], [-5, -6], [2, 2], [10**6, -(10**6)]])
+    assert_like_source(logged(model), rows)
 
 
 def test_a_model_without_a_signature_answers_a_frame_with_a_frame():
@@ -81,10 +122,12 @@ def test_a_model_without_a_signature_answers_a_frame_with_a_frame():
     pd.testing.assert_frame_equal(exported(uri, "onnx")["onnx"].predict(frame), want, atol=1e-5)
 
 
-def test_the_batch_that_built_a_sequential_model_does_not_fix_the_exports(tmp_path):
-    (model := keras.Sequential([layers.Dense(1)]))(normal(8, 6))
-    exported(logged(model), "onnx", output_dir=tmp_path)
-    assert Manifest.read(tmp_path / "onnx").inputs[0].shape == (-1, 6)
+def test_the_sizes_that_built_a_sequential_model_do_not_fix_the_exports(tmp_path):
+    (model := keras.Sequential([layers.Dense(1)]))(normal(8, 5, 6))
+    open_sizes = ModelSignature(Schema([TensorSpec(np.dtype("float32"), (-1, -1, -1))]))
+    for signature, shape in ((None, (-1, 5, 6)), (open_sizes, (-1, -1, 6))):
+        exported(logged(model, signature=signature), "onnx", output_dir=tmp_path)
+        assert Manifest.read(tmp_path / "onnx").inputs[0].shape == shape
 
 
 @keras.saving.register_keras_serializable()

@@ -7,11 +7,14 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 
+import mlflow_export
 from mlflow_export.check import holdout
 from mlflow_export.samples.cases import USER_ORIGIN, Case
 from mlflow_export.tfgraph.flatbuffer import LiteModel
+from mlflow_export.worker import Crew
 from tests.support import tensorflow_models as models
 from tests.support.commands import cli
+from tests.support.inline import inline_workers
 from tests.support.tensorflow_models import exported, logged, normal, sequential
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store")]
@@ -64,6 +67,36 @@ def test_a_recurrent_layer_takes_lower_precision(precision, inline):
     (pyfunc,) = exported(logged(model), "tflite", samples=rows, options=options).values()
     want = model(rows).numpy()
     assert np.linalg.norm(pyfunc.predict(rows) - want) < 0.05 * np.linalg.norm(want)
+
+
+ABORTING = """
+import os
+from tensorflow.compiler.mlir.lite.python import wrap_converter
+from mlflow_export.targets.contract import ConvertJob
+from mlflow_export.targets.tflite import convert
+
+
+def step(job: ConvertJob):
+    wrap_converter.wrapped_convert = lambda *_: os.abort()  # as an `LLVM ERROR` ends it
+    return convert.convert(job)
+"""
+
+
+def test_a_converter_that_aborts_fails_its_own_target_only(wide, tmp_path, monkeypatch):
+    def start(crew, step, log_name, python=None):
+        if step == "mlflow_export.targets.tflite.convert:convert":
+            return in_a_process(crew, "aborting:step", log_name)
+        return inline(crew, step, log_name)
+
+    (tmp_path / "aborting.py").write_text(ABORTING)
+    monkeypatch.syspath_prepend(tmp_path)
+    in_a_process = Crew.start
+    with inline_workers(), pytest.MonkeyPatch.context() as patch:
+        inline = Crew.start
+        patch.setattr(Crew, "start", start)
+        result = mlflow_export.export(wide[1], ["tflite", "onnx"])
+    assert [entry.status for entry in result.exports] == ["failed", "verified"]
+    assert "SIGABRT" in result["tflite"].error and "logs/tflite.log" in result["tflite"].error
 
 
 LOAD_ALONE = """
