@@ -33,3 +33,19 @@ def test_any_name_that_a_csv_writer_writes_comes_back(tmp_path, names):
     csv.writer(text := io.StringIO()).writerows((name, "s3://x/m") for name in names)
     (path := tmp_path / "zoo.csv").write_text(text.getvalue(), "utf-8")
     assert list(read_catalog(path)) == names
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a;s3://x/a,1;{hash}",
+        "sep=;\na;s3://x/a,1;{hash}\n;;",
+        "Our models, 2027\n\nname\turl\tsha256\na\ts3://x/a,1\t{hash}",
+        'checksum,url,notes,name\n{hash},"s3://x/a,1",small,a',
+        'name,url\na,"s3://x/a,1",{hash}',
+        'a,"s3://x/a,1#sha256={hash}"',
+    ],
+)
+def test_other_separators_titles_and_orders_give_the_same_entry_and_its_hash(tmp_path, text):
+    (path := tmp_path / "zoo.csv").write_text(text.format(hash="ab" * 32))
+    assert read_catalog(path) == {"a": BareModel("a", "s3://x/a,1", "ab" * 32)}
