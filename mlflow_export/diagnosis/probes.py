@@ -15,6 +15,7 @@ from mlflow_export import dotted
 from mlflow_export.errors import ExportError
 from mlflow_export.manifest import TensorSpec
 from mlflow_export.rewrites.files import save_working
+from mlflow_export.rewrites.interface import fed_by_inputs
 from mlflow_export.routes import TARGETS
 from mlflow_export.runtime.onnx_runner import feed_for, open_session
 from mlflow_export.runtime.runner import Tensors
@@ -53,7 +54,7 @@ def bisect_compiled(
 ) -> str | None:
     """A compiled library has no inner values, so compile the graph cut short, by halves."""
     assert job.onnx is not None
-    fed = _fed_by_inputs(ir.load(job.onnx).graph)
+    fed = {value.name for value in fed_by_inputs(ir.load(job.onnx).graph)}
     names = [n for n, value in wanted.items() if n in fed and value.dtype.kind in "biuf"]
 
     def diverges(name: str) -> bool:
@@ -65,14 +66,6 @@ def bisect_compiled(
 
     first = bisect.bisect_left(names, True, key=diverges)
     return names[first] if first < len(names) else None
-
-
-def _fed_by_inputs(graph: ir.Graph) -> set[str | None]:
-    fed = {value.name for value in graph.inputs}
-    for node in graph:
-        if node.op_type != "Shape" and any(v is not None and v.name in fed for v in node.inputs):
-            fed.update(value.name for value in node.outputs)
-    return fed
 
 
 def _compiled_value(job: ConvertJob, name: str, like: np.ndarray, inputs: Tensors) -> np.ndarray:

@@ -67,14 +67,14 @@ class Builder:
     def node(
         self,
         op_type: str,
-        inputs: Sequence[Tensor],
+        inputs: Sequence[Tensor | None],
         dtypes: Sequence[Any],
         domain: str = "",
         **attributes: Any,
     ) -> list[Tensor]:
         node = ir.node(
             op_type,
-            [tensor.value for tensor in inputs],
+            [None if tensor is None else tensor.value for tensor in inputs],
             attributes,
             domain=domain,
             num_outputs=len(dtypes),

@@ -63,3 +63,12 @@ def with_opset(model: ir.Model, opset: int) -> ir.Model:
             f"The graph is at opset {found} and cannot be moved to {opset} ({summarize(error)}).\n"
             f"Use --set onnx.opset={found}."
         ) from error
+
+
+def fed_by_inputs(graph: ir.Graph) -> set[ir.Value]:
+    """The values that depend on what the inputs hold, and not only on their shapes."""
+    fed = set(graph.inputs)
+    for node in graph:
+        if node.op_type != "Shape" and fed.intersection(node.inputs):
+            fed.update(node.outputs)
+    return fed

@@ -22,7 +22,7 @@ from mlflow_export.rewrites.builder import (
 )
 from mlflow_export.rewrites.files import save_working
 from mlflow_export.rewrites.interface import with_opset
-from mlflow_export.rewrites.lowering import simple, strings, trees
+from mlflow_export.rewrites.lowering import lengths, simple, strings, trees
 from mlflow_export.rewrites.lowering.narrowing import narrow_to_float32
 from mlflow_export.rewrites.lowering.reductions import computes_on_reduction, squeeze_after_reducing
 
@@ -39,15 +39,21 @@ class TensorGraph:
 def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> TensorGraph:
     """Return the graph at `path` without strings or classical-ML operators, or refuse it.
 
-    `float64=False` is for a runtime that takes float64 and computes in float32. The trees'
-    thresholds are then chosen for inputs that were rounded on the way in.
+    `float64=False` is for OpenVINO, which takes float64 and computes in float32. The trees'
+    thresholds are then chosen for inputs that were rounded on the way in, and the operators that
+    it computes wrongly are written another way.
     """
     model = ir.load(path)
     interface = (*model.graph.inputs, *model.graph.outputs)
     classical = model.producer_name == PRODUCER or any(map(_is_classical, model.graph.all_nodes()))
     if not classical and all(value.dtype != ir.DataType.STRING for value in interface):
-        if float64 or not computes_on_reduction(model.graph):
+        if float64 or not (lengths.with_lengths(model.graph) or computes_on_reduction(model.graph)):
             return TensorGraph(path)
+        builder = Builder((model := _with_lowest_opset(model)).graph)
+        for node in lengths.with_lengths(model.graph):
+            builder.before, builder.scope = node, node.op_type
+            _replace(builder, node, lengths.lower(node, builder))
+        RemoveUnusedNodesPass()(model)
         squeeze_after_reducing(model.graph)
         return TensorGraph(_saved(model, scratch))
     RemoveUnusedNodesPass()(model)
@@ -84,9 +90,7 @@ def _saved(model: ir.Model, scratch: Path) -> Path:
 
 def lower_preprocessing(model: ir.Model) -> ir.Model:
     """Lower all but the trees, and infer the shapes by which thresholds are traced back."""
-    model = with_opset(model, max(model.opset_imports.get("", 0), LOWEST_OPSET))
-    model.ir_version = max(model.ir_version, 7)  # before 4, each weight had to be an input
-    model.graph.sort()
+    model = _with_lowest_opset(model)
     builder, infer = Builder(model.graph), ShapeInferencePass(check_type=False, strict_mode=False)
     nodes = [node for node in model.graph if _is_classical(node) and node.op_type in simple.RULES]
     for node in nodes:
@@ -94,6 +98,13 @@ def lower_preprocessing(model: ir.Model) -> ir.Model:
             infer(model)
         _replace(builder, node, simple.RULES[node.op_type](node, *_inputs(builder, node)))
     infer(model)
+    return model
+
+
+def _with_lowest_opset(model: ir.Model) -> ir.Model:
+    model = with_opset(model, max(model.opset_imports.get("", 0), LOWEST_OPSET))
+    model.ir_version = max(model.ir_version, 7)  # before 4, each weight had to be an input
+    model.graph.sort()
     return model
 
 

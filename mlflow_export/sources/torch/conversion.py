@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import traceback
@@ -17,7 +18,7 @@ from mlflow_export.manifest import DYNAMIC, TensorSpec
 from mlflow_export.rewrites.interface import rename_interface
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.sources.contract import DEFAULT_OPSET
-from mlflow_export.sources.torch import programs, recurrent, torchscript, translations
+from mlflow_export.sources.torch import idioms, programs, recurrent, torchscript, translations
 from mlflow_export.sources.torch.attention import padding_as_in_inference
 from mlflow_export.sources.torch.network import Network, to_tensors
 
@@ -118,6 +119,7 @@ def _export(
         _config.patch(backed_size_oblivious=True),
         recurrent.shapes_without_unrolling(),
         padding_as_in_inference(network),
+        contextlib.nullcontext() if strict else idioms.sizes_left_open(),
     ):
         return torch.export.export(
             network, to_tensors(arrays), dynamic_shapes=(dynamic,), strict=strict
@@ -144,7 +146,7 @@ def _translate(
         )
     with recurrent.shapes_without_unrolling():
         model: ir.Model = torch.onnx.export(
-            program,
+            idioms.in_plain_operators(program),
             dynamo=True,
             opset_version=max(opset, DEFAULT_OPSET),
             custom_translation_table=translations.table(program),

@@ -4,7 +4,8 @@ import onnx
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils.rnn import pack_padded_sequence
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from tests.sources.torch.models import (
     Net,
@@ -48,6 +49,53 @@ def test_packed_sequences_fall_back_on_a_trace():
     signed = signature(x=(-1, 6, 3), lengths=("int64", (-1,)))
     exported = export(log(model, signature=signed), samples=given)
     assert_close(pyfunc(exported).predict(given)["output"], answer(model, *given.values()))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_openvino_stops_each_packed_row_at_its_own_length(kind):
+    def everything(self, x, lengths):
+        packed = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        steps, state = self.rnn(packed)
+        states = torch.cat(state if kind is nn.LSTM else [state]).transpose(0, 1).flatten(1)
+        return torch.cat([pad_packed_sequence(steps)[0].sum(0), states], 1)
+
+    model = Net(everything, rnn=kind(3, 5, num_layers=2, bidirectional=True))
+    given = {"x": rows(4, 6, 3), "lengths": np.array([2, 6, 1, 4])}
+    signed = signature(x=(-1, -1, 3), lengths=("int64", (-1,)))
+    exported = export(log(model, signature=signed), "openvino", samples=given)
+    assert_close(pyfunc(exported).predict(given)["output"], answer(model, *given.values()))
+
+
+def causal(self, x):
+    return self.layers(x, nn.Transformer.generate_square_subsequent_mask(x.size(1)))
+
+
+def pooled(self, x):
+    y = self.convolution(x.transpose(1, 2))
+    return F.max_pool1d(y, y.size(2)) + F.avg_pool1d(y, kernel_size=y.shape[2:])
+
+
+def test_causal_masks_and_pooling_over_everything_keep_the_length_open():
+    model = Net(
+        lambda self, x: pooled(self, causal(self, x)),
+        layers=nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1),
+        convolution=nn.Conv1d(4, 2, 3),
+    ).eval()
+    exported = export(log(model, signature=signature(_=(-1, -1, 4))))
+    assert_same_answers(exported, model, rows(1, 5, 4), rows(7, 11, 4))
+
+
+def test_embedding_bags_and_masked_assignment_reach_every_target():
+    def bags(self, ids):
+        y = torch.cat([bag(ids) for bag in self.bags], 1)
+        y[y < -0.5] = 3
+        return y
+
+    modes = [nn.EmbeddingBag(9, 2, mode=mode, padding_idx=0) for mode in ("sum", "mean", "max")]
+    model, ids = Net(bags, bags=nn.ModuleList(modes)), np.array([[1, 0, 8], [0, 0, 0], [2, 2, 5]])
+    uri = log(model, "pt2", input_example=ids)
+    for target in ("onnx", "openvino", "tvm"):
+        assert_same_answers(export(uri, target), model, ids)
 
 
 def encoder():
