@@ -1,9 +1,10 @@
 """Size, latency and label agreement of fp16 and int8 exports, as ratios to fp32.
 
-    python -m benchmarks.precision [--models digits,resnet18] [--images DIR] [--agreement SHARE]
+    python -m benchmarks.precision [--models digits,resnet18] [--images DIR]
 
 ResNet-18 is calibrated and judged on the images in DIR, or else on crops of the photographs that
 come with scikit-learn. Agreement is the check's own figure, on the held-out half for int8.
+`int8` has the default bar of 99 %; `all_int8` has none, so that no layer stays in float.
 """
 
 import argparse
@@ -26,6 +27,12 @@ from mlflow_export.runtime.onnx_runner import OnnxRunner
 from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 
 RUNNERS = {"onnx": OnnxRunner, "openvino": OpenVinoRunner}
+VARIANTS = (
+    ({"precision": "fp32"}, {}),
+    ({"precision": "fp16"}, {}),
+    ({"precision": "int8"}, {}),
+    ({"precision": "int8", "variant": "all_int8"}, {"agreement": 0.01}),
+)
 
 
 def digits(_):
@@ -69,53 +76,51 @@ def crops(count):
 def latencies(folders, target, row):
     """Median CPU seconds for one row on one thread. The exports take turns, to share any noise."""
     runners = {
-        precision: RUNNERS[target](folder, json.loads((folder / "export.json").read_text()), 1)
-        for precision, folder in folders.items()
+        label: RUNNERS[target](folder, json.loads((folder / "export.json").read_text()), 1)
+        for label, folder in folders.items()
     }
-    times = {precision: [] for precision in runners}
+    times = {label: [] for label in runners}
     for _ in range(30):
-        for precision, runner in runners.items():
+        for label, runner in runners.items():
             for _ in range(2):  # the second call finds the caches warm
                 started = time.process_time()
                 runner.run({runner.input_names[0]: row})
                 ended = time.process_time()
-            times[precision].append(ended - started)
-    return {precision: statistics.median(seconds) for precision, seconds in times.items()}
+            times[label].append(ended - started)
+    return {label: statistics.median(seconds) for label, seconds in times.items()}
 
 
 def size(folder):
     return sum(path.stat().st_size for path in folder.glob("model.*"))
 
 
-def measure(name, model, example, arguments, agreement, work):
+def measure(name, model, example, arguments, work):
     uri = mlflow.pytorch.log_model(
         model, name=name, input_example=example, pip_requirements=[]
     ).model_uri
-    entries = {}
-    for precision in ("fp32", "fp16", "int8"):
-        options = {f"{target}.precision": precision for target in RUNNERS}
-        if precision == "int8" and agreement:
-            options["check.agreement"] = agreement
+    entries = {target: [] for target in RUNNERS}
+    for own, check in VARIANTS:
+        options = dict.fromkeys(RUNNERS, own) | {"check": check}
         result = mlflow_export.export(uri, RUNNERS, options=options, output_dir=work, **arguments)
-        entries |= {(entry.target, precision): entry for entry in result.exports}
-    for target in RUNNERS:
-        own = {precision: entry for (t, precision), entry in entries.items() if t == target}
-        folders = {precision: work / entry.label for precision, entry in own.items() if entry.ok}
+        for entry in result.exports:
+            entries[entry.target].append(entry)
+    for target, (_, *smaller) in entries.items():
+        folders = {entry.label: work / entry.label for entry in entries[target] if entry.ok}
         seconds = latencies(folders, target, example[:1])
-        for precision, entry in list(own.items())[1:]:
-            if not entry.ok:
-                print(f"| {name} | {entry.label} | {entry.status}: {entry.error.splitlines()[1]} |")
-                continue
-            details = json.loads((folders[precision] / "export.json").read_text())["details"]
-            shrunk = size(folders[precision]) / size(folders["fp32"])
-            (output,) = entry.check.outputs
-            agreed = "" if output.agreement is None else f"{output.agreement:.1%}"
-            print(
-                f"| {name} | {entry.label} | {shrunk:.3f} "
-                f"| {seconds[precision] / seconds['fp32']:.2f} | {agreed or 'within tolerance'} "
-                f"of {entry.check.rows} | {len(details['kept_in_float'])} |",
-                flush=True,
-            )
+        for entry in smaller:
+            cells = [name, f"`{entry.label}`", entry.status, "", "", "", "", ""]
+            if entry.ok:
+                details = json.loads((work / entry.label / "export.json").read_text())["details"]
+                cells[3:6] = (
+                    f"{size(work / entry.label) / size(work / target):.2f}",
+                    f"{seconds[entry.label] / seconds[target]:.2f}",
+                    str(len(details["kept_in_float"])),
+                )
+            for output in entry.check.outputs if entry.check else ():
+                cells[6] = f"{output.max_abs_error:.2g}"
+                if output.agreement is not None:
+                    cells[7] = f"{output.agreement:.1%} of {entry.check.rows}"
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main():
@@ -123,14 +128,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--models", default=",".join(models))
     parser.add_argument("--images", type=Path)
-    parser.add_argument("--agreement", type=float)
     options = parser.parse_args()
-    print("| model | export | size | latency | agreement | layers in float |\n" + "|---" * 6 + "|")
+    print("| model | export | status | size | latency | in float | largest error | agreement |")
+    print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as folder:
         mlflow.set_tracking_uri(f"sqlite:///{folder}/mlflow.db")
         mlflow.set_experiment(experiment_id=mlflow.create_experiment("precision", f"{folder}/runs"))
         for name in options.models.split(","):
-            measure(name, *models[name](options.images), options.agreement, Path(folder, name))
+            measure(name, *models[name](options.images), Path(folder, name))
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def compare_quantized(
         if problem := different_form(name, cases, answers):
             verdicts.append((OutputCheck(name=name, passed=False), problem))
             continue
-        pair = _Pair(name, cases, answers)
+        pair = _Pair(name, cases, answers, remedy="Use precision=fp16, or accept")
         if not pair.is_float or (name == LABEL and len(cases[0].outputs) > 1):
             verdicts.append(pair.by_agreement(pair.got != pair.want, tolerance))
         elif pair.columns < 2:
@@ -119,7 +119,10 @@ def are_probabilities(rows: np.ndarray) -> bool:
 class _Pair:
     """One output's values from the export and from the source, flat, over all cases."""
 
-    def __init__(self, name: str, cases: Sequence[Case], answers: Sequence[Tensors]) -> None:
+    def __init__(
+        self, name: str, cases: Sequence[Case], answers: Sequence[Tensors], remedy: str = "Accept"
+    ) -> None:
+        self._remedy = remedy
         wanted = [case.outputs[name] for case in cases]
         self.name = name
         self.is_float = wanted[0].dtype.kind == "f"
@@ -149,7 +152,7 @@ class _Pair:
         return output, (
             f"Output '{self.name}' gives the source's label for {agreement:.1%} of "
             f"{differs.size} held-out values, and int8 must reach {needed:.1%}. One row that "
-            f"differs is {output.worst_rows[0]}. Use precision=fp16, or accept the loss with "
+            f"differs is {output.worst_rows[0]}. {self._remedy} the loss with "
             f"check.agreement={math.floor(agreement * 1000) / 1000:g}."
         )
 
@@ -168,7 +171,7 @@ class _Pair:
             return output, None
         advice = "No tolerance would let that pass."
         if math.isfinite(error):
-            advice = f"Use precision=fp16, or accept the loss with check.rtol={round_up(error)}."
+            advice = f"{self._remedy} the loss with check.rtol={round_up(error)}."
         return output, (
             f"Output '{self.name}' has a relative error of {error:.3g}, and int8 must stay within "
             f"{allowed:.3g}. The worst row is {output.worst_rows[0]}. {advice}"

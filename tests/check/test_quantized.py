@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from mlflow_export.check import holdout
 from mlflow_export.check.compare import compare
 from mlflow_export.check.options import CheckOptions
-from mlflow_export.check.quantized import compare_quantized
+from mlflow_export.check.quantized import compare_closely, compare_quantized
 from mlflow_export.errors import UsageError
 from mlflow_export.samples.cases import Case
 
@@ -39,6 +39,16 @@ def test_a_regression_with_several_outputs_is_judged_by_relative_error():
 
     assert not problems(want, want + 0.015 * noise)
     assert "relative error of 0.1" in problems(want, want * 1.1)
+
+
+def test_fp16_is_offered_only_where_the_export_was_quantized_by_us():
+    want = RNG.normal(size=(20, 1))
+    case = Case("samples", 0, {"x": want}, {"y": want})
+
+    (problem,) = compare_closely([case], [{"y": 2 * want}], INT8).problems
+
+    assert "check.rtol" in problem and "fp16" not in problem
+    assert "precision=fp16" in problems(want, 2 * want)
 
 
 def test_a_constant_does_not_pass_for_values_that_vary_about_a_large_mean():
