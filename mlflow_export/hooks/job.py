@@ -201,14 +201,23 @@ class _Attempt:
             text = f"on {socket.gethostname()} at {iso_time(time.time())}"
             state = replace(_next_state(want, "running", text), claim=claim.subject)
             values[PREFIX + want.label] = str(state)
-            if pointer := source.version.tags.get(tags.pointer(want.label)):
-                found = find_by_label(self._store, source, want.label)
-                if found is None or found.uri != pointer:  # another model's export, or nothing
-                    values[tags.pointer(want.label)] = None
+            pointer = source.version.tags.get(tags.pointer(want.label))
+            if pointer and not self._may_stay(source, want, pointer):
+                values[tags.pointer(want.label)] = None
         self._tag(values)
         for want in wants:
             message = f"{source.uri} {want.label}: running, because it {want.rule.when}"
             event("running", message, model=source.uri, label=want.label, why=want.why)
+
+    def _may_stay(self, source: Source, want: Want, pointer: str) -> bool:
+        """A version's own export serves until it is replaced; an inherited one, only if it fits."""
+        found = find_by_label(self._store, source, want.label)
+        if found is None or found.uri != pointer:  # nothing, or another model's export
+            return False
+        key = want.rule.request.key(source.identity, want.target)
+        return bool(
+            found.model.tags.get(tags.SOURCE) == source.uri or found.model.tags.get(tags.KEY) == key
+        )
 
     def _withdraw(self, wants: Sequence[Want]) -> None:
         before = {want.label: want.state for want in wants}

@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -32,9 +33,12 @@ from tests.hooks.support.registry import (
     tags_of,
     write_rules,
 )
+from tests.support.commands import run
 from tests.support.stores import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("inline")]
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -128,11 +132,14 @@ def test_an_inherited_pointer_counts_only_if_its_key_fits(store, tmp_path):
     path = write_rules(
         tmp_path,
         {"model": "strict", "when": EVER, "set": {"check.rtol": 1e-5}},
+        {"model": "unfit", "when": EVER, "samples": "rules.yaml"},
         {"model": "*", "when": EVER},
     )
     original = add_version(store, "m", 2)
     reconcile(path)
-    same, strict = (store.copy_model_version("models:/m/1", name) for name in ("same", "strict"))
+    same, strict, unfit = (
+        store.copy_model_version("models:/m/1", name) for name in ("same", "strict", "unfit")
+    )
     inherited = tags_of(store, original)
     impostor = add_version(store, "impostor", 7, tags=inherited)
     hopeless = add_version(store, "hopeless", damage=as_custom_pyfunc, tags=inherited)
@@ -140,7 +147,7 @@ def test_an_inherited_pointer_counts_only_if_its_key_fits(store, tmp_path):
     assert link_of(store, same) == link_of(store, original) != link_of(store, strict)
     assert not export_runs(store, same) and factor_of(store, link_of(store, strict)) == 2
     assert factor_of(store, link_of(store, impostor)) == 7
-    assert link_of(store, hopeless) is None
+    assert link_of(store, hopeless) is None and link_of(store, unfit) is None
 
 
 def test_an_alias_that_moves_during_an_export_leaves_each_version_its_own(
@@ -349,3 +356,11 @@ def test_once_exits_with_1_while_an_export_is_not_verified(store, run_watch):
     assert done.exit_code == 1 and "custom pyfunc" in done.stdout
     printed = json.loads(run_watch("--once", "--json").stdout)
     assert [result["exports"][0]["status"] for result in printed] == ["unsupported", "verified"]
+
+
+def test_mlflow_run_reconciles_by_rules_in_the_callers_folder(store, champions):
+    version = add_version(store, "m", alias="champion")
+    by_hand = mlflow_export.export(version.source)["onnx"].model_uri
+    command = ("mlflow", "run", ROOT, "-e", "reconcile", "--env-manager=local")
+    done = run(*command, f"-Prules={champions.name}", cwd=champions.parent)
+    assert "1 of 1 exports are verified" in done.stdout and link_of(store, version) == by_hand

@@ -8,7 +8,9 @@ import time
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
+from mlflow_export.cli import register_webhook
 from mlflow_export.tracking.claims import is_claimed
 from mlflow_export.tracking.claims_ledger import page_for
 from mlflow_export.tracking.store import Store
@@ -98,12 +100,15 @@ def test_a_registered_webhook_shows_the_watcher_an_alias(server, tmp_path):
     client, port = server.client, free_port()
     version = add_version(client, "webhook", 4)
     rules = write_rules(tmp_path, {"model": "webhook", "when": CHAMPION})
-    register = ("register-webhook", f"http://127.0.0.1:{port}/webhook")
+    url = f"http://127.0.0.1:{port}/webhook"
     with listening(server, rules, port):
-        wrong = cli(*register, env=os.environ | {"MLFLOW_EXPORT_WEBHOOK_SECRET": "another"})
-        right = cli(*register, env=os.environ | WITH_SECRET)
+        wrong, right = (
+            CliRunner().invoke(register_webhook.command, [url], env=secret)
+            for secret in ({"MLFLOW_EXPORT_WEBHOOK_SECRET": "another"}, WITH_SECRET)
+        )
         client.set_registered_model_alias("webhook", "champion", version.version)
         assert factor_of(client, verified(client, version)) == 4
+    assert (wrong.exit_code, right.exit_code) == (0, 0)
     assert "test delivery failed: 401" in wrong.stderr and right.stderr == ""
     (webhook,) = client.list_webhooks()
     client.delete_webhook(webhook.webhook_id)
@@ -178,10 +183,9 @@ def test_sigterm_finishes_the_work_in_hand_and_takes_no_more(server, tmp_path):
 
 @on_sqlite_only
 def test_sigterm_releases_work_that_does_not_end_in_time(server, tmp_path):
-
     version = add_version(server.client, "release")
     rules = write_rules(tmp_path, {"model": "release", "when": EVER})
-    with WatcherProcess(rules, inline=False) as watcher:
+    with WatcherProcess(rules, inline=False, grace=1) as watcher:
 
         def source_worker():
             children = psutil.Process(watcher.pid).children()

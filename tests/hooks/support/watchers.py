@@ -27,30 +27,32 @@ _PROCESSES.set_forkserver_preload(
 )
 
 
-def _watch(arguments, variables, log, inline):
+def _watch(arguments, variables, log, inline, grace):
     os.environ.clear()
     os.environ.update(variables)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
-    if not inline:
+    if not inline and grace is None:
         os.execv(sys.executable, [sys.executable, "-m", "mlflow_export", *arguments])
     from mlflow_export.cli import main
-    from mlflow_export.hooks import reconciler
+    from mlflow_export.hooks import job, reconciler
     from tests.support.inline import inline_workers
 
-    reconciler.GRACE_SECONDS = 600  # inline steps cannot be stopped, and the machine may be busy
-    with inline_workers():
+    # Inline steps cannot be stopped, and the machine may be busy.
+    reconciler.GRACE_SECONDS = grace or 600
+    reconciler.STORE_FAULT = job.STORE_FAULT = job.BackOff(0.5, 2)
+    with inline_workers() if inline else contextlib.nullcontext():
         main(arguments)
 
 
 class WatcherProcess:
-    def __init__(self, rules, *flags, variables=None, inline=True):
+    def __init__(self, rules, *flags, variables=None, inline=True, grace=None):
         handle, log = tempfile.mkstemp(".log", "watcher-", rules.parent)
         os.close(handle)
         self.log = Path(log)
         arguments = ["watch", "--rules", str(rules), "--json", *map(str, flags)]
         self._process = _PROCESSES.Process(
-            target=_watch, args=(arguments, os.environ | (variables or {}), log, inline)
+            target=_watch, args=(arguments, os.environ | (variables or {}), log, inline, grace)
         )
         self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
