@@ -69,7 +69,8 @@ def _from_hugging_face(config: Mapping[str, Any], what: str) -> dict[str, Any]:
             raise UsageError(f"Cannot use {what}: '{key}' is {value!r:.60}. Give true or false.")
     scale = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1.0
     flips = config.get("do_flip_channel_order", config.get("do_flip_channels"))
-    preprocess = {"scale": scale, "layout": "NCHW", "color": "BGR" if flips else "RGB"}
+    color = "BGR" if flips else "RGB"
+    preprocess: dict[str, Any] = {"scale": scale, "layout": "NCHW", "color": color}
     if config.get("do_normalize", "image_mean" in config):
         preprocess |= {"mean": config["image_mean"], "std": config["image_std"]}
     if config.get("rescale_offset"):  # one is subtracted after scaling
@@ -82,7 +83,7 @@ def _from_hugging_face(config: Mapping[str, Any], what: str) -> dict[str, Any]:
         size = {key: value for key, value in size.items() if value is not None}
         size = size if {"height", "shortest_edge"} & set(size) else None  # bounds are no size
     is_number = not isinstance(size, Mapping | list | tuple)
-    by_edge = is_number or "shortest_edge" in size
+    by_edge = is_number or "shortest_edge" in (size or ())
     if config.get("do_center_crop") and config.get("crop_size"):
         preprocess["size"] = cut = _pair(config["crop_size"])
         if size is not None:

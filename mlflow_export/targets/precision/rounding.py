@@ -106,7 +106,7 @@ class _Layer:
         reach = [(taps - 1) * step + 1 for taps, step in zip(kernel, dilations, strict=True)]
         padded = np.pad(x, [(0, 0), (0, 0), *((n // 2, (n - 1) // 2) for n in reach)])
         windows = np.lib.stride_tricks.sliding_window_view(padded, reach, tuple(range(2, x.ndim)))
-        windows = windows[..., *(slice(None, None, step) for step in dilations)]
+        windows = windows[tuple(slice(None, None, n) for n in (*[1] * x.ndim, *dilations))]
         places = (len(x), *x.shape[2:])
         chosen = rng.permutation(math.prod(places))[:_PLACES_A_FEED]
         patches = np.moveaxis(windows, 1, len(places))[np.unravel_index(chosen, places)]
@@ -124,7 +124,8 @@ class _Moments:
     """The sums of products of a layer's inputs, block by block."""
 
     def __init__(self) -> None:
-        self._sums, self._count = np.zeros((), np.float32), 0
+        self._sums: np.ndarray = np.zeros(1, np.float32)
+        self._count = 0
 
     def add(self, patches: np.ndarray) -> None:
         blocks = _in_blocks(patches)
