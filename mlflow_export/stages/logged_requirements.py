@@ -93,7 +93,7 @@ def differences(logged: Logged, frameworks_only: bool) -> list[str]:
         others.insert(
             0, "Python {}.{} (this is {})".format(*logged.python, platform.python_version())
         )
-    return frameworks if frameworks_only else frameworks + others
+    return list(dict.fromkeys(frameworks if frameworks_only else frameworks + others))
 
 
 def _release(version: str) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
+import importlib.metadata
 import importlib.util
 import shutil
 import subprocess
@@ -19,6 +20,8 @@ from mlflow_export.versions import installed_versions
 
 _OLDEST_PYTHON = (3, 11)
 _READY = "environment.json"
+_KEPT = "installed-first.txt"
+_DTYPES = "ml-dtypes"
 # Left open, so that the installer finds versions that suit the model's pins.
 _WORKER_NEEDS = (
     *("numpy", "pandas", "pillow", "openpyxl", "packaging", "pyyaml", "pydantic>=2.8,<3"),
@@ -150,16 +153,35 @@ def _create(plan: EnvironmentPlan) -> list[str]:
 
 def _install(plan: EnvironmentPlan) -> list[str]:
     """One resolution for both lists, so that the converters cannot move a pin of the model's."""
-    if (failure := _failure_to_install(plan, plan.requirements)) is None:
+    if (failure := _failure_to_install(plan, (*plan.requirements, *plan.additions))) is None:
         return []
     tooling = [line for line in plan.requirements if package_of(line) in _TOOLING]
     opened = [str(package_of(line)) if line in tooling else line for line in plan.requirements]
-    if tooling and _failure_to_install(plan, opened) is None:
+    if tooling and _failure_to_install(plan, (*opened, *plan.additions)) is None:
         return [f"The converters need other versions than the model's {', '.join(tooling)}."]
+    if _installs_with_newer_dtypes(plan, opened):
+        return [f"The converters need a newer {_DTYPES} than the model's framework asks for."]
     raise ExportError(
         f"The model's requirements cannot be installed beside the converters: {failure}\n"
         "Correct them with mlflow.models.update_model_requirements, or use --env-manager local."
     )
+
+
+def _installs_with_newer_dtypes(plan: EnvironmentPlan, requirements: Sequence[str]) -> bool:
+    """TensorFlow up to 2.18 caps ml-dtypes below what ONNX needs, and runs with a later one.
+
+    An installer heeds no cap of what is already installed, so the converters come in a second step.
+    """
+    if _failure_to_install(plan, requirements) is not None:
+        return False
+    folders = [str(path) for path in plan.folder.glob("lib/*/site-packages")]
+    found = {package_of(d.name): d.version for d in importlib.metadata.distributions(path=folders)}
+    if found.pop(_DTYPES, None) is None:
+        return False
+    kept = (f"{n}=={v}\n" for n, v in found.items() if n == "protobuf" or n not in _TOOLING)
+    (plan.folder / _KEPT).write_text("".join(kept), "utf-8")
+    additions = [line for line in plan.additions if package_of(line) not in found]
+    return _failure_to_install(plan, [f"-c {_KEPT}", *additions]) is None
 
 
 def _failure_to_install(plan: EnvironmentPlan, requirements: Sequence[str]) -> str | None:
@@ -167,7 +189,7 @@ def _failure_to_install(plan: EnvironmentPlan, requirements: Sequence[str]) -> s
         if path.suffix == ".txt" and path.parent == plan.model:  # `-c` is relative to the list
             shutil.copyfile(path, plan.folder / path.name)
     # With one hash in the list, the installers demand one for each of the additions too.
-    lines = [line.partition(" --hash")[0] for line in (*requirements, *plan.additions)]
+    lines = [line.partition(" --hash")[0] for line in requirements]
     (listed := plan.folder / "all-requirements.txt").write_text("\n".join(lines) + "\n", "utf-8")
     if plan.manager == "uv":
         return _failure([_uv(), "pip", "install", "--python", _python(plan), "-r", listed], plan)
