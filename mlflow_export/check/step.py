@@ -25,19 +25,22 @@ from mlflow_export.errors import ExportError, UnsupportedError, summarize
 from mlflow_export.manifest import Check, Manifest, Tolerance
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.runtime.session import Session
-from mlflow_export.samples.cases import Case, fitting, read_cases
+from mlflow_export.samples.cases import USER_ORIGIN, Case, fitting, read_cases
 
 # How ONNX Runtime and OpenVINO's CPU plug-in say that they lack an operator.
 _NO_KERNEL = re.compile(
     "NOT_IMPLEMENTED|is not a registered function/op|Unsupported operation of type|doesn't support"
 )
 _ENOUGH_ROWS = 100
+_NO_SAMPLES = "No sample has the shape that this export is fixed to, so none was in its check."
 
 
 def run(job: CheckJob) -> Checked:
     """Run every build of the export. All must pass; the last, the most faithful, is reported."""
     manifest = Manifest.read(job.folder)
-    cases, scales = _cases(job, manifest)
+    recorded = [] if job.cases is None else read_cases(job.cases)
+    cases, scales = _cases(job, manifest, recorded)
+    lost_samples = _has_samples(recorded) and not _has_samples(cases)
     classes = None if job.tolerance.agreement is None else _count_labels(job.folder)
     checks: list[Check] = []
     for runner in (runners := _open_runners(job, manifest)):
@@ -50,7 +53,8 @@ def run(job: CheckJob) -> Checked:
         for runner, check in zip(runners, checks, strict=False)
         if runner.title
     )
-    check = checks[-1].model_copy(update={"runs": runs})
+    warnings = (*checks[-1].warnings, *([_NO_SAMPLES] if lost_samples else []))
+    check = checks[-1].model_copy(update={"runs": runs, "warnings": warnings})
     if not check.passed:
         return Checked(check=check)
     if job.golden is not None:
@@ -146,13 +150,19 @@ def _count_labels(folder: Path) -> int | None:
     return len(labels) if labels else None
 
 
-def _cases(job: CheckJob, manifest: Manifest) -> tuple[list[Case], dict[str, float]]:
+def _has_samples(cases: Sequence[Case]) -> bool:
+    return any(case.origin.endswith(USER_ORIGIN) for case in cases)
+
+
+def _cases(
+    job: CheckJob, manifest: Manifest, recorded: Sequence[Case]
+) -> tuple[list[Case], dict[str, float]]:
     if job.cases is None:
         # Golden rows are few; they are held to the scales that the export passed with.
         cases = [(read_replay if _is_calibrated(job, manifest) else read_golden)(job.folder)]
-        recorded = manifest.check.outputs if manifest.check else ()
-        return cases, output_scales(cases) | {o.name: o.scale for o in recorded if o.scale}
-    if not (cases := fitting(read_cases(job.cases), manifest.inputs, manifest.calling.batched)):
+        passed = manifest.check.outputs if manifest.check else ()
+        return cases, output_scales(cases) | {o.name: o.scale for o in passed if o.scale}
+    if not (cases := fitting(recorded, manifest.inputs, manifest.calling.batched)):
         shapes = ", ".join(f"{spec.name} {spec.shape}" for spec in manifest.inputs)
         raise ExportError(
             f"The source has no answer for the shapes that this export is fixed to ({shapes}).\n"

@@ -47,6 +47,10 @@ class Adapter(ABC):
         """Rows that the model's own file holds, for when it was logged with no example."""
         return None
 
+    def trained_columns(self) -> Sequence[str] | None:
+        """The columns that the model remembers from training; `0`, `1`, ... if only their count."""
+        return None
+
     def ignores(self, column: str) -> bool:
         """Whether the model is known to answer without this column of its signature."""
         return False
@@ -92,6 +96,10 @@ class Adapter(ABC):
     def probes(self, rows: Tensors, rng: np.random.Generator) -> Mapping[str, Tensors]:
         """More rows to check on, by origin: variants of `rows` on a tree's thresholds, say."""
         return {}
+
+    def padded(self, rows: Tensors, shapes: Mapping[str, tuple[int, ...]]) -> Tensors | None:
+        """Those of `rows` that the pyfunc would pad to rows of `shapes`, padded so."""
+        return None
 
     def state(self) -> Mapping[str, Any]:
         """The model's buffers and parameters by dotted name, each convertible to an array."""

@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.errors import UsageError, summarize
+from mlflow_export.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.samples.fit import fit
+from mlflow_export.samples.cells import SampleError
+from mlflow_export.samples.columns import lacking, match_names, positions_as_names, wanted_columns
+from mlflow_export.samples.fit import fit, select
 from mlflow_export.samples.read import read_samples
-from mlflow_export.samples.specs import Data, specs_from_data, specs_from_schema
+from mlflow_export.samples.specs import UNNAMED_INPUT, Data, specs_from_data, specs_from_schema
 from mlflow_export.sources import image_rows
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.sources.jobs import SourceJob
@@ -34,6 +37,8 @@ def bind_inputs(adapter: Adapter, job: SourceJob, metadata: Mapping[str, Any]) -
         specs = specs_from_data(example, adapter.ignores)
     folder = job.samples if job.samples is not None and job.samples.is_dir() else None
     samples = None if job.samples is None or folder else read_samples(job.samples, specs)
+    if isinstance(samples, pd.DataFrame) and not wanted_columns(specs or ()):
+        samples = _as_trained(samples, adapter, has_specs=specs is not None)
     if specs is None and folder:
         specs = image_rows.inputs_from_metadata(metadata)
     if specs is None and samples is not None:
@@ -58,6 +63,36 @@ def bind_inputs(adapter: Adapter, job: SourceJob, metadata: Mapping[str, Any]) -
         except UsageError as error:
             adapter.warnings.append(f"{error} It was left out of the check.")
     return GivenRows(fitted_samples, fitted_example)
+
+
+def _as_trained(samples: pd.DataFrame, adapter: Adapter, has_specs: bool) -> pd.DataFrame:
+    """Where the signature names no columns, go by those that the model remembers."""
+    given, trained = [str(name) for name in samples.columns], list(adapter.trained_columns() or ())
+    try:
+        found = match_names(given, trained)
+        if trained != positions_as_names(len(trained)) and found:
+            absent = [n for n in trained if n not in found and not adapter.ignores(n)]
+            if absent and not has_specs:
+                raise lacking("columns", absent, given)
+            if not absent:
+                # LightGBM remembers a space as an underscore.
+                names = [
+                    given[p] if given[p].replace(" ", "_") == n else n for n, p in found.items()
+                ]
+                is_lightgbm = "lightgbm" in adapter.logged.flavors
+                return samples.iloc[:, list(found.values())].set_axis(
+                    names if is_lightgbm else list(found), axis=1
+                )
+        if trained and not has_specs and len(given) > len(trained):
+            row = TensorSpec(name=UNNAMED_INPUT, dtype="float64", shape=(DYNAMIC, len(trained)))
+            samples = select(samples, [row])
+    except SampleError as error:
+        raise UsageError(f"Cannot use the samples: {error}") from None
+    if (has_specs or trained) and samples.shape[1] > 1 and given != positions_as_names(len(given)):
+        adapter.warnings.append(
+            "The model does not know the samples' column names, so it got them in their own order."
+        )
+    return samples
 
 
 def _load_example(adapter: Adapter) -> Data | None:

@@ -28,6 +28,7 @@ _LARGE_MODEL_BYTES = 20 << 20
 _VALUES_A_CALL = 1 << 21
 _OPEN_SIZES = (32, 64, 224, 8)  # tried in turn where nothing shows a dynamic size
 _SHUFFLED = "shuffled"
+_PADDED_SAMPLES = "padded samples"
 
 
 class Recorder:
@@ -91,7 +92,8 @@ class Recorder:
             cases = [
                 case
                 for case in cases
-                if case.origin == "example" or not (shuffled or case.origin == USER_ORIGIN)
+                if case.origin == "example"
+                or not (shuffled or case.origin in (USER_ORIGIN, _PADDED_SAMPLES))
             ]
         return [case.head(_GOLDEN_ROWS) if self.batched else case for case in cases]
 
@@ -162,12 +164,16 @@ class Recorder:
                     "The model declares a dynamic size, but rejects the other sizes that were "
                     f"tried ({self._reason()}), so only one was checked."
                 )
+        real = {"padded example": self._example, _PADDED_SAMPLES: self._samples}
         for fixed in fixed_shapes:
             skip = 0 if self._whole_calls else 1
             wanted = {n: fixed[n][skip:] if n in fixed else shape for n, shape in shapes.items()}
             count = 8 if self.batched or self._whole_calls else next(iter(fixed.values()))[0]
             if wanted != shapes or not self.batched:
                 self._try("fixed", self._generator.draw(count, wanted), whole=not self.batched)
+            for origin, rows in real.items():
+                if rows is not None and (padded := self._adapter.padded(rows, wanted)):
+                    self._try(origin, padded)
 
     def _within_limits(self, samples: Tensors) -> Tensors:
         rows = count_rows(samples)

@@ -20,6 +20,7 @@ from mlflow_export.manifest import DYNAMIC, Calling, TensorSpec
 from mlflow_export.rewrites.splits import split_values
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples import generate
+from mlflow_export.samples.columns import positions_as_names
 from mlflow_export.sources.classical.graph import Draft, translate
 from mlflow_export.sources.contract import DEFAULT_OPSET, Adapter
 from mlflow_export.sources.options import SourceOptions
@@ -56,6 +57,15 @@ class SklearnAdapter(Adapter):
 
     def _call(self, method: str, data: Any) -> Any:
         return getattr(self._model, method)(data)
+
+    def trained_columns(self) -> Sequence[str] | None:
+        model = self._model
+        names = getattr(model, "feature_names_in_", getattr(model, "feature_names", None))
+        names = model.feature_name() if hasattr(model, "feature_name") else names
+        if names is not None and names[0] != "Column_0":  # LightGBM's name for none
+            return [str(name) for name in names]
+        count = getattr(model, "n_features_in_", None) if names is None else len(names)
+        return positions_as_names(count) if count else None
 
     def ignores(self, column: str) -> bool:
         first = self._model

@@ -11,6 +11,7 @@ import pandas as pd
 
 from mlflow_export.rewrites.builder import STRING, Tensor, concat
 from mlflow_export.rewrites.lowering.simple import position_in
+from mlflow_export.sources.classical.smooth import dense
 from mlflow_export.sources.classical.table import Column, Rule, Table
 from mlflow_export.sources.classical.tokens import numbered
 
@@ -91,7 +92,17 @@ def _numeric(model: Any, table: Table) -> Table:
     return table.beside(parts)
 
 
+def _target_labels(model: Any, table: Table) -> Table:
+    codes = dense(model.transform(model.classes_)).reshape(len(model.classes_), -1)
+    if hasattr(model, "neg_label"):  # LabelBinarizer answers an unknown label; LabelEncoder raises
+        codes = np.vstack([codes, np.full_like(codes[:1], model.neg_label)])
+    position = category_position(table, table.columns[0], model.classes_)
+    return table.of(position.reshape(-1).look_up(codes), codes.shape[1])
+
+
 TRANSFORMERS: dict[str, Rule] = {
+    "LabelBinarizer": _target_labels,
+    "LabelEncoder": _target_labels,
     "OneHotEncoder": _one_hot,
     "OrdinalEncoder": _numeric,
     "TargetEncoder": _numeric,

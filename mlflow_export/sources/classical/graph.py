@@ -75,6 +75,11 @@ class Draft:
                     f"The model's output '{spec.name}' has no form in ONNX operators.\n"
                     "Use one of the estimators that docs/tabular.md lists."
                 )
+            if DYNAMIC in spec.shape[1:]:
+                raise UnsupportedError(
+                    f"The width of the output of {self.model.graph.name} depends on the values in "
+                    "the batch, which a graph's cannot.\nLeave that step out of the model."
+                )
             result = self.results[spec.name]
             if spec.dtype != "string" and np.dtype(spec.dtype).kind in "biu":
                 result = result.cast(np.int64)

@@ -159,6 +159,14 @@ class TransformersAdapter(Adapter):
             "long text": self._batch([" ".join(self._items) * 2]),
         }
 
+    def padded(self, rows: Tensors, shapes: Mapping[str, tuple[int, ...]]) -> Tensors | None:
+        if "attention_mask" not in rows:
+            return None
+        (length,), settings = shapes["attention_mask"], self._settings.model_dump()
+        fits = ~rows["attention_mask"][:, length:].any(axis=1)
+        cut = {name: tokens[fits, :length] for name, tokens in rows.items()}
+        return {n: padded(n, t, length, settings) for n, t in cut.items()} if fits.any() else None
+
     def labels(self) -> Sequence[str] | None:
         return self._settings.labels or None
 
@@ -170,7 +178,9 @@ class TransformersAdapter(Adapter):
         options = self._pipeline._sanitize_parameters(**self._settings.options)[0]
         if template := self._settings.prompt_template:
             item = template.format(prompt=item)
-        return {n: to_array(t[0]) for n, t in self._pipeline.preprocess(item, **options).items()}
+        taken = inspect.signature(self._pipeline.model.forward).parameters
+        prepared = self._pipeline.preprocess(item, **options)
+        return {name: to_array(tensor[0]) for name, tensor in prepared.items() if name in taken}
 
     def _lightest_pyfunc(self) -> PipelineAdapter:
         """Prefer the pyfunc that needs no `transformers`, if it prepares input the same way."""

@@ -117,6 +117,14 @@ def test_a_category_that_the_encoder_rejects_is_rejected_by_the_graph(tmp_path):
         run({"plan": np.array([["new"]])})
 
 
+@pytest.mark.parametrize("encoder", [preprocessing.LabelEncoder, preprocessing.LabelBinarizer])
+@pytest.mark.parametrize(
+    "labels", [np.array(["low", "très haut", "mid"], object), np.array([7, 3, 5])]
+)
+def test_encoders_of_labels_give_their_own_codes(encoder, labels, tmp_path):
+    assert_right(encoder().fit(labels), labels, tmp_path, ["onnx"])
+
+
 def test_the_check_tries_every_kind_of_awkward_row(tmp_path):
     zoo = tabular.train("target encoding + boosting")
     _, cases = checked_rows(zoo.model, zoo.example, tmp_path)
@@ -169,3 +177,9 @@ def test_what_cannot_be_right_is_refused_by_name(model, rows, named, tmp_path):
     x, score = data.table(rows, 100, seed=0)
     with pytest.raises(UnsupportedError, match=named):
         converted(model.fit(x, score), x[:3], tmp_path)
+
+
+def test_an_output_whose_width_changes_with_the_batch_is_refused(tmp_path):
+    labels = np.array([7, 3])  # it has one column for two classes, and two once a third is seen
+    with pytest.raises(UnsupportedError, match="width of the output of LabelBinarizer"):
+        converted(preprocessing.LabelBinarizer().fit(labels), labels, tmp_path)

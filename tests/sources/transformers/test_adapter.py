@@ -132,3 +132,25 @@ def test_another_task_is_refused_by_name():
     exported = mlflow_export.export(uri)["onnx"]
     assert exported.status == "unsupported"
     assert "'fill-mask'" in exported.error
+
+
+def test_a_fixed_length_is_checked_on_padded_texts_and_needs_only_the_models_inputs():
+    bert = classifier()
+    config = transformers.DistilBertConfig(
+        vocab_size=len(bert.tokenizer), n_layers=1, n_heads=2, dim=16, hidden_dim=16
+    )
+    model = transformers.DistilBertForSequenceClassification(config).eval()
+    uri = log(transformers.pipeline("text-classification", model=model, tokenizer=bert.tokenizer))
+    options = {"tvm": {"shapes": {"input_ids": [1, 12], "attention_mask": [1, 12]}}}
+
+    def check(*texts):
+        result = mlflow_export.export(uri, "tvm", samples=list(texts), options=options)
+        result.raise_for_status()
+        return result["tvm"].check
+
+    fitting, too_long = check("good", "a film", "good " * 20), check("good " * 20)
+    assert fitting.rows == too_long.rows + 2
+    assert [any("No sample has" in w for w in c.warnings) for c in (fitting, too_long)] == [
+        False,
+        True,
+    ]
