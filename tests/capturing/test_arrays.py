@@ -57,6 +57,15 @@ def test_the_documented_way_back_gives_an_equal_frame(file, read_frame, name):
     pd.testing.assert_frame_equal(read_frame(file[name]), FRAMES[name], check_freq=False)
 
 
+def test_a_frame_that_is_labelled_by_categories_or_intervals_is_stored(file, read_frame):
+    dummies, bands = pd.get_dummies(pd.Categorical(["a", "b", "a"])), pd.cut([1, 5, 9], 2)
+    counts = pd.crosstab(bands, bands)
+    assert store(file, "dummies", dummies) is None
+    assert read_frame(file["dummies"]).equals(dummies)
+    assert "other types" in store(file, "counts", counts)
+    np.testing.assert_array_equal(read_frame(file["counts"]), counts)
+
+
 def test_a_frames_columns_are_plain_datasets(file):
     store(file, "df", MIXED)
     assert file["df/text"].asstr()[:].tolist() == ["größer", "", ""]
@@ -74,6 +83,7 @@ def test_a_frames_columns_are_plain_datasets(file):
         (pd.Series([True, False]), np.array([True, False])),
         ([], np.array([])),
         (3, np.array(3)),
+        (pd.Timedelta(np.timedelta64(3, "s")), np.array(3)),
         ("größer", np.array("größer", object)),
         (Path("a/b"), np.array("a/b", object)),
         (np.array(["a", "é"]), np.array(["a", "é"], object)),

@@ -76,6 +76,8 @@ IN_MAIN = """
         text = lightgbm.train({}, lightgbm.Dataset(df[["x"]].values, y), 2).model_to_string()
         loaded = lightgbm.Booster(model_str=text)
         answers = [dated.predict(df), xgb.predict(matrix), lgb.predict(rows)]
+        notes = open(__file__ + ".txt", "w")
+        notes.write("never closed")
         warnings.simplefilter("error")
 
     if __name__ == "__main__":
@@ -102,6 +104,16 @@ TORCH = """
         def forward(self, ids, weights, scale=1.0):
             return (self.embed(ids) * weights[..., None]).sum(1) * scale
 
+    class Steps(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gru = nn.GRU(2, 3, batch_first=True)
+        def forward(self, x, state=None):
+            return self.gru(x, state)[1][0]
+
+    steps, state = Steps(), None
+    for _ in range(3):
+        state = steps(torch.ones(5, 2, 2), state)[None]
     torch.manual_seed(0)
     body = Block()
     net, pair, loss = Net(body), Pair(), nn.CrossEntropyLoss()
@@ -270,6 +282,7 @@ def test_a_main_functions_pipelines_and_boosters_are_exported(module_store, tmp_
     done = run(tmp_path, IN_MAIN)
     done.result.raise_for_status()
     assert list(done.result.models) == ["dated", "wrapped", "xgb", "lgb", "loaded"]
+    assert (tmp_path / "scripts" / "train.py.txt").read_text() == "never closed"
     assert done.result.skipped["part"] == "it is a part of 'wrapped'"
     with h5py.File(tmp_path / "out" / "arrays.h5") as file:
         rows = pd.read_feather(io.BytesIO(file["rows/.arrow"][()])).astype({"plan": str})
@@ -283,6 +296,7 @@ def test_torch_modules_take_what_they_were_fed(networks):
     close(networks.answer("best", arrays["images"]), arrays["scores"])
     close(networks.answer("pair", arrays["ids"], arrays["weights"]), arrays["pooled"])
     assert networks.answer("pair", arrays["ids"][:1, :3], arrays["weights"][:1, :3]).shape == (1, 3)
+    assert networks.answer("steps", np.ones((7, 2, 2), "float32")).shape == (7, 3)
     assert networks.answer("plain", np.ones((7, 5), "float32")).shape == (7, 2)
 
 

@@ -24,6 +24,7 @@ _SECRET = re.compile(
     r"(^|_)(passw(or)?d|secret|(api|access|private)_?key|(api|access|auth|hf)_?token)($|_)", re.I
 )
 _SEQUENCES = (list, tuple, range, deque)
+_TIMES = datetime.date | datetime.timedelta
 
 
 class NotStorableError(Exception):
@@ -74,7 +75,7 @@ def _to_array(value: Any) -> np.ndarray:
         return _to_array(to_numpy(value))
     if isinstance(value, _SEQUENCES):
         return _from_sequence(value)
-    if isinstance(value, str | bytes | numbers.Number | os.PathLike | datetime.date):
+    if isinstance(value, str | bytes | numbers.Number | os.PathLike | _TIMES):
         return _from_items([value], ())
     name = type(value).__name__
     kind = "None" if value is None else f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"
@@ -112,6 +113,8 @@ def _from_items(items: list[Any], shape: tuple[int, ...]) -> np.ndarray:
         return np.array(texts, dtype=object).reshape(shape)
     if all(issubclass(kind, datetime.date) for kind in kinds):
         return _column(pd.Series(pd.to_datetime(items, utc=True))).reshape(shape)
+    if all(issubclass(kind, datetime.timedelta) for kind in kinds):
+        return pd.to_timedelta(items).to_numpy().reshape(shape)
     names = ", ".join(sorted(kind.__name__ for kind in kinds)[:5])
     raise NotStorableError(f"its items ({names}) are not all numbers or all texts")
 
@@ -159,11 +162,24 @@ def _store_frame(group: h5py.Group, frame: pd.DataFrame) -> str | None:
         key = re.sub(r"^\.|[/%\0]", lambda match: f"%{ord(match[0]):02X}", str(name)) or "%"
         with contextlib.suppress(NotStorableError, ValueError, TypeError):  # a column of lists, say
             _store_array(group, key, _column(series))
+    plain.columns = _plain_labels(plain.columns, are_columns=True)
+    plain.index = _plain_labels(plain.index, are_columns=False)
     group[".arrow"] = _to_arrow(plain)
     back = _read_frame(group)
     if not (back.equals(frame) and back.columns.equals(frame.columns)):
         return "it is stored, but reads back with other types than it has"
     return None
+
+
+def _plain_labels(labels: pd.Index, are_columns: bool) -> pd.Index:
+    """`crosstab` and `groupby` label by categories and intervals, not all of which read back."""
+    if isinstance(labels, pd.MultiIndex):
+        return labels.set_levels([_plain_labels(level, are_columns) for level in labels.levels])
+    if isinstance(labels, pd.CategoricalIndex) and (
+        are_columns or isinstance(labels.categories, pd.IntervalIndex)
+    ):
+        labels = pd.Index(labels.tolist(), name=labels.name)
+    return labels.astype(str) if are_columns and isinstance(labels, pd.IntervalIndex) else labels
 
 
 def _arrow_keeps(series: pd.Series) -> bool:

@@ -15,8 +15,8 @@ class Entry:
     goes on.
     """
 
-    def __init__(self, source: bytes, top_level: dict[str, Any]) -> None:
-        last: Any = ast.parse(source)
+    def __init__(self, script: ast.Module, top_level: dict[str, Any]) -> None:
+        last: Any = script
         while isinstance(last, ast.Module | ast.If | ast.With | ast.Try) and last.body:
             last = last.body[-1]
         self._last_line: int = getattr(last, "lineno", 0)
@@ -35,5 +35,7 @@ class Entry:
             if named or own[-1].f_lineno >= self._last_line:
                 self._frame = named[-1] if named else own[-2]
 
-    def variables(self) -> dict[str, Any]:
-        return {} if self._frame is None else dict(self._frame.f_locals)
+    def take_variables(self) -> dict[str, Any]:
+        """They are let go with the result, so that a file that was left open is still written."""
+        frame, self._frame = self._frame, None
+        return {} if frame is None else dict(frame.f_locals)

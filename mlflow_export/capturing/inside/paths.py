@@ -31,6 +31,11 @@ def is_local(file: str | None, home: Path) -> bool:
     return _LIBRARIES.isdisjoint(path.parts) and any(map(path.is_relative_to, added))
 
 
+def parse(source: Any, file: str, mode: str = "exec") -> Any:
+    """Unlike `ast.parse`, this adds no frame of the library's to a syntax error's traceback."""
+    return compile(source, file, mode, ast.PyCF_ONLY_AST, dont_inherit=True)
+
+
 class Redirects(ast.NodeTransformer):
     def __init__(self, paths: Mapping[str, str], home: Path) -> None:
         self._paths = dict(sorted(paths.items(), key=lambda item: -len(item[0])))
@@ -40,8 +45,8 @@ class Redirects(ast.NodeTransformer):
     def unmatched(self) -> list[str]:
         return [old for old in self._paths if old not in self._matched]
 
-    def compile(self, source: bytes | str, file: str, mode: str = "exec") -> CodeType:
-        tree: Any = compile(source, file, mode, ast.PyCF_ONLY_AST, dont_inherit=True)
+    def compile(self, source: bytes | str | ast.AST, file: str, mode: str = "exec") -> CodeType:
+        tree = parse(source, file, mode)
         return compile(self.visit(tree) if self._paths else tree, file, mode, dont_inherit=True)
 
     def install(self) -> None:

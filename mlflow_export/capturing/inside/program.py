@@ -91,10 +91,10 @@ def _run(job: dict[str, Any], folder: Path) -> None:
     process, sys.modules["__main__"] = os.getpid(), module
     failure = None
     try:
-        code = redirects.compile(source := Path(file).read_bytes(), file)
-        function = entry.Entry(source, vars(module))
+        tree = paths.parse(Path(file).read_bytes(), file)
+        function = entry.Entry(tree, vars(module))
         watching.install(home, function.notice)
-        exec(code, vars(module))
+        exec(redirects.compile(tree, file), vars(module))
     except SystemExit as error:
         if os.getpid() != process:
             raise
@@ -119,7 +119,7 @@ def _run(job: dict[str, Any], folder: Path) -> None:
     with warnings.catch_warnings(action="ignore"):  # the script may have made them errors
         from mlflow_export.capturing.inside.collect import collect_quietly
 
-        collect_quietly(dict(vars(module)), function.variables(), home, folder)
+        collect_quietly(dict(vars(module)), function.take_variables(), home, folder)
 
 
 def _without_own_frames(frames: types.TracebackType | None) -> types.TracebackType | None:

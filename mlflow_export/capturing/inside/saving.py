@@ -46,6 +46,10 @@ class Inputs:
             return None
         return self.arrays if len(self.arrays) > 1 else next(iter(self.arrays.values()))
 
+    @property
+    def is_batched(self) -> bool:
+        return all(shape[:1] == (-1,) for shape in self.shapes.values())
+
     def signature(self) -> ModelSignature:
         named = len(self.shapes) > 1
         inputs = [

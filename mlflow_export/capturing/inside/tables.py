@@ -63,7 +63,7 @@ def _without_unused_columns(rows: Any, answer: Answer) -> Any:
     with contextlib.suppress(Exception):
         if odd:
             fewer = rows.drop(columns=odd)
-            np.testing.assert_array_equal(*(_dense(answer(r.copy())) for r in (fewer, rows)))
+            np.testing.assert_array_equal(_dense(answer(fewer.copy())), _dense(answer(rows.copy())))
             return fewer
     return rows
 

@@ -71,11 +71,10 @@ def save_function(
     else:
         ((name, spec),) = specs.items()
         module.__call__ = tf.function(lambda tensor: call({name: tensor}), input_signature=[spec])
-    is_batched = all(shape[:1] == (-1,) for shape in inputs.shapes.values())
     mlflow.tensorflow.save_model(
         module,
         str(folder),
-        signature=inputs.signature() if is_batched else False,  # MLflow refuses any other
+        signature=inputs.signature() if inputs.is_batched else False,  # MLflow refuses any other
         pip_requirements=saving.requirements("tensorflow"),
     )
 

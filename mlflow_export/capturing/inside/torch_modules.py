@@ -70,10 +70,15 @@ def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
 def _find_inputs(model: Any, variables: Mapping[str, Any]) -> tuple[Inputs | None, tuple[str, ...]]:
     # A best epoch's copy, a reloaded checkpoint or a traced form is seldom called itself.
     twins = [m for m in filter(is_model, variables.values()) if _layout(m) == _layout(model)]
-    for calls in (calls for each in (model, *twins) for calls in feed_of(each).calls()):
-        names = _names(model, calls)
-        if names and (inputs := saving.try_calls(calls, names, _caller(model, names))):
-            return inputs, saving.left_out(_not_defaults(model, calls))
+    accepted = [
+        (inputs, saving.left_out(_not_defaults(model, calls)))
+        for each in dict.fromkeys((model, *twins))
+        for calls in feed_of(each).calls()
+        if (names := _names(model, calls))
+        and (inputs := saving.try_calls(calls, names, _caller(model, names)))
+    ]
+    if accepted:  # a recurrent network's optional state would fix its batch
+        return min(accepted, key=lambda found: not found[0].is_batched)
     # A script that calls `forward` itself is seen only when that calls the first layer.
     run = _caller(model, {(0,): "input"})
     first = model
