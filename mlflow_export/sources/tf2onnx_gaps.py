@@ -87,9 +87,10 @@ def _fused_lstm(op: _Nodes, x: ir.Value, *parts: ir.Value) -> ir.Value:
         value.dtype = ir.DataType.FLOAT
     body = ir.Graph(given, results, nodes=step.nodes, name="lstm_step")
     axes = [0 if op.attribute("time_major") else 1]
-    settings = {"num_scan_inputs": 1, "scan_input_axes": axes, "scan_output_axes": axes}
+    settings: dict[str, Any] = {"scan_input_axes": axes, "scan_output_axes": axes}
+    settings |= {"body": body, "num_scan_inputs": 1}
     inputs = [*parts[12:], recurrent, driven]
-    return op.add(ir.node("Scan", inputs, {"body": body, **settings}, num_outputs=4))[-1]
+    return op.add(ir.node("Scan", inputs, settings, num_outputs=4))[-1]
 
 
 _LOWERINGS: dict[str, Callable[..., ir.Value]] = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,9 +27,20 @@ class LiteModel:
         self.graph = self.model.subgraphs[0]
 
     def to_bytes(self) -> bytes:
-        builder = flatbuffers.Builder()
-        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
+        return _packed(self.model)
+
+    def alone(self, operator: Any, shape: Sequence[int]) -> bytes:
+        """A file of one elementwise operator, whose input is tensor 0 and whose output is 1."""
+        model, graph, only = schema.ModelT(), schema.SubGraphT(), copy.copy(operator)
+        ends = operator.inputs[0], operator.outputs[0]
+        graph.tensors = [copy.copy(self.graph.tensors[index]) for index in ends]
+        for tensor in graph.tensors:
+            tensor.shape, tensor.shapeSignature, tensor.buffer = list(shape), None, 0
+        graph.inputs, graph.outputs = only.inputs, only.outputs = [0], [1]
+        graph.operators, only.opcodeIndex = [only], 0
+        model.version, model.subgraphs, model.buffers = 3, [graph], [schema.BufferT()]
+        model.operatorCodes = [self.model.operatorCodes[operator.opcodeIndex]]
+        return _packed(model)
 
     def kind(self, operator: Any) -> str:
         """A builtin operator's name, such as CONV_2D, or a custom one's."""
@@ -90,7 +102,7 @@ class LiteModel:
         number, codes = getattr(schema.BuiltinOperator, kind), self.model.operatorCodes
         operator = schema.OperatorT()
         operator.inputs, operator.outputs = list(inputs), [output]
-        if kind in ("ADD", "MUL"):
+        if kind in ("ADD", "MUL", "GATHER"):
             operator.builtinOptions = getattr(schema, f"{kind.title()}OptionsT")()
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{kind.title()}Options")
         known = [(code.builtinCode, code.version) for code in codes]
@@ -108,3 +120,9 @@ class LiteModel:
         tensor.shape, tensor.shapeSignature, tensor.hasRank = list(shape), signature, True
         self.graph.tensors.append(tensor)
         return len(self.graph.tensors) - 1
+
+
+def _packed(model: Any) -> bytes:
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())

@@ -47,7 +47,10 @@ def padded(frozen: FrozenGraph, rows: Tensors, rng: np.random.Generator) -> Tens
     fills = {}
     for node in (node for node in nodes.values() if node.op in ("Equal", "NotEqual")):
         data, other = (nodes[min(_origins(nodes, tensor))] for tensor in node.input[:2])
-        if data.name in names and other.op == "Const" and value_of(other).size == 1:
+        if data.name not in names or other.op != "Const" or value_of(other).size != 1:
+            continue
+        # `argmax` and other operators ask whether a float equals 0, and mask nothing.
+        if node.op == "NotEqual" or rows[names[data.name]].dtype.kind in "iu":
             fills[names[data.name]] = value_of(other).item()
     result = dict(rows)
     share = rng.random((len(next(iter(rows.values()))), 1))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
 
 from mlflow_export.tfgraph.flatbuffer import LiteModel
 
@@ -31,6 +32,10 @@ _ACTIVATIONS = {
     schema.ActivationFunctionType.RELU6: (0, 6),
     schema.ActivationFunctionType.RELU_N1_TO_1: (-1, 1),
 }
+# LiteRT computes these in fixed point, and a deep network amplifies each step of difference.
+_TABULATED = {"HARD_SWISH", "LEAKY_RELU"}
+_AVERAGES = {"AVERAGE_POOL_2D", "RESIZE_BILINEAR"}
+_UPWARDS = 2**-12  # resizing rounds halves up
 _AWAY_FROM_ZERO = 1 + 2**-18  # average pooling rounds halves outwards, and ROUND to even
 
 
@@ -88,8 +93,25 @@ class _Rewrite:
             self._real[outputs[0]] = self._in_real_units(inputs[0])
         elif kind == "QUANTIZE":
             self._round(self._in_real_units(inputs[0]), 1 / self._scale(outputs[0]), outputs[0])
+        elif kind in _TABULATED and model.dtype(inputs[0]) in ("int8", "uint8"):
+            self._look_up(op, inputs[0], outputs[0])
         else:
             self._compute(op, kind, inputs, outputs)
+
+    def _look_up(self, op: Any, source: int, result: int) -> None:
+        """Ask LiteRT for its answer to each of the 256 values."""
+        model, lowest = self._model, np.iinfo(self._model.dtype(source)).min
+        interpreter = Interpreter(model_content=model.alone(op, [256]))
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(0, np.arange(lowest, lowest + 256).astype(model.dtype(source)))
+        interpreter.invoke()
+        table = model.add_constant(interpreter.get_tensor(1).astype("f4") - self._zero(result))
+        shifted = self._add("ADD", self._in_steps(source), self._zero(source) - lowest)
+        places, self._steps[result] = model.add_like(source, "int32"), model.add_like(result)
+        self._operators += [
+            model.new_operator("CAST", [shifted], places),
+            model.new_operator("GATHER", [table, places], self._steps[result]),
+        ]
 
     def _compute(self, op: Any, kind: str, inputs: list[int], outputs: list[int]) -> None:
         model, options = self._model, op.builtinOptions
@@ -102,9 +124,7 @@ class _Rewrite:
             options.asymmetricQuantizeInputs = False
         scales = [self._scale(i) for i in (*inputs, *outputs) if i >= 0 and model.quantization(i)]
         same_scale = rounded and all(np.array_equal(scale, scales[0]) for scale in scales)
-        in_steps = rounded and (
-            kind in _PRODUCTS or (same_scale and (kind in _MOVES or kind == "AVERAGE_POOL_2D"))
-        )
+        in_steps = rounded and (kind in _PRODUCTS or (same_scale and kind in _MOVES | _AVERAGES))
         convert = self._in_steps if in_steps else self._in_real_units
         op.inputs = [index if index < 0 else convert(index) for index in inputs]
         op.outputs = [model.add_like(index) if index in rounded else index for index in outputs]
@@ -121,6 +141,8 @@ class _Rewrite:
                 zero = self._zero(index)
                 nudged = self._add("MUL", self._add("ADD", result, zero), _AWAY_FROM_ZERO)
                 self._round(self._add("ADD", self._add("ROUND", nudged), -zero), 1, index, limits)
+            elif in_steps and kind == "RESIZE_BILINEAR":
+                self._round(self._add("ADD", result, _UPWARDS), 1, index)
             elif in_steps and not limits:
                 self._steps[index] = result
             else:

@@ -97,6 +97,24 @@ def test_sparse_weights_are_read_singly_and_in_blocks(tmp_path):
     assert_like_litert(path, normal(5, 3, 3, 8))
 
 
+def test_integer_activations_and_resizing_give_exactly_literts_values(tmp_path):
+    def block(x):
+        return tf.image.resize(tf.nn.leaky_relu(x * tf.nn.relu6(x + 3) * (1 / 6)), (8, 8))
+
+    model = lite(
+        path := tmp_path / "int8.tflite",
+        block,
+        (1, 4, 4, 16),
+        optimizations=[tf.lite.Optimize.DEFAULT],
+        representative_dataset=lambda: [[normal(1, 4, 4, 16) * 2]],
+        inference_input_type=tf.int8,
+        inference_output_type=tf.int8,
+    )
+    assert kinds(model) == {"HARD_SWISH", "LEAKY_RELU", "RESIZE_BILINEAR"}
+    every_value = np.arange(-128, 128, dtype="int8").reshape(1, 4, 4, 16)
+    assert_like_litert(path, every_value, ["onnx", "openvino", "tvm"], atol=0)
+
+
 def test_an_open_image_size_that_is_stored_too_small_for_the_graph_converts(tmp_path):
     def pooled(x):
         return tf.nn.max_pool2d(tf.nn.conv2d(x, normal(5, 5, 1, 2), 1, "VALID"), 2, 2, "VALID")

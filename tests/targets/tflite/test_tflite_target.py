@@ -5,15 +5,16 @@ import sys
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
+from click.testing import CliRunner
 from keras import layers
 
 import mlflow_export
 from mlflow_export.check import holdout
+from mlflow_export.cli import convert
 from mlflow_export.samples.cases import USER_ORIGIN, Case
 from mlflow_export.tfgraph.flatbuffer import LiteModel
 from mlflow_export.worker import Crew
 from tests.support import tensorflow_models as models
-from tests.support.commands import cli
 from tests.support.inline import inline_workers
 from tests.support.tensorflow_models import exported, logged, normal, sequential
 
@@ -110,10 +111,12 @@ print(json.dumps([lite.tolist(), mlflow.pyfunc.load_model("tf_frozen").predict(r
 """
 
 
-def test_the_command_exports_with_real_workers_and_the_exports_load_alone(tmp_path):
+def test_the_command_prints_the_frozen_figures_and_the_exports_load_alone(inline, tmp_path):
+    """The examples take both targets through real workers."""
     model, rows = models.convolutional(), normal(3, 8, 8, 3)
-    done = cli("convert", logged(model), "--to", "tflite,tf_frozen", "--output-dir", tmp_path)
-    assert "nodes" in done.stdout + done.stderr
+    arguments = [logged(model), "--to", "tflite,tf_frozen", "--output-dir", str(tmp_path)]
+    done = CliRunner().invoke(convert.command, arguments)
+    assert done.exit_code == 0 and "nodes" in done.output
     np.save(tmp_path / "rows.npy", rows)
     command = [sys.executable, "-c", LOAD_ALONE]
     loaded = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
