@@ -25,10 +25,17 @@ def _resnet18() -> Trained:
     return networks.torch_trained(pretrained(), draw(rng, 2), draw(rng, 2))
 
 
-def _pipeline(task: str, name: str, read: Any) -> Trained:
+def _sentiment() -> Trained:
+    """Judged through the export's pyfunc, and so with its tokenizer."""
+    import pandas as pd
     import transformers
 
-    pipeline = transformers.pipeline(task, name)
+    def read(result: Any) -> list[np.ndarray]:
+        frame = pd.DataFrame(result)
+        return [frame["label"].to_numpy(str), frame["score"].to_numpy(float)]
+
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    pipeline = transformers.pipeline("text-classification", name)
     return Trained(
         "transformers",
         pipeline,
@@ -40,25 +47,31 @@ def _pipeline(task: str, name: str, read: Any) -> Trained:
     )
 
 
-def _labels_and_scores(result: Any) -> list[np.ndarray]:
-    import pandas as pd
+def _embeddings() -> Trained:
+    """Judged on a padded batch of tokens, since MLflow's pyfunc answers the first text only."""
+    import transformers
 
-    frame = pd.DataFrame(result)
-    return [frame["label"].to_numpy(str), frame["score"].to_numpy(float)]
+    pipeline = transformers.pipeline("feature-extraction", "sentence-transformers/all-MiniLM-L6-v2")
+    tokens = pipeline.tokenizer(_FRESH, padding=True, return_tensors="pt")
+    states = pipeline.model(**tokens).last_hidden_state.detach().numpy()
+    fresh = {name: tensor.numpy() for name, tensor in tokens.items()}
+    return Trained("transformers", pipeline, _EXAMPLE, fresh, lambda _: [states], has_strings=True)
 
 
-def _token_vectors(result: Any) -> list[np.ndarray]:
-    return [np.concatenate([np.reshape(text, (-1, np.shape(text)[-1])) for text in result])]
+def _resnet50() -> Trained:
+    import transformers
+    from sklearn.datasets import load_sample_images
+
+    pipeline = transformers.pipeline("image-classification", "microsoft/resnet-50")
+    pixels = pipeline.image_processor(load_sample_images().images, return_tensors="pt").pixel_values
+    logits = pipeline.model(pixels).logits.detach()
+    answers = [part.numpy() for part in (logits.argmax(1), logits.softmax(1), logits)]
+    return Trained("transformers", pipeline, None, pixels.numpy(), lambda _: answers)
 
 
 MODELS = {
     "timm/resnet18.a1_in1k": _resnet18,
-    "distilbert-base-uncased-finetuned-sst-2-english": lambda: _pipeline(
-        "text-classification",
-        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-        _labels_and_scores,
-    ),
-    "all-MiniLM-L6-v2": lambda: _pipeline(
-        "feature-extraction", "sentence-transformers/all-MiniLM-L6-v2", _token_vectors
-    ),
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": _sentiment,
+    "sentence-transformers/all-MiniLM-L6-v2": _embeddings,
+    "microsoft/resnet-50": _resnet50,
 }

@@ -107,7 +107,7 @@ MORE = {
     "k-NN imputer": (pipe(impute.KNNImputer(), Ridge()), "float64", "value"),
     "weighted k-NN imputer": (impute.KNNImputer(weights="distance", add_indicator=True), "float64", "none"),
     "iterative imputer": (pipe(impute.IterativeImputer(max_iter=3, add_indicator=True), Ridge()), "gaps", "value"),
-    "LightGBM linear leaves": (LgbClassifier(linear_tree=True), "gaps", "names"),
+    "LightGBM linear leaves, classes": (LgbClassifier(linear_tree=True), "gaps", "names"),
     "splines": (pre.SplineTransformer(), "float64", "none"),
     "splines, linear beyond": (pre.SplineTransformer(degree=2, extrapolation="linear", knots="quantile", include_bias=False), "float32", "none"),
     "splines, continued": (pre.SplineTransformer(degree=1, extrapolation="continue"), "float64", "none"),
