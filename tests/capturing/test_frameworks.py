@@ -23,7 +23,7 @@ SKLEARN = """
     from sklearn.ensemble import RandomForestRegressor, VotingRegressor
     from sklearn.linear_model import LogisticRegression, Ridge
     from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+    from sklearn.preprocessing import LabelEncoder, OneHotEncoder, StandardScaler
 
     rng = np.random.default_rng(0)
     df = pd.DataFrame({
@@ -44,6 +44,7 @@ SKLEARN = """
     forest = RandomForestRegressor(3, random_state=0).fit(scaled, X[:, 0])
     vote = VotingRegressor([("forest", forest), ("ridge", Ridge())]).fit(scaled, X[:, 0])
     loaded = pickle.loads(pickle.dumps(Ridge().fit(X[:, :3], X[:, 0])))
+    codes = LabelEncoder().fit(df.plan)
     pickled_plainly = b"mlflow_export" not in pickle.dumps(churn)
     labels, numbers = churn.predict(df), forest.predict(scaled)
     accuracy = churn.score(df, df.age > 40)
@@ -220,7 +221,7 @@ def close(got, want):
 
 def test_fitted_estimators_are_exported_and_the_rest_listed(classical):
     classical.result.raise_for_status()
-    assert list(classical.result.models) == ["churn", "scaler", "forest", "vote", "loaded"]
+    assert list(classical.result.models) == ["churn", "scaler", "forest", "vote", "loaded", "codes"]
     assert {n: classical.result.skipped[n] for n in ("encode", "head", "best", "unused")} == {
         "encode": "it is a part of 'churn'",
         "head": "it is a part of 'churn'",
@@ -241,6 +242,7 @@ def test_exports_give_the_scripts_own_answers(classical):
     assert list(predict("churn", frame)) == list(arrays["labels"])
     close(predict("scaler", arrays["X"]), arrays["scaled"])
     close(predict("forest", arrays["scaled"]), arrays["numbers"])
+    assert list(predict("codes", np.array(["größer", "basic"]))) == [1, 0]
     assert predict("loaded", arrays["X"][:, :3]).shape == (60,)
 
 

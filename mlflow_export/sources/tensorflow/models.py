@@ -16,6 +16,7 @@ from mlflow_export.samples.specs import UNNAMED_INPUT
 from mlflow_export.sources.tensorflow import freezing
 from mlflow_export.tfgraph.frozen import FrozenGraph, all_nodes
 
+_IS_KERAS_2 = not hasattr(keras, "ops")  # in an old model's own environment
 _AUTOMATIC_NAME = re.compile(r"(input_layer|keras_tensor|args)(_\d+)*")
 
 
@@ -79,7 +80,7 @@ class KerasModel(_TracedModel):
         self.model = model
         self._takes_dict = takes_dict
         graph = getattr(model, "_functional", None) or model
-        self._structure = graph.input if isinstance(graph, keras.Function) else None
+        self._structure = graph.input if _is_functional(graph) else None
         if self._structure is not None:
             # A Sequential model without an Input declares the batch that it was first called with.
             any_batch = isinstance(model, keras.Sequential) and not any(
@@ -90,10 +91,9 @@ class KerasModel(_TracedModel):
                 shape = (None, *tensor.shape[1:]) if any_batch else tensor.shape
                 return tf.TensorSpec(shape, tensor.dtype, tensor.name)
 
-            specs = keras.tree.map_structure(describe, self._structure)
-            self.declared = _by_name(keras.tree.flatten_with_path(specs))
+            self.declared = _by_name(_leaves(tf.nest.map_structure(describe, self._structure)))
         for layer in model._flatten_layers():
-            if type(layer) is keras.layers.TimeDistributed:
+            if type(layer) is keras.layers.TimeDistributed and not _IS_KERAS_2:
                 layer.call = _with_any_length(layer)
                 model.run_eagerly = True  # so that the answers to check against are Keras's own
 
@@ -101,7 +101,7 @@ class KerasModel(_TracedModel):
         return self.model.predict_on_batch(self._packed(self.typed(inputs)))
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
-        keywords = {"training": False} if self.model._call_has_training_arg else {}
+        keywords = {"training": False} if _IS_KERAS_2 or self.model._call_has_training_arg else {}
         return self.model(self._packed(inputs), **keywords)
 
     def default_output_names(self, count: int) -> list[str]:
@@ -112,7 +112,7 @@ class KerasModel(_TracedModel):
 
     def _packed(self, inputs: Mapping[str, Any]) -> Any:
         if self.declared is not None:
-            return keras.tree.pack_sequence_as(self._structure, [inputs[n] for n in self.declared])
+            return tf.nest.pack_sequence_as(self._structure, [inputs[n] for n in self.declared])
         shapes = (self.model.get_build_config() or {}).get("input_shape")
         if isinstance(shapes, Mapping) or (not shapes and self._takes_dict):
             return dict(inputs)
@@ -128,7 +128,7 @@ class FunctionModel(_TracedModel):
         self._function = function
         traces = getattr(function, "concrete_functions", [function])
         self._arguments = max(traces, key=_generality).structured_input_signature
-        leaves = keras.tree.flatten_with_path(self._arguments)
+        leaves = _leaves(self._arguments)
         for _, leaf in leaves:
             if isinstance(leaf, tf.TypeSpec) and not isinstance(leaf, tf.TensorSpec):
                 raise _not_dense(type(leaf).__name__)
@@ -139,9 +139,9 @@ class FunctionModel(_TracedModel):
         tensors = (typed[name] for name in self.declared or ())
         leaves = [
             next(tensors) if isinstance(leaf, tf.TensorSpec) else leaf
-            for leaf in keras.tree.flatten(self._arguments)
+            for leaf in tf.nest.flatten(self._arguments)
         ]
-        arguments, keywords = keras.tree.pack_sequence_as(self._arguments, leaves)
+        arguments, keywords = tf.nest.pack_sequence_as(self._arguments, leaves)
         return self._function(*arguments, **keywords)
 
 
@@ -178,6 +178,10 @@ class SessionModel(Model):
         return self._nodes
 
 
+def _is_functional(model: Any) -> bool:
+    return bool(model._is_graph_network) if _IS_KERAS_2 else isinstance(model, keras.Function)
+
+
 def _with_any_length(layer: Any) -> Callable[..., Any]:
     """Where the length is open, Keras's TimeDistributed makes as many steps as there are rows."""
     with_known_length, inner = layer.call, layer.layer
@@ -196,6 +200,11 @@ def _with_any_length(layer: Any) -> Callable[..., Any]:
         return tf.reshape(rows, [*keras.ops.shape(inputs)[:2], *keras.ops.shape(rows)[1:]])
 
     return call
+
+
+def _leaves(structure: Any) -> list[tuple[tuple[Any, ...], Any]]:
+    paths = tf.__internal__.nest.yield_flat_paths(structure)
+    return list(zip(paths, tf.nest.flatten(structure), strict=True))
 
 
 def _by_name(specs: Sequence[tuple[tuple[Any, ...], Any]]) -> dict[str, Any]:
