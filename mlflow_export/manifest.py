@@ -54,6 +54,8 @@ class Calling(Record):
 
     batched: bool = True
     """The first axis of every input and output counts rows, and rows do not affect each other."""
+    most_rows: int | None = None
+    """More rows are run in several calls, since the graph holds many values for each."""
     returns: Literal["tensor", "dict", "list", "frame"] = "tensor"
     returned: tuple[str, ...] = ()
     """The outputs that the pyfunc returns; all of them when empty."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .batching import count_rows, run_in_batches
+from .batching import count_rows, join_rows, run_in_batches, take_rows
 from .runner import Runner, Tensors
 
 Spec = Mapping[str, Any]
@@ -61,6 +61,7 @@ class Session:
         self._outputs: Sequence[Spec] = manifest["outputs"]
         self._batched: bool = manifest["calling"]["batched"]
         self._splits = self._batched and not runner.chunks_itself
+        self._most_rows: int | None = manifest["calling"].get("most_rows")
 
     def run(self, inputs: Mapping[str, Any]) -> Tensors:
         tensors = {spec["name"]: self._prepare(inputs, spec) for spec in self._inputs}
@@ -70,6 +71,10 @@ class Session:
             outputs = {spec["name"]: _no_rows(spec) for spec in self._outputs}
         elif self._splits and (batch := self._inputs[0]["shape"][0]) > 0:
             outputs = run_in_batches(self._runner.run, tensors, batch)
+        elif self._splits and (most := self._most_rows) and count_rows(tensors) > most:
+            starts = range(0, count_rows(tensors), most)
+            parts = (take_rows(tensors, slice(start, start + most)) for start in starts)
+            outputs = join_rows([self._runner.run(part) for part in parts])
         else:
             outputs = self._runner.run(tensors)
         return {

@@ -26,6 +26,8 @@ from mlflow_export.sources.contract import DEFAULT_OPSET, Adapter
 from mlflow_export.sources.options import SourceOptions
 
 _OUTPUTS = ("label", "probabilities", "scores", "output")
+_MOST_ROWS = 4096  # lowered trees hold a few values for each row and tree
+_VALUES_A_CALL = 1 << 22
 
 
 class SklearnAdapter(Adapter):
@@ -204,13 +206,15 @@ class SklearnAdapter(Adapter):
         return frame.set_axis(range(len(columns)), axis=1) if is_numbered and not names else frame
 
     def calling(self) -> Calling:
+        most_rows = max(1, min(_MOST_ROWS, _VALUES_A_CALL // self._draft.translation.widest))
         if self._frame_columns is not None:
-            return Calling(returns="frame", frame_columns=self._frame_columns)
+            return Calling(returns="frame", frame_columns=self._frame_columns, most_rows=most_rows)
         return Calling(
             returns="list" if len(self._returned) > 1 else "tensor",
             returned=self._returned,
             object_strings=getattr(self._classes(), "dtype", np.dtype(object)).kind != "U",
             log=self._method == "predict_log_proba",
+            most_rows=most_rows,
             sparse_gaps=self._sparse_gaps,
         )
 

@@ -144,3 +144,11 @@ def test_a_neighbour_that_float32_changes_is_named_as_the_cause(module_store, in
     result = mlflow_export.export(source, ["onnx", "openvino"])
     assert (result["onnx"].status, result["openvino"].status) == ("verified", "mismatch")
     assert "float32, which can change what KNeighborsRegressor chooses" in result["openvino"].error
+
+
+def test_a_model_with_wide_rows_answers_many_of_them_in_parts(module_store, inline, tmp_path):
+    x, score = data.table("float64", 20_000, seed=0)
+    source = saved(neighbors.KNeighborsRegressor(p=1).fit(x, score), x[:2], tmp_path / "source")
+    assert_same_pyfunc(source, data.table("float64", 500, seed=1)[0], tmp_path)
+    manifest = json.loads((tmp_path / "onnx/export.json").read_text())
+    assert manifest["calling"]["most_rows"] < 250

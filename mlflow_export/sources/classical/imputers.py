@@ -80,6 +80,7 @@ def _neighbor_imputer(model: Any, table: Table) -> Table:
     if callable(model.weights) or model.metric != "nan_euclidean":
         raise refuse(model, "a function for `weights` or `metric`")
     x, points, known = table.floats(), dense(model._fit_X), ~model._mask_fit_X
+    table.translation.note_width(len(points))
     missing = _is_missing(x, model.missing_values)
     means = np.where(known, points, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
     ours, theirs = (x - means).replace(missing, 0), np.where(known, points - means, 0).T

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from mlflow_export.sources.classical.table import (
 
 _POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, "cityblock": 1, "chebyshev": np.inf}
 _SPARE_CANDIDATES = 8
+_STEPS = 32
 # In spreads from zero. At 2,000, rounding to float32 changes a neighbour in one row of 1,000.
 _FAR_FROM_ZERO = 256
 
@@ -29,6 +31,7 @@ def _nearest(model: Any, table: Table, count: int) -> tuple[Tensor, Tensor]:
     """The distances to each row's neighbours, and their places in the training data."""
     x, points = table.floats(), dense(model._fit_X)
     table.translation.note_typical(table, points.mean(axis=0), points.std(axis=0))
+    table.translation.note_width(len(points) * math.ceil(len(table) / _STEPS))
     _note_need_for_float64(model, table, points)
     metric, settings = model.effective_metric_, model.effective_metric_params_
     if metric == "cosine":
@@ -42,7 +45,7 @@ def _nearest(model: Any, table: Table, count: int) -> tuple[Tensor, Tensor]:
             model, f"the metric {metric!r}", "Use an unweighted Minkowski metric or cosine."
         )
     if exponent != 2:
-        distances, places = _minkowski(x.unsqueeze(1) - points, exponent).smallest(count)
+        distances, places = _minkowski(x, points, exponent).smallest(count)
         return distances, places
     # A matrix product finds candidates cheaply; their exact distances then decide. Of two points
     # at the same distance the earlier wins, as in scikit-learn's brute-force search.
@@ -69,10 +72,15 @@ def _note_need_for_float64(model: Any, table: Table, points: np.ndarray) -> None
                 )
 
 
-def _minkowski(gaps: Tensor, exponent: float) -> Tensor:
-    if exponent == np.inf:
-        return abs(gaps).reduce("Max", 2)
-    return power(power(abs(gaps), exponent).reduce("Sum", 2), 1 / exponent)
+def _minkowski(x: Tensor, points: np.ndarray, exponent: float) -> Tensor:
+    """A few features at a time: all at once would take rows by points by features."""
+    parts: list[Tensor] = []
+    is_max = exponent == np.inf
+    for features in np.array_split(np.arange(points.shape[1]), min(points.shape[1], _STEPS)):
+        gaps = abs(x.take(features).unsqueeze(2) - points.T[features])
+        part = gaps.reduce("Max") if is_max else power(gaps, exponent).reduce("Sum")
+        parts.append(parts[-1].apply("Max" if is_max else "Add", part) if parts else part)
+    return parts[-1] if is_max else power(parts[-1], 1 / exponent)
 
 
 def closeness(distances: Tensor) -> Tensor:
@@ -125,7 +133,7 @@ def _nearest_centroid(model: Any, table: Table) -> Answer:
     table.translation.note_typical(table, centres.mean(axis=0), centres.std(axis=0))
 
     def distances(scale: Any) -> Tensor:
-        return _minkowski((x.unsqueeze(1) - centres) / scale, _POWERS[model.metric])
+        return _minkowski(x / scale, centres / scale, _POWERS[model.metric])
 
     label = table.labels(model.classes_, (-distances(1)).argmax())
     if not hasattr(model, "class_prior_"):

@@ -74,6 +74,7 @@ def _kernel_sums(model: Any, table: Table, weights: np.ndarray) -> Tensor:
 
 def _support(model: Any, table: Table) -> np.ndarray:
     vectors = dense(model.support_vectors_)
+    table.translation.note_width(len(vectors))
     table.translation.note_typical(table, vectors.mean(axis=0), vectors.std(axis=0))
     return vectors
 
@@ -197,6 +198,7 @@ def pairwise_kernel(model: Any, settings: Mapping[str, Any], width: int) -> svm.
 
 def _kernel_ridge(model: Any, table: Table) -> Answer:
     kernel = pairwise_kernel(model, vars(model), len(table))
+    table.translation.note_width(len(model.dual_coef_))
     weights = model.dual_coef_.reshape(len(model.dual_coef_), -1)
     return Answer(kernel.weighted(table.floats(), dense(model.X_fit_), weights))
 

@@ -66,6 +66,7 @@ class Table:
     def of(self, matrix: Tensor, width: int | None = None, sparse: bool = False) -> Table:
         """A step's result, as wide as this table unless `width` is given."""
         width = len(self) if width is None else width
+        self.translation.note_width(width)
         return Table(self.translation, columns_of(matrix, width), sparse=sparse)
 
     def beside(self, parts: Sequence[Table], sparse: bool = False) -> Table:
@@ -200,6 +201,8 @@ class Translation:
     """That input is a list of texts, not a table of one column."""
     sparse_may_differ: bool = False
     """The model may answer a sparse matrix otherwise than the same values in an array."""
+    widest: int = 1
+    """The most values that one tensor of the graph has for a row."""
 
     def apply(self, estimator: Any, table: Table, transforms: bool) -> Any:
         rule = (self.transformers if transforms else self.predictors).find(estimator)
@@ -207,6 +210,9 @@ class Translation:
         result = rule(estimator, table)
         self.builder.scope = outer
         return result
+
+    def note_width(self, values: int) -> None:
+        self.widest = max(self.widest, values)
 
     def note_choices(self, column: Column, values: Any) -> None:
         if column.origin is not None:
