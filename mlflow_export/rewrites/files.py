@@ -70,14 +70,21 @@ def _save_in_one_file(model: ir.Model, path: Path) -> None:
             del rest.graph.initializer[place]
     graph = rest.graph.SerializeToString()
     size = len(graph) + sum(len(heads[name]) + t.nbytes for name, t in tensors.items())
-    rest.ClearField("graph")
+    # OpenVINO knows an ONNX file by its first fields, so they keep their usual order.
+    opening = onnx.ModelProto()
+    for field, content in rest.ListFields():
+        if field.number < rest.GRAPH_FIELD_NUMBER:
+            setattr(opening, field.name, content)
+        if field.number <= rest.GRAPH_FIELD_NUMBER:
+            rest.ClearField(field.name)
     with path.open("wb") as file:
-        file.write(rest.SerializeToString() + _field(rest, "graph", size) + graph)
+        file.write(opening.SerializeToString() + _field(rest, "graph", size) + graph)
         for name, tensor in tensors.items():
             file.write(heads[name])
             file.write(tensor.tobytes())
             if isinstance(tensor, ir.ExternalTensor):
                 tensor.release()
+        file.write(rest.SerializeToString())
 
 
 def _field(message: Any, name: str, size: int) -> bytes:

@@ -24,3 +24,11 @@ def test_one_file_holds_large_and_small_weights_as_onnx_writes_them(mapped, tmp_
     got = onnx.load(tmp_path / "model.onnx", load_external_data=False)
     got.graph.initializer.sort(key=lambda weight: weight.name)
     assert got == wanted
+
+
+def test_a_small_model_is_written_byte_for_byte_as_onnx_writes_it(tmp_path):
+    graph = ir.Graph([], [], nodes=[], opset_imports={"": 18, "ai.onnx.ml": 3}, name="small")
+    graph.outputs.append(Builder(graph).constant([1.0]).value)
+    model = ir.Model(graph, ir_version=9, producer_name="maker", metadata_props={"kept": "yes"})
+    save_final(model, tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx").read_bytes() == ir.to_proto(model).SerializeToString()
