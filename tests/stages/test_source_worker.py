@@ -20,18 +20,22 @@ OLD += ["scipy==1.10.1", "setuptools<80"]
 UV = {"source": {"env_manager": "uv"}}
 
 
-@pytest.fixture(scope="module")
-def old(tmp_path_factory):
-    """A folder of models that MLflow 2 saved under scikit-learn 1.1, with their answers."""
-    folder = tmp_path_factory.mktemp("old")
+def saved_by(script, requirements, folder):
     python = folder / "venv" / "bin" / "python"
     for command in (
         [uv.find_uv_bin(), "venv", "--python", sys.executable, folder / "venv"],
-        [uv.find_uv_bin(), "pip", "install", "--python", python, *OLD],
-        [python, Path(__file__).with_name("log_with_mlflow_2.py"), folder],
+        [uv.find_uv_bin(), "pip", "install", "--python", python, *requirements],
+        [python, Path(__file__).with_name(script), folder],
     ):
         subprocess.run(command, check=True, cwd=folder, timeout=900)
+    shutil.rmtree(folder / "venv")
     return folder
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    """A folder of models that MLflow 2 saved under scikit-learn 1.1, with their answers."""
+    return saved_by("log_with_mlflow_2.py", OLD, tmp_path_factory.mktemp("old"))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -61,6 +65,16 @@ def test_old_models_are_exported_in_one_environment_of_their_own(old, environmen
     built = ready.stat().st_mtime_ns
     assert_old_answers(mlflow_export.export(old / "line", options=UV)["onnx"], old, "line")
     assert [path.stat().st_mtime_ns for path in environments.glob("*/environment.json")] == [built]
+
+
+def test_a_keras_2_model_is_exported_under_its_own_tensorflow(tmp_path):
+    requirements = ["mlflow-skinny==2.16.2", "tensorflow-cpu==2.15.1", "pandas<3", "setuptools<80"]
+    model = saved_by("log_with_keras_2.py", requirements, tmp_path) / "lstm"
+    mlflow_export.export(model, options=UV, output_dir=tmp_path).raise_for_status()
+    assert json.loads((tmp_path / "onnx/export.json").read_text())["converters"]["keras"] < "3"
+    old = np.load(tmp_path / "lstm.npz")
+    got = mlflow.pyfunc.load_model(tmp_path / "onnx").predict(old["rows"])
+    np.testing.assert_allclose(got, old["answers"], atol=1e-5)
 
 
 @pytest.mark.usefixtures("inline")
