@@ -10,10 +10,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.lite.python.convert import mlir_quantize
 
-from mlflow_export.check import holdout
-from mlflow_export.samples.cases import read_cases
 from mlflow_export.targets.contract import ConvertJob
 from mlflow_export.targets.precision.layers import Layer, Operator, find_layers
+from mlflow_export.targets.precision.search import calibration_feeds
 from mlflow_export.tfgraph.flatbuffer import LiteModel
 
 # Which of an operator's inputs holds its weights.
@@ -27,6 +26,7 @@ _WEIGHTS = {
     "EMBEDDING_LOOKUP": 1,
     "GATHER": 0,
 }
+_SMALL_ROW, _ROOM = 16, 1.4
 _DEQUANTIZE_FROM_FP16 = 3  # the operator's version
 
 
@@ -76,8 +76,7 @@ def to_fp16(content: bytes, layers: Sequence[Layer]) -> bytes:
 
 def calibrating(converter: Any, job: ConvertJob) -> Any:
     """Make `converter` write a float model with each tensor's range, for `to_int8`."""
-    rows = holdout.split(read_cases(job.cases), job.calling.batched).calibration
-    feeds = holdout.feeds(rows, job.inputs[0].shape[0] if job.calling.batched else 1)
+    feeds = calibration_feeds(job)
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.representative_dataset = lambda: iter(feeds)
     converter._experimental_calibrate_only = True
@@ -93,7 +92,20 @@ def to_int8(calibrated: bytes, layers: Sequence[Layer]) -> bytes:
         if model.name(op.outputs[0]) not in lowered
         for index in op.outputs
     ]
-    return bytes(mlir_quantize(calibrated, denylisted_nodes=in_float))
+    _widen_small_ranges(model)
+    return bytes(mlir_quantize(model.to_bytes(), denylisted_nodes=in_float))
+
+
+def _widen_small_ranges(model: LiteModel) -> None:
+    """A few hundred rows do not show how far a small tensor, such as a regression's output, goes.
+
+    One other row that is cut off at their range costs more than all the rounding does.
+    """
+    for index, tensor in enumerate(model.graph.tensors):
+        seen = tensor.quantization
+        is_small = math.prod(model.shape(index)[1:]) <= _SMALL_ROW
+        if is_small and seen and seen.min is not None and not model.is_constant(index):
+            seen.min, seen.max = np.minimum(seen.min, 0) * _ROOM, np.maximum(seen.max, 0) * _ROOM
 
 
 def _weights_of(model: LiteModel, operator: Any) -> int | None:

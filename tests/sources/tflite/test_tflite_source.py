@@ -43,6 +43,7 @@ def litert(path, key=None, **inputs):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lite")
+    keras.utils.set_random_seed(0)
     features = models.convolutional()
     head = layers.Dense(300, "relu"), layers.Dense(5)  # large enough for dynamic-range weights
     sequential((8, 8, 3), features, *head).export(str(folder / "saved"), verbose=False)

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
@@ -23,6 +24,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store")]
 
 @pytest.fixture(scope="module")
 def wide(module_store):
+    keras.utils.set_random_seed(0)  # a layer draws its seed when it is made, not when it is built
     rows = normal(200, 32) * 0.1 + 1000
     (scale := layers.Normalization()).adapt(rows)
     model = sequential((32,), scale, layers.Dense(256, "relu"), layers.Dense(1))
@@ -63,6 +65,8 @@ def test_int8_is_calibrated_without_the_rows_that_judge_it(inline, tmp_path):
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_a_recurrent_layer_takes_lower_precision(precision, inline):
+    """In int8, its output on some held-out rows lies beyond all that calibration saw."""
+    keras.utils.set_random_seed(0)
     model, rows = sequential((3, 4), layers.GRU(8), layers.Dense(1)), normal(400, 3, 4)
     options = {"tflite.precision": precision}
     (pyfunc,) = exported(logged(model), "tflite", samples=rows, options=options).values()
