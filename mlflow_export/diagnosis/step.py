@@ -15,7 +15,7 @@ from mlflow_export.diagnosis import probes
 from mlflow_export.diagnosis.jobs import Diagnosis, DiagnosisJob
 from mlflow_export.manifest import Manifest, Tolerance
 from mlflow_export.rewrites.builder import PRODUCER
-from mlflow_export.rewrites.lowering import trees
+from mlflow_export.rewrites.splits import choosing_nodes
 from mlflow_export.runtime.batching import take_rows
 from mlflow_export.runtime.onnx_runner import open_session, run_session
 from mlflow_export.runtime.runner import Runner, Tensors
@@ -43,16 +43,14 @@ def run(job: DiagnosisJob) -> Diagnosis:
 
 def _likely_cause(model: ir.Model, narrowed: bool) -> str | None:
     """Trees and neighbours turn a difference in the last bit into another answer."""
-    for node in model.graph if model.producer_name == PRODUCER else ():
-        estimator = (node.name or "").partition("/")[0]
-        if node.op_type not in ("TopK", *trees.OPERATORS) or "Vectorizer" in estimator:
-            continue
+    nodes = choosing_nodes(model.graph) if model.producer_name == PRODUCER else {}
+    for node, estimator in nodes.items():
         if narrowed and any(value.dtype == ir.DataType.DOUBLE for value in model.graph.inputs):
             return (
                 f"The likely cause: this target rounds float64 to float32, which can change what "
                 f"{estimator} chooses. Use --to onnx or tvm."
             )
-        if node.op_type == "TopK" and "AdaBoost" not in estimator:
+        if node.op_type == "TopK":
             return (
                 f"The likely cause: {estimator} has neighbours at the same distance, and picks "
                 "one by the state of its search. Scaling the features makes such ties rare."

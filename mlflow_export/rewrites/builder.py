@@ -13,8 +13,6 @@ import onnx_ir as ir
 LOWEST_OPSET = 13
 PRODUCER = "mlflow-export"
 """The `producer_name` of a model that was written with a `Builder`."""
-NEEDS_FLOAT64 = "mlflow_export.needs_float64"
-"""A key of a graph's metadata: what would go wrong if its input were rounded to float32."""
 ML_DOMAIN = "ai.onnx.ml"
 STRING = np.dtype(object)
 

@@ -9,6 +9,17 @@ from mlflow_export.rewrites import thresholds
 from mlflow_export.rewrites.lowering import trees
 
 
+def choosing_nodes(graph: ir.Graph) -> dict[ir.Node, str]:
+    """The nodes that pick a branch or a neighbour, each with the name of its estimator."""
+    named = {node: (node.name or "").partition("/")[0] for node in graph}
+    return {
+        node: estimator
+        for node, estimator in named.items()
+        if node.op_type in trees.OPERATORS
+        or (node.op_type == "TopK" and not estimator.endswith(("Vectorizer", "AdaBoostRegressor")))
+    }
+
+
 def split_values(graph: ir.Graph) -> dict[tuple[int, int], np.ndarray]:
     """By the number of an input and of its column: values on the thresholds and just beside.
 

@@ -15,7 +15,6 @@ from mlflow_export.errors import UnsupportedError
 from mlflow_export.rewrites.builder import (
     LOWEST_OPSET,
     ML_DOMAIN,
-    NEEDS_FLOAT64,
     PRODUCER,
     Builder,
     Tensor,
@@ -58,11 +57,6 @@ def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> Tenso
         return TensorGraph(_saved(model, scratch))
     RemoveUnusedNodesPass()(model)
     dropped = strings.drop_string_inputs(model.graph)
-    if not float64 and (reason := model.graph.metadata_props.get(NEEDS_FLOAT64)):
-        raise UnsupportedError(
-            f"This target rounds float64 to float32. {reason}.\n"
-            "Use --to onnx or tvm, or centre that feature before the model."
-        )
     model = lower_preprocessing(model)
     builder = Builder(model.graph)
     for node in [node for node in model.graph if node.op_type in trees.OPERATORS]:

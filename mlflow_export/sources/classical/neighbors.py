@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlflow_export.rewrites.builder import NEEDS_FLOAT64, Tensor
+from mlflow_export.rewrites.builder import Tensor
 from mlflow_export.rewrites.lowering.svm import power, squared_distances
 from mlflow_export.sources.classical.smooth import dense
 from mlflow_export.sources.classical.table import (
@@ -23,8 +23,6 @@ from mlflow_export.sources.classical.table import (
 _POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, "cityblock": 1, "chebyshev": np.inf}
 _SPARE_CANDIDATES = 8
 _STEPS = 32
-# In spreads from zero. At 2,000, rounding to float32 changes a neighbour in one row of 1,000.
-_FAR_FROM_ZERO = 256
 
 
 def _nearest(model: Any, table: Table, count: int) -> tuple[Tensor, Tensor]:
@@ -32,7 +30,6 @@ def _nearest(model: Any, table: Table, count: int) -> tuple[Tensor, Tensor]:
     x, points = table.floats(), dense(model._fit_X)
     table.translation.note_typical(table, points.mean(axis=0), points.std(axis=0))
     table.translation.note_width(len(points) * math.ceil(len(table) / _STEPS))
-    _note_need_for_float64(model, table, points)
     metric, settings = model.effective_metric_, model.effective_metric_params_
     if metric == "cosine":
         lengths = np.linalg.norm(points, axis=1)
@@ -55,21 +52,6 @@ def _nearest(model: Any, table: Table, count: int) -> tuple[Tensor, Tensor]:
     gaps = x.unsqueeze(1) - candidates.look_up(points, x.dtype)
     squares, chosen = (gaps * gaps).reduce("Sum", 2).smallest(count)
     return squares.apply("Sqrt"), candidates.take_along(chosen)
-
-
-def _note_need_for_float64(model: Any, table: Table, points: np.ndarray) -> None:
-    translation = table.translation
-    assert translation.source is not None
-    is_scaled = all(column.origin is None for column in table.columns)
-    for column in translation.source.columns:
-        if column.matrix.dtype == np.float64 and column.origin in translation.typical:
-            mean, spread = translation.typical[column.origin]
-            if abs(mean) > _FAR_FROM_ZERO * (spread if is_scaled else points.std(axis=0).max()):
-                name, place = column.origin
-                translation.builder.graph.metadata_props[NEEDS_FLOAT64] = (
-                    f"{type(model).__name__} would find other neighbours, because column {place} "
-                    f"of input '{name}' varies by only {spread:.3g} around {mean:.4g}"
-                )
 
 
 def _minkowski(x: Tensor, points: np.ndarray, exponent: float) -> Tensor:

@@ -20,6 +20,7 @@ from mlflow_export.rewrites.files import save_working
 from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.targets.contract import Converted, ConvertJob
 from mlflow_export.targets.openvino.options import Options
+from mlflow_export.targets.openvino.rounding import with_measured_rounding
 from mlflow_export.targets.precision.half import write_half
 from mlflow_export.targets.precision.narrow import narrow_everything
 
@@ -42,7 +43,7 @@ def convert(job: ConvertJob) -> Converted:
     match Options.model_validate(job.options).precision:
         case "fp16":
             save_graph = functools.partial(_save_graph, job)
-            return write_half(job, converted, graph.path, save_graph, OpenVinoRunner)
+            converted = write_half(job, converted, graph.path, save_graph, OpenVinoRunner)
         case "int8":
             from mlflow_export.targets.openvino.quantize import write_int8  # NNCF is slow to load
 
@@ -50,8 +51,9 @@ def convert(job: ConvertJob) -> Converted:
                 save_working(source, path := job.scratch / "narrow.onnx")
                 converted = _in_float32(converted)
             return write_int8(job, converted, _read(path, job), functools.partial(_save, job))
-    _save(job, _read(graph.path, job))
-    return converted
+        case _:
+            _save(job, _read(graph.path, job))
+    return with_measured_rounding(job, converted)
 
 
 def _in_float32(converted: Converted) -> Converted:

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import skl2onnx
 import xgboost
-from sklearn import compose, decomposition, ensemble, impute, linear_model, neighbors, preprocessing
+from sklearn import compose, decomposition, ensemble, impute, linear_model, preprocessing
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -146,13 +146,6 @@ def test_a_string_input_is_refused_by_name_where_there_are_no_strings(tmp_path):
     encode = compose.make_column_transformer((tabular.one_hot(), ["plan"]))
     with pytest.raises(UnsupportedError, match=r"'plan' is a string.*\(OneHotEncoder, node \d+\)"):
         converted(pipe(encode, linear_model.Ridge()).fit(frame, [0, 1]), frame, tmp_path, "lowered")
-
-
-def test_neighbours_that_float32_would_change_are_refused(tmp_path):
-    x, score = data.table("offset", 50, seed=0)
-    model = scaled(neighbors.KNeighborsRegressor()).fit(x, score)
-    with pytest.raises(UnsupportedError, match=r"KNeighborsRegressor.*column 2"):
-        converted(model, x, tmp_path, "openvino")
 
 
 class Doubler(TransformerMixin, BaseEstimator):
