@@ -258,6 +258,7 @@ class SklearnAdapter(Adapter):
         self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path
     ) -> ir.Model:
         draft = self._draft
+        self.warnings += draft.translation.warnings
         if opset not in (None, DEFAULT_OPSET) or draft.model.graph.outputs:
             draft = translate(self._model, self.inputs, opset or DEFAULT_OPSET)
         return draft.finish(self.inputs, outputs)

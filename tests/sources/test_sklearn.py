@@ -152,3 +152,10 @@ def test_a_model_with_wide_rows_answers_many_of_them_in_parts(module_store, inli
     assert_same_pyfunc(source, data.table("float64", 500, seed=1)[0], tmp_path)
     manifest = json.loads((tmp_path / "onnx/export.json").read_text())
     assert manifest["calling"]["most_rows"] < 250
+
+
+def test_ties_among_the_training_rows_are_counted_in_a_warning(module_store, inline, tmp_path):
+    x = np.array([[0.0], [1.0], [2.0], [4.5]]) + 1 / 64
+    model = neighbors.KNeighborsRegressor(1).fit(x, [0, 1, 2, 3])
+    export = mlflow_export.export(saved(model, x, tmp_path / "source"))["onnx"]
+    assert [w[:24] for w in export.warnings if "neighbour" in w] == ["For 1 of 4 training rows"]

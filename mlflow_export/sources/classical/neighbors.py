@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from mlflow_export.sources.classical.table import (
 _POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, "cityblock": 1, "chebyshev": np.inf}
 _SPARE_CANDIDATES = 8
 _STEPS = 32
+_TRIED_FOR_TIES = 1000
 
 
 def _nearest(model: Any, table: Table, count: int) -> tuple[Tensor, Tensor]:
@@ -72,9 +74,27 @@ def closeness(distances: Tensor) -> Tensor:
     return (1 / distances.replace(exact, 1)).replace(hits.reduce("Max", keep=True) > 0, hits)
 
 
+def _warn_of_ties(model: Any, table: Table) -> None:
+    """Which of two equally far points scikit-learn keeps depends on the state of its heap."""
+    count, points = model.n_neighbors, model._fit_X[:_TRIED_FOR_TIES]
+    if count is None or model.n_samples_fit_ < count + 2:
+        return
+    with warnings.catch_warnings(action="ignore"):  # that the columns have no names
+        distances, places = model.kneighbors(points, count + 2)  # the first is the point itself
+    targets = model._y.reshape(len(model._y), -1)[places[:, -2:]]
+    matters = (targets[:, 0] != targets[:, 1]).any(axis=1)
+    if tied := int(np.sum(matters & (distances[:, -2] == distances[:, -1]))):
+        table.translation.warnings.append(
+            f"For {tied} of {len(places)} training rows, the last neighbour of "
+            f"{type(model).__name__} is no nearer than the next point, which has another target. "
+            "On such rows the export may choose the other of the two."
+        )
+
+
 def _neighbors(model: Any, table: Table) -> Answer:
     if model.weights not in (None, "uniform", "distance"):
         raise refuse(model, "a function for `weights`")
+    _warn_of_ties(model, table)
     distances, places = _nearest(model, table, model.n_neighbors or model.n_samples_fit_)
     weights = closeness(distances) if model.weights == "distance" else None
     if model.n_neighbors is None:

@@ -201,6 +201,7 @@ class Translation:
     """That input is a list of texts, not a table of one column."""
     sparse_may_differ: bool = False
     """The model may answer a sparse matrix otherwise than the same values in an array."""
+    warnings: list[str] = field(default_factory=list)
     widest: int = 1
     """The most values that one tensor of the graph has for a row."""
 

@@ -26,7 +26,7 @@ def exported(model, x, y, folder):
 def test_a_model_whose_answers_rounding_often_changes_is_refused_with_the_rate(last, tmp_path):
     rows = np.random.default_rng(0).normal(1000, 1, (30_400, 8))
     model, x, fresh = scaled(last), rows[:400], rows[400:]
-    export = exported(model, x, x[:, 0] + x[:, 1], tmp_path)
+    export = exported(model, x, x[:, 0] - x[:, 1], tmp_path)
     assert export.status == "unsupported"
     found = re.search(rf"{type(last).__name__} chooses.* in (\d+) of 30,000", export.error)
     rounded = fresh.astype(np.float32).astype(np.float64)
