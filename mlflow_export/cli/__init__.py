@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import gc
 import importlib
 import importlib.util
 import logging
@@ -74,6 +76,9 @@ def as_a_program() -> Iterator[None]:
     """Keep libraries quiet, treat SIGTERM like Ctrl-C, and turn errors into exit statuses."""
     for name, value in (OPT_OUTS | _QUIET).items():
         os.environ.setdefault(name, value)
+    # Collections among MLflow's modules, as they load and again at exit, take most of a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import faulthandler
 import functools
+import gc
 import importlib.util
 import json
 import os
@@ -53,6 +54,7 @@ def _do_job(step_name: str, folder: Path) -> typing.Any:
 def main() -> None:
     _post_guard(int(sys.argv[2]))
     faulthandler.enable()
+    gc.set_threshold(50_000)  # at the default, collections are a fifth of a framework's import
     _import_own_package()
     from mlflow_export.outcome import attempt
 
