@@ -42,9 +42,8 @@ def prepare(work: Path) -> None:
     mlflow.set_tracking_uri(f"sqlite:///{work / 'mlflow.db'}")
     mlflow.set_experiment(experiment_id=mlflow.create_experiment("trees", str(work / "artifacts")))
     mlflow.xgboost.save_model(booster, work / "source", input_example=x[:5], pip_requirements=[])
-    export = functools.partial(mlflow_export.export, work / "source", output_dir=work)
-    export(["onnx", "openvino", "tvm"]).raise_for_status()
-    export("tvm", options={"tvm": {"batch": 50, "variant": "batched"}}).raise_for_status()
+    targets = ["onnx", "openvino", "tvm"]
+    mlflow_export.export(work / "source", targets, output_dir=work).raise_for_status()
     booster.save_model(work / "booster.ubj")
 
 
@@ -76,10 +75,6 @@ def report(work: Path) -> None:
         "`onnx`": (open_export(work / "onnx"), work / "onnx/model.onnx"),
         "`openvino`": (open_export(work / "openvino"), work / "openvino/model.bin"),
         "`tvm`": (open_export(work / "tvm"), next(work.glob("tvm/*.so"))),
-        "`tvm`, `batch=50`": (
-            open_export(work / "tvm_batched"),
-            next(work.glob("tvm_batched/*.so")),
-        ),
     }
     rows = table(BATCH, seed=1)
     best = {(name, count): np.inf for name in engines for count in (1, BATCH)}
