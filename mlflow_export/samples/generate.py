@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from mlflow_export.runtime.runner import Tensors
 # Rows up to this size are features, each with its own range; larger ones are signals or images.
 _MAX_FEATURES = 2048
 _ENOUGH_ROWS = 30  # to show a feature's range
+_MOST_DECIMALS = 6
 _WORDS = ("alpha", "Beta", "gamma delta", "café", "Ünï", "42", "x-ray", "the end.")
 UNSEEN_CATEGORY = "never seen ñ"
 
@@ -33,6 +34,8 @@ class Hints:
     """`choices` for single features of a table."""
     typical: Mapping[Cell, tuple[float, float]] = field(default_factory=dict)
     """A feature's mean and spread in training, for when few real rows are known."""
+    split: Collection[Cell] = ()
+    """The features that trees split on, whose thresholds have rows of their own in the check."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,9 @@ class Generator:
         if not cautious and known < _ENOUGH_ROWS:
             typical = {cell: self._typical(cell, rows) for cell in self.hints.typical}
             drawn = with_feature_values(drawn, typical, self.rng, 0.7 if known else 1)
+        for name, index in self.hints.split if self.seen is not None else ():
+            own, seen = (a[name].reshape(len(a[name]), -1) for a in (drawn, self.seen or {}))
+            own[:, index] = with_decimals_of(seen[:, index], own[:, index])
         return with_feature_values(drawn, self.hints.feature_choices, self.rng, 1)
 
     def _typical(self, cell: Cell, rows: int) -> np.ndarray:
@@ -129,6 +135,15 @@ def _integer_range(dtype: str, seen: np.ndarray | None, cautious: bool) -> tuple
         return (0, 1) if cautious else (limits.min, limits.max) if limits.bits == 8 else (0, 9)
     low, high = int(seen.min()), int(seen.max())
     return (low, high) if low < high else (min(low, 0), max(high, 0))
+
+
+def with_decimals_of(seen: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Round a feature's `values` as its real ones are, unless that would leave them all alike."""
+    for decimals in range(_MOST_DECIMALS + 1) if values.dtype == np.float64 else ():
+        is_fine = 10.0**-decimals < np.std(values)
+        if is_fine and np.array_equal(seen.round(decimals), seen, equal_nan=True):
+            return values.round(decimals)
+    return values
 
 
 def rounded(rows: Tensors, rng: np.random.Generator) -> Tensors:

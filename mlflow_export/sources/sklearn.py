@@ -111,11 +111,10 @@ class SklearnAdapter(Adapter):
 
     def hints(self) -> generate.Hints:
         notes = self._draft.translation
-        typical = {
-            cell: (float(values.mean()), float(values.std()) + abs(float(values.mean())) / 20)
-            for cell, values in self._split_values.items()
-        }
-        return generate.Hints(feature_choices=notes.choices, typical=typical | notes.typical)
+        typical = {cell: _range_of(values) for cell, values in self._split_values.items()}
+        return generate.Hints(
+            feature_choices=notes.choices, typical=typical | notes.typical, split=set(typical)
+        )
 
     def probes(self, rows: Tensors, rng: np.random.Generator) -> Mapping[str, Tensors]:
         notes = self._draft.translation
@@ -262,6 +261,12 @@ class SklearnAdapter(Adapter):
         if opset not in (None, DEFAULT_OPSET) or draft.model.graph.outputs:
             draft = translate(self._model, self.inputs, opset or DEFAULT_OPSET)
         return draft.finish(self.inputs, outputs)
+
+
+def _range_of(splits: np.ndarray) -> tuple[float, float]:
+    """A feature's mean and spread, from the values at its thresholds. One alone has no spread."""
+    mean, spread = float(splits.mean()), 1.5 * float(splits.std())
+    return mean, spread if spread > 1e-6 * abs(mean) else abs(mean) / 20
 
 
 def _missing_text(marker: Any) -> Any:

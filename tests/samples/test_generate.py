@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from mlflow_export.manifest import TensorSpec
 from mlflow_export.samples.cases import read_npz, write_npz
-from mlflow_export.samples.generate import Generator, Hints
+from mlflow_export.samples.generate import Generator, Hints, with_decimals_of
 
 DTYPES = ["float32", "float64", "float16", "int64", "int32", "uint8", "int8", "bool", "string"]
 
@@ -39,3 +39,10 @@ def test_arrays_of_any_name_are_stored(tmp_path):
     assert {n: a[0] for n, a in read_npz(tmp_path / "a.npz").items()} == {
         name: i for i, name in enumerate(names)
     }
+
+
+def test_made_up_values_get_the_decimals_of_real_ones_where_those_tell_them_apart():
+    values = np.array([999.123, 1000.456, 1000.789])
+    assert with_decimals_of(np.array([1000.5, np.nan]), values).tolist() == [999.1, 1000.5, 1000.8]
+    assert with_decimals_of(np.array([np.pi]), values).tolist() == values.tolist()
+    assert with_decimals_of(np.zeros(3), np.array([0.0123, 0.0456])).tolist() == [0.01, 0.05]

@@ -21,14 +21,14 @@ from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import USER_ORIGIN, Case, read_cases
+from mlflow_export.samples.generate import with_decimals_of
 from mlflow_export.targets.contract import Converted, ConvertJob
 
 _ROWS = 30_000
 _MOST_CALLS = 30
 _MOST_VALUES = 1 << 22
-_REFUSED_FROM = 5000  # one row in so many
+_REFUSED_FROM = 10_000  # one row in so many
 _BY_CHANCE = 3
-_MOST_DECIMALS = 6
 
 
 def with_measured_rounding(job: ConvertJob, converted: Converted) -> Converted:
@@ -89,8 +89,4 @@ def _feature_like(drawn: np.ndarray, seen: np.ndarray, count: int, rng: np.rando
     if drawn.dtype != np.float64 or 2 * len(np.unique(drawn)) < len(drawn):
         return values  # perhaps categories, among which a new value would be rejected
     values = values + rng.normal(0, np.nanstd(drawn) / 20, count)
-    values = np.abs(values) if np.nanmin(drawn) >= 0 else values
-    for decimals in range(_MOST_DECIMALS + 1):
-        if np.array_equal(seen.round(decimals), seen, equal_nan=True):
-            return values.round(decimals)
-    return values
+    return with_decimals_of(seen, np.abs(values) if np.nanmin(drawn) >= 0 else values)

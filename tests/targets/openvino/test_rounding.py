@@ -9,11 +9,9 @@ from sklearn import ensemble, neighbors
 
 import mlflow_export
 from benchmarks.zoo import data, judge
-from benchmarks.zoo.tabular import scaled
+from benchmarks.zoo.tabular import pipe, scaled
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store", "inline")]
-
-TREES = ensemble.ExtraTreesRegressor(20, random_state=0)
 
 
 def exported(model, x, y, folder):
@@ -22,13 +20,20 @@ def exported(model, x, y, folder):
     return mlflow_export.export(folder / "source", "openvino")["openvino"]
 
 
-@pytest.mark.parametrize("last", [TREES, neighbors.KNeighborsRegressor()])
-def test_a_model_whose_answers_rounding_often_changes_is_refused_with_the_rate(last, tmp_path):
+@pytest.mark.parametrize(
+    "model",
+    [
+        scaled(ensemble.ExtraTreesRegressor(20, random_state=0)),
+        scaled(neighbors.KNeighborsRegressor()),
+        pipe(ensemble.HistGradientBoostingRegressor(max_iter=30)),
+    ],
+)
+def test_a_model_whose_answers_rounding_often_changes_is_refused_with_the_rate(model, tmp_path):
     rows = np.random.default_rng(0).normal(1000, 1, (30_400, 8))
-    model, x, fresh = scaled(last), rows[:400], rows[400:]
+    x, fresh = rows[:400], rows[400:]
     export = exported(model, x, x[:, 0] - x[:, 1], tmp_path)
     assert export.status == "unsupported"
-    found = re.search(rf"{type(last).__name__} chooses.* in (\d+) of 30,000", export.error)
+    found = re.search(rf"{type(model[-1]).__name__} chooses.* in (\d+) of 30,000", export.error)
     rounded = fresh.astype(np.float32).astype(np.float64)
     really = judge.wrong_rows([model.predict(rounded)], [model.predict(fresh)])
     assert really / 3 < int(found[1]) < really * 3
