@@ -104,8 +104,7 @@ def _update(row: dict[str, Any], build: Any, targets: list[str], again: bool) ->
 
 
 def _page(rows: dict[str, Any], total: int) -> str:
-    lines = [
-        f"{len(rows)} of the zoo's {total} models have been run.\n",
+    lines = [f"{len(rows)} of the zoo's {total} models have been run.\n"] * (len(rows) < total) + [
         "| | " + " | ".join(f"`{target}`" for target in TARGETS) + " | all |",
         "|---" * (len(TARGETS) + 2) + "|",
     ]
