@@ -66,9 +66,10 @@ class Generator:
         if not cautious and known < _ENOUGH_ROWS:
             typical = {cell: self._typical(cell, rows) for cell in self.hints.typical}
             drawn = with_feature_values(drawn, typical, self.rng, 0.7 if known else 1)
-        for name, index in self.hints.split if self.seen is not None else ():
-            own, seen = (a[name].reshape(len(a[name]), -1) for a in (drawn, self.seen or {}))
-            own[:, index] = with_decimals_of(seen[:, index], own[:, index])
+        if self.seen is not None:
+            for name, index in self.hints.split:
+                own, seen = drawn[name].reshape(rows, -1), self.seen[name].reshape(known, -1)
+                own[:, index] = with_decimals_of(seen[:, index], own[:, index])
         return with_feature_values(drawn, self.hints.feature_choices, self.rng, 1)
 
     def _typical(self, cell: Cell, rows: int) -> np.ndarray:
@@ -139,9 +140,11 @@ def _integer_range(dtype: str, seen: np.ndarray | None, cautious: bool) -> tuple
 
 def with_decimals_of(seen: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Round a feature's `values` as its real ones are, unless that would leave them all alike."""
-    for decimals in range(_MOST_DECIMALS + 1) if values.dtype == np.float64 else ():
-        is_fine = 10.0**-decimals < np.std(values)
-        if is_fine and np.array_equal(seen.round(decimals), seen, equal_nan=True):
+    if values.dtype != np.float64:
+        return values
+    spread = np.std(values)
+    for decimals in range(_MOST_DECIMALS + 1):
+        if 10.0**-decimals < spread and np.array_equal(seen.round(decimals), seen, equal_nan=True):
             return values.round(decimals)
     return values
 

@@ -69,20 +69,8 @@ def _as_trained(samples: pd.DataFrame, adapter: Adapter, has_specs: bool) -> pd.
     """Where the signature names no columns, go by those that the model remembers."""
     given, trained = [str(name) for name in samples.columns], list(adapter.trained_columns() or ())
     try:
-        found = match_names(given, trained)
-        if trained != positions_as_names(len(trained)) and found:
-            absent = [n for n in trained if n not in found and not adapter.ignores(n)]
-            if absent and not has_specs:
-                raise lacking("columns", absent, given)
-            if not absent:
-                # LightGBM remembers a space as an underscore.
-                names = [
-                    given[p] if given[p].replace(" ", "_") == n else n for n, p in found.items()
-                ]
-                is_lightgbm = "lightgbm" in adapter.logged.flavors
-                return samples.iloc[:, list(found.values())].set_axis(
-                    names if is_lightgbm else list(found), axis=1
-                )
+        if (named := _by_name(samples, trained, adapter, required=not has_specs)) is not None:
+            return named
         if trained and not has_specs and len(given) > len(trained):
             row = TensorSpec(name=UNNAMED_INPUT, dtype="float64", shape=(DYNAMIC, len(trained)))
             samples = select(samples, [row])
@@ -93,6 +81,24 @@ def _as_trained(samples: pd.DataFrame, adapter: Adapter, has_specs: bool) -> pd.
             "The model does not know the samples' column names, so it got them in their own order."
         )
     return samples
+
+
+def _by_name(
+    samples: pd.DataFrame, trained: list[str], adapter: Adapter, required: bool
+) -> pd.DataFrame | None:
+    """The `trained` columns, if the samples have them. With only some, `required` is an error."""
+    given = [str(name) for name in samples.columns]
+    found = match_names(given, trained)
+    if not found or trained == positions_as_names(len(trained)):
+        return None
+    if absent := [name for name in trained if name not in found and not adapter.ignores(name)]:
+        if required:
+            raise lacking("columns", absent, given)
+        return None
+    names = list(found)
+    if "lightgbm" in adapter.logged.flavors:  # it remembers a space as an underscore
+        names = [given[p] if given[p].replace(" ", "_") == n else n for n, p in found.items()]
+    return samples.iloc[:, list(found.values())].set_axis(names, axis=1)
 
 
 def _load_example(adapter: Adapter) -> Data | None:
