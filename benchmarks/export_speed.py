@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.system.telemetry import OPT_OUTS
 
 HERE = Path(__file__).absolute().parent
 MODEL = "models:/resnet18/1"

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 import mlflow_export
-from mlflow_export.manifest import Manifest
+from mlflow_export.records.manifest import Manifest
 
 RNG = np.random.default_rng(0)
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.system.telemetry import OPT_OUTS
 
 WIDTH = 2400  # ten layers make 0.23 GB
 MEMORY_GOAL = 2.5

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.system.telemetry import OPT_OUTS
 
 os.environ.update(OPT_OUTS)
 
@@ -48,8 +48,8 @@ def prepare(work: Path) -> None:
 
 
 def open_export(folder: Path) -> Callable[[np.ndarray], np.ndarray]:
-    from mlflow_export import dotted
     from mlflow_export.runtime.session import Session
+    from mlflow_export.system import dotted
 
     manifest = json.loads((folder / "export.json").read_text("utf-8"))
     runner = dotted.load(f"mlflow_export.runtime.{manifest['runner']}")(folder, manifest, 1)

@@ -14,22 +14,22 @@ if TYPE_CHECKING:
     from mlflow_export.capturing.results import CaptureResult
     from mlflow_export.errors import ExportError, NotVerifiedError, StoreError, UsageError
     from mlflow_export.hooks.api import reconcile
-    from mlflow_export.manifest import Check
-    from mlflow_export.measuring.bench import Measurement, bench
-    from mlflow_export.results import Export, ExportResult
+    from mlflow_export.records.manifest import Check
+    from mlflow_export.records.results import Export, ExportResult
+    from mlflow_export.tools.bench import Measurement, bench
 
 # Imported on first use, so that `--help` and the registry plugin do not pay for MLflow.
 _HOMES = {
     "CaptureResult": "capturing.results",
-    "Check": "manifest",
-    "Export": "results",
+    "Check": "records.manifest",
+    "Export": "records.results",
     "ExportError": "errors",
-    "ExportResult": "results",
-    "Measurement": "measuring.bench",
+    "ExportResult": "records.results",
+    "Measurement": "tools.bench",
     "NotVerifiedError": "errors",
     "StoreError": "errors",
     "UsageError": "errors",
-    "bench": "measuring.bench",
+    "bench": "tools.bench",
     "capture": "capturing.api",
     "download": "api",
     "export": "api",

@@ -9,19 +9,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mlflow_export import pipeline
 from mlflow_export.errors import UsageError, suggest
-from mlflow_export.results import Export, ExportResult
-from mlflow_export.scratch import scratch_folder
-from mlflow_export.sources.options import SourceOptions
-from mlflow_export.stages import delivery
-from mlflow_export.stages.intake import find_source
-from mlflow_export.stages.request import make_request
-from mlflow_export.stages.verification import verify_export
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.pipeline import delivery
+from mlflow_export.pipeline.request import make_request
+from mlflow_export.pipeline.resolve.model import find_source
+from mlflow_export.pipeline.run import run_pipeline
+from mlflow_export.processes import Crew
+from mlflow_export.records.results import Export, ExportResult
+from mlflow_export.system.scratch import scratch_folder
+from mlflow_export.tools.verify import verify_export
 from mlflow_export.tracking import lookup
 from mlflow_export.tracking.resolve import Source, fetch
 from mlflow_export.tracking.store import Store
-from mlflow_export.worker import Crew
 
 PathLike = str | os.PathLike[str]
 
@@ -54,7 +54,7 @@ def export(
     A target that fails is reported in the result. A wrong call raises `UsageError`.
     """
     with scratch_folder() as work:
-        result = pipeline.run(
+        result = run_pipeline(
             _checked(model),
             make_request(work, to, samples, normalization, labels, options),
             work,

@@ -11,6 +11,7 @@ from mlflow_export.errors import ExportError, UnsupportedError, UsageError, sugg
 
 _SOURCES = "mlflow_export.sources"
 _TARGETS = "mlflow_export.targets"
+_OPTIONS = "mlflow_export.jobs.target_options"
 
 
 @dataclass(frozen=True)
@@ -73,19 +74,19 @@ SOURCES = {
     for route in (
         SourceRoute(
             "xgboost",
-            f"{_SOURCES}.boosters:XGBoostAdapter",
+            f"{_SOURCES}.tabular.boosters:XGBoostAdapter",
             Needs("boosters", ("xgboost",)),
             ("xgboost",),
         ),
         SourceRoute(
             "lightgbm",
-            f"{_SOURCES}.boosters:LightGbmAdapter",
+            f"{_SOURCES}.tabular.boosters:LightGbmAdapter",
             Needs("boosters", ("lightgbm",)),
             ("lightgbm",),
         ),
         SourceRoute(
             "sklearn",
-            f"{_SOURCES}.sklearn:SklearnAdapter",
+            f"{_SOURCES}.tabular.adapter:SklearnAdapter",
             Needs("sklearn", ("sklearn", "skl2onnx")),
             ("scikit-learn", "skl2onnx"),
         ),
@@ -123,7 +124,7 @@ TARGETS = {
     for route in (
         TargetRoute(
             "onnx",
-            f"{_TARGETS}.onnx.options:Options",
+            f"{_OPTIONS}:OnnxOptions",
             f"{_TARGETS}.onnx.convert:convert",
             Needs(),
             ("onnx", "onnxruntime"),
@@ -132,7 +133,7 @@ TARGETS = {
         ),
         TargetRoute(
             "openvino",
-            f"{_TARGETS}.openvino.options:Options",
+            f"{_OPTIONS}:OpenVinoOptions",
             f"{_TARGETS}.openvino.convert:convert",
             Needs("openvino", ("openvino",)),
             ("openvino", "nncf"),
@@ -141,16 +142,16 @@ TARGETS = {
         ),
         TargetRoute(
             "android",
-            f"{_TARGETS}.tvm.options:AndroidOptions",
+            f"{_OPTIONS}:AndroidOptions",
             f"{_TARGETS}.tvm.convert:convert_android",
             _TVM,
             ("apache-tvm", "ziglang"),
             None,
-            runners=f"{_TARGETS}.tvm.runners:android_runners",
+            runners=f"{_TARGETS}.tvm.android.runners:android_runners",
         ),
         TargetRoute(
             "tvm",
-            f"{_TARGETS}.tvm.options:TvmOptions",
+            f"{_OPTIONS}:TvmOptions",
             f"{_TARGETS}.tvm.convert:convert_host",
             _TVM,
             ("apache-tvm", "ziglang"),
@@ -158,7 +159,7 @@ TARGETS = {
         ),
         TargetRoute(
             "tflite",
-            f"{_TARGETS}.tflite.options:Options",
+            f"{_OPTIONS}:TfLiteOptions",
             f"{_TARGETS}.tflite.convert:convert",
             _TFLITE,
             ("tensorflow", "ai-edge-litert"),
@@ -168,7 +169,7 @@ TARGETS = {
         ),
         TargetRoute(
             "tf_frozen",
-            f"{_TARGETS}.tf_frozen.options:Options",
+            f"{_OPTIONS}:TargetOptions",
             f"{_TARGETS}.tf_frozen.convert:convert",
             _TENSORFLOW,
             ("tensorflow",),

@@ -5,7 +5,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.system.telemetry import OPT_OUTS
 
 # Before MLflow is imported; and no test may reach a store that the developer's shell names.
 for name in [name for name in os.environ if name.startswith("MLFLOW_")]:

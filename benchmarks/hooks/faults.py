@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.system.telemetry import OPT_OUTS
 
 
 def seconds_to_take_over(server, folder, inline):

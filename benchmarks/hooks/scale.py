@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.system.telemetry import OPT_OUTS
 
 os.environ.update(OPT_OUTS, MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true")
 

@@ -2,6 +2,6 @@
 
 import os
 
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.system.telemetry import OPT_OUTS
 
 os.environ.update(OPT_OUTS)

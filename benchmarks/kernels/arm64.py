@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks.kernels.disassembly import Loop, innermost_loops
 from benchmarks.kernels.library import read
 from benchmarks.kernels.models import TUNED, inputs_for, model_path
-from mlflow_export.targets.tvm.compiler import android_cpu, compile_graph
+from mlflow_export.compiler import android_cpu, compile_graph
 
 CORES = ("cortex-a55", "exynos-m5")
 """An in-order and an out-of-order phone core for which LLVM 14 has a model of their own."""

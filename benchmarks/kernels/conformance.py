@@ -20,10 +20,10 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 from benchmarks.kernels.library import CPUS, Caller
+from mlflow_export.compiler import Graph, compile_graph, load_graph
+from mlflow_export.compiler.lowering import lower
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.manifest import TensorSpec
-from mlflow_export.targets.tvm.compiler import Graph, compile_graph, load_graph
-from mlflow_export.targets.tvm.compiler.lowering import lower
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.targets.tvm.platforms import host_platform
 from mlflow_export.targets.tvm.toolchain import build_library
 

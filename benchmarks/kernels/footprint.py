@@ -15,9 +15,9 @@ import tvm  # noqa: F401  Its import is not part of a model's compile time.
 from benchmarks.kernels.latency import once, onnx_runtime
 from benchmarks.kernels.library import CPUS, Caller, build
 from benchmarks.kernels.models import TUNED, inputs_for, model_path
-from mlflow_export.targets.tvm.compiler.fusion import fuse
-from mlflow_export.targets.tvm.compiler.lowering import lower
-from mlflow_export.targets.tvm.compiler.operations import Winograd
+from mlflow_export.compiler.fusion import fuse
+from mlflow_export.compiler.lowering import lower
+from mlflow_export.compiler.operations import Winograd
 
 
 def winograd_extra_bytes(graph) -> int:

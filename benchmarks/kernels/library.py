@@ -10,17 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mlflow_export.manifest import TensorSpec
-from mlflow_export.rewrites import to_tensor_graph
-from mlflow_export.targets.tvm.compiler import (
-    Cpu,
-    Graph,
-    Program,
-    compile_graph,
-    host_cpu,
-    load_graph,
-)
-from mlflow_export.targets.tvm.compiler.cpu import X86_LEVELS
+from mlflow_export.compiler import Cpu, Graph, Program, compile_graph, host_cpu, load_graph
+from mlflow_export.compiler.cpu import X86_LEVELS
+from mlflow_export.graphs.onnx import to_tensor_graph
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.targets.tvm.platforms import host_platform
 from mlflow_export.targets.tvm.toolchain import build_library
 

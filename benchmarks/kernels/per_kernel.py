@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.kernels.library import CPUS, Caller, read
 from benchmarks.kernels.models import inputs_for, model_path
-from mlflow_export.targets.tvm.compiler import Cpu, compile_graph
+from mlflow_export.compiler import Cpu, compile_graph
 from mlflow_export.targets.tvm.platforms import host_platform
 from mlflow_export.targets.tvm.toolchain import Toolchain, interface_symbols
 

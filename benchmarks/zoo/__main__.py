@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from mlflow_export.errors import summarize
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.system.telemetry import OPT_OUTS
 
 os.environ.update(OPT_OUTS)
 

@@ -14,9 +14,9 @@ import numpy as np
 
 import mlflow_export
 from benchmarks.zoo.entry import Trained
-from mlflow_export import dotted
 from mlflow_export.runtime.session import Session
 from mlflow_export.runtime.tables import to_tensors
+from mlflow_export.system import dotted
 
 RTOL, ATOL = 1e-3, 1e-4
 
@@ -63,7 +63,7 @@ def _run(trained: Trained, folder: Path) -> list[Any]:
         return trained.read_pyfunc(mlflow.pyfunc.load_model(folder).predict(trained.fresh))
     manifest = json.loads((folder / "export.json").read_text("utf-8"))
     if manifest["target"] == "android":  # the published arm64 file, under qemu
-        from mlflow_export.targets.tvm.runners import android_runners
+        from mlflow_export.targets.tvm.android.runners import android_runners
 
         runner = android_runners(folder, manifest, None, None)[-1]
     else:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.system.telemetry import OPT_OUTS
 
 STORE = Path("demo-store").absolute()
 URI = f"sqlite:///{STORE / 'mlflow.db'}"

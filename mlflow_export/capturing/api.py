@@ -9,17 +9,17 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mlflow_export import pipeline
 from mlflow_export.capturing.call import Call, PathLike, make_call
 from mlflow_export.capturing.launch import run_script
 from mlflow_export.capturing.layout import ARRAYS_FILE, Collected, SavedModel
 from mlflow_export.capturing.results import CaptureResult
 from mlflow_export.errors import ExportError, UnsupportedError, summarize
-from mlflow_export.manifest import SourceInfo
-from mlflow_export.outcome import status_of
-from mlflow_export.results import Export, ExportResult
-from mlflow_export.scratch import scratch_folder
-from mlflow_export.stages.conversion import Progress
+from mlflow_export.pipeline.builds import Progress
+from mlflow_export.pipeline.run import run_pipeline
+from mlflow_export.records.manifest import SourceInfo
+from mlflow_export.records.outcome import status_of
+from mlflow_export.records.results import Export, ExportResult
+from mlflow_export.system.scratch import scratch_folder
 from mlflow_export.tracking.capture_run import CaptureRun
 from mlflow_export.tracking.store import Store
 
@@ -145,7 +145,7 @@ def _export(
             raise ExportError(model.error)
         if not model.has_input:
             raise UnsupportedError(_UNKNOWN_INPUT.format(uri=uri))
-        return pipeline.run(
+        return run_pipeline(
             uri,
             call.request(work, model.samples),
             work,

@@ -11,7 +11,7 @@ from typing import Any
 from mlflow_export.capturing.layout import SavedModel
 from mlflow_export.capturing.outputs import Outputs
 from mlflow_export.errors import UsageError, suggest
-from mlflow_export.stages.request import Request, make_request
+from mlflow_export.pipeline.request import Request, make_request
 
 PathLike = str | os.PathLike[str]
 

@@ -17,7 +17,7 @@ from typing import IO, Any, TextIO
 
 from mlflow_export.capturing.layout import Collected
 from mlflow_export.errors import ExportError
-from mlflow_export.outcome import collect
+from mlflow_export.records.outcome import collect
 
 _PROGRAM = Path(__file__).parent / "inside" / "program.py"
 _GRACE_SECONDS = 2  # for a script's own clean-up after Ctrl-C

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mlflow_export.manifest import Record
+from mlflow_export.records.manifest import Record
 
 ARRAYS_FILE = "arrays.h5"
 ARRAYS_MARK = "mlflow_export_variables"

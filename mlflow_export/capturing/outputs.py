@@ -13,8 +13,8 @@ from pathlib import Path
 
 from mlflow_export.capturing.layout import ARRAYS_FILE, ARRAYS_MARK
 from mlflow_export.errors import ExportError, UsageError
-from mlflow_export.scratch import scratch_folder
-from mlflow_export.stages import delivery
+from mlflow_export.pipeline import delivery
+from mlflow_export.system.scratch import scratch_folder
 
 _ZIP_MARK = b"Written by mlflow-export capture. Members: "
 

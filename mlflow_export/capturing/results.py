@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from mlflow_export.errors import NotVerifiedError
-from mlflow_export.manifest import Record
-from mlflow_export.results import ExportResult
+from mlflow_export.records.manifest import Record
+from mlflow_export.records.results import ExportResult
 
 
 class CaptureResult(Record):

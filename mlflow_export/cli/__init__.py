@@ -18,7 +18,7 @@ from typing import Any
 import click
 
 from mlflow_export.errors import ExportError, StoreError, UsageError, suggest, summarize
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.system.telemetry import OPT_OUTS
 
 _COMMANDS = {
     "convert": "convert",

@@ -14,9 +14,9 @@ from mlflow_export.cli.shared import json_option, print_json, samples_option, se
 @json_option
 def command(model: str, samples: str | None, settings: Sequence[str], as_json: bool) -> None:
     """Measure MODEL and each of its exports here, side by side, and log the figures."""
-    from mlflow_export.measuring.bench import bench
+    from mlflow_export.pipeline.request import parse_settings
     from mlflow_export.report import terminal, units
-    from mlflow_export.stages.request import parse_settings
+    from mlflow_export.tools.bench import bench
 
     rows = bench(model, samples=samples, options=parse_settings(settings))
     for row in rows:

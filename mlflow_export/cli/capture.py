@@ -47,9 +47,9 @@ def command(
     The script needs no MLflow code. What follows -- is passed to it.
     """
     from mlflow_export.capturing.call import make_call, parse_paths
+    from mlflow_export.pipeline.request import parse_settings
     from mlflow_export.report import terminal
-    from mlflow_export.scratch import scratch_folder
-    from mlflow_export.stages.request import parse_settings
+    from mlflow_export.system.scratch import scratch_folder
 
     # With --json, standard output is for the result alone, so the script's goes to standard error.
     with (

@@ -59,18 +59,18 @@ def convert(
     as_json: bool = False,
     run_id: str | None = None,
 ) -> None:
+    from mlflow_export.pipeline.request import make_request, parse_settings
     from mlflow_export.report import terminal
-    from mlflow_export.scratch import scratch_folder
-    from mlflow_export.stages.request import make_request, parse_settings
+    from mlflow_export.system.scratch import scratch_folder
 
     # Standard output is for the result alone, whatever a store's plugin prints.
     with scratch_folder() as work, contextlib.redirect_stdout(sys.stderr):
         request = make_request(work, to, samples, normalization, labels, parse_settings(settings))
-        from mlflow_export import (
-            pipeline,
-        )  # after the call is known to be right: this takes seconds
+        from mlflow_export.pipeline.run import (
+            run_pipeline,  # after the call is known to be right: this takes seconds
+        )
 
-        result = pipeline.run(
+        result = run_pipeline(
             model,
             request,
             work,

@@ -20,7 +20,7 @@ def command() -> None:
     """Show what is installed, which routes work, and how to get the rest."""
     from mlflow_export.report.terminal import print_table
     from mlflow_export.routes import SOURCES, TARGETS, SourceRoute, TargetRoute
-    from mlflow_export.versions import installed_versions
+    from mlflow_export.system.versions import installed_versions
 
     def versions(packages: tuple[str, ...]) -> str:
         return ", ".join(f"{n} {v}" for n, v in installed_versions(packages).items())

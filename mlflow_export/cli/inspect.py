@@ -28,9 +28,9 @@ def command(
     as_json: bool,
 ) -> None:
     """Print the inputs and outputs of MODEL, a source or an export."""
+    from mlflow_export.pipeline.request import parse_settings
     from mlflow_export.report import terminal
-    from mlflow_export.stages.inspection import inspect_model
-    from mlflow_export.stages.request import parse_settings
+    from mlflow_export.tools.inspect import inspect_model
 
     options = parse_settings(settings)
     found = inspect_model(model, golden=golden, samples=samples, fill=fill, options=options)

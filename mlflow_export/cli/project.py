@@ -13,7 +13,7 @@ import psutil
 from mlflow_export.cli import as_a_program, main
 from mlflow_export.cli.convert import convert
 from mlflow_export.errors import UsageError
-from mlflow_export.scratch import scratch_folder
+from mlflow_export.system.scratch import scratch_folder
 
 _SHELLS = {"bash", "sh", "dash", "zsh"}
 _FILES = ("samples", "normalization", "labels", "script", "rules")

@@ -10,7 +10,7 @@ from mlflow_export.errors import UsageError
 from mlflow_export.hooks.cluster import connected
 from mlflow_export.hooks.reconciler import Reconciler
 from mlflow_export.hooks.rules import RulesFile
-from mlflow_export.results import ExportResult
+from mlflow_export.records.results import ExportResult
 
 
 def reconcile(

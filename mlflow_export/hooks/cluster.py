@@ -16,8 +16,8 @@ from mlflow_export.errors import ExportError, UsageError, summarize
 from mlflow_export.hooks.job import Job, Outcome, Stop, run_job
 from mlflow_export.hooks.rules import Rule
 from mlflow_export.routes import Needs
-from mlflow_export.scratch import scratch_folder
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.system.scratch import scratch_folder
+from mlflow_export.system.telemetry import OPT_OUTS
 from mlflow_export.tracking.store import Store
 
 _Files = Mapping[str, bytes]

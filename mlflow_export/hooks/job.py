@@ -11,15 +11,16 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from mlflow_export import pipeline
 from mlflow_export.errors import ExportError, StoreError, summarize
 from mlflow_export.hooks.logs import event
 from mlflow_export.hooks.plan import Plan, States, Want, plan
 from mlflow_export.hooks.rules import Rule
 from mlflow_export.hooks.state import PREFIX, State, iso_time
-from mlflow_export.results import Export, ExportResult
+from mlflow_export.pipeline.run import run_pipeline
+from mlflow_export.processes import Crew
+from mlflow_export.records.results import Export, ExportResult
 from mlflow_export.samples.stage import fingerprint
-from mlflow_export.scratch import scratch_folder
+from mlflow_export.system.scratch import scratch_folder
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.claims import Claim, ClaimedError, claimed, is_claimed
 from mlflow_export.tracking.lookup import find_by_label
@@ -32,7 +33,6 @@ from mlflow_export.tracking.registry import (
 )
 from mlflow_export.tracking.resolve import Source, resolve_version
 from mlflow_export.tracking.store import Store
-from mlflow_export.worker import Crew
 
 _SETUPS_KEPT = 4
 
@@ -177,7 +177,7 @@ class _Attempt:
             self._announce(source, wants, claim)
             with scratch_folder() as work, self._stop.calling(self._dismiss):
                 self._crew = crew = Crew(work, request.worker)
-                self._last = pipeline.run(source, request, work, progress=progress, crew=crew)
+                self._last = run_pipeline(source, request, work, progress=progress, crew=crew)
         except (ClaimedError, VersionGoneError):
             raise
         except (_Interrupted, KeyboardInterrupt):

@@ -11,9 +11,9 @@ from typing import Any
 
 from mlflow_export.hooks.rules import Rule
 from mlflow_export.hooks.state import PREFIX, State, iso_time, parse_state, stamp_of
-from mlflow_export.manifest import SourceInfo
-from mlflow_export.results import Export, ExportResult
-from mlflow_export.stages.request import Target
+from mlflow_export.pipeline.request import Target
+from mlflow_export.records.manifest import SourceInfo
+from mlflow_export.records.results import Export, ExportResult
 from mlflow_export.tracking import registry, tags
 from mlflow_export.tracking.registry import VersionId
 from mlflow_export.tracking.store import Store

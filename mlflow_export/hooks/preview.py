@@ -10,8 +10,8 @@ from mlflow_export.errors import UsageError
 from mlflow_export.hooks.logs import event
 from mlflow_export.hooks.plan import Plan, Want, survey
 from mlflow_export.hooks.rules import Rule
-from mlflow_export.manifest import Record
-from mlflow_export.scratch import scratch_folder
+from mlflow_export.records.manifest import Record
+from mlflow_export.system.scratch import scratch_folder
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.lookup import find_by_key
 from mlflow_export.tracking.resolve import resolve_version

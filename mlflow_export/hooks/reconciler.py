@@ -15,7 +15,7 @@ from mlflow_export.hooks.job import STORE_FAULT, Job, Outcome, Stop, run_job
 from mlflow_export.hooks.logs import event
 from mlflow_export.hooks.plan import Plan, States, survey
 from mlflow_export.hooks.rules import RulesFile
-from mlflow_export.results import ExportResult
+from mlflow_export.records.results import ExportResult
 from mlflow_export.tracking.registry import VersionId
 from mlflow_export.tracking.store import Store
 

@@ -18,10 +18,10 @@ from typing import Any
 from mlflow_export.errors import UsageError, suggest
 from mlflow_export.hooks import yaml_tree
 from mlflow_export.hooks.yaml_tree import LineError, Node
+from mlflow_export.pipeline.request import Request, make_request
 from mlflow_export.routes import SOURCES
-from mlflow_export.stages.request import Request, make_request
-from mlflow_export.textfile import read_text
-from mlflow_export.versions import installed_versions
+from mlflow_export.system.textfile import read_text
+from mlflow_export.system.versions import installed_versions
 
 MAX_BYTES = 1 << 20
 

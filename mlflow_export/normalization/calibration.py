@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.errors import UsageError
-from mlflow_export.manifest import TensorSpec
 from mlflow_export.normalization.postprocess import anomaly_outputs, highest_per_row
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.runtime.runner import Tensors
 
 

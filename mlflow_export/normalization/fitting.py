@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mlflow_export.errors import UsageError
-from mlflow_export.manifest import DYNAMIC, TensorSpec
 from mlflow_export.normalization.postprocess import class_scores
 from mlflow_export.normalization.preprocess import pixel_scale, resolve
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 
 
 def check_preprocess(metadata: Mapping[str, Any], inputs: Sequence[TensorSpec]) -> list[str]:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mlflow_export.errors import UsageError
-from mlflow_export.manifest import Record
 from mlflow_export.normalization.dialects import translate
 from mlflow_export.normalization.labels import parse_labels, read_labels
 from mlflow_export.normalization.schema import require_consistent, validate
-from mlflow_export.scopes import Scope
-from mlflow_export.textfile import parse_json, read_text
+from mlflow_export.records.manifest import Record
+from mlflow_export.records.options import Scope
+from mlflow_export.system.textfile import parse_json, read_text
 
 MAX_BYTES = 64 << 20
 

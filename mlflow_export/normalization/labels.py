@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mlflow_export.errors import UsageError
-from mlflow_export.textfile import parse_json, read_text
+from mlflow_export.system.textfile import parse_json, read_text
 
 MAX_BYTES = 16 << 20
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mlflow_export.manifest import TensorSpec
 from mlflow_export.normalization.preprocess import Preprocess, pixel_scale, resolve
+from mlflow_export.records.manifest import TensorSpec
 
 _ANOMALY_LABELS = ("Normal", "Anomaly")
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.manifest import DYNAMIC, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 
 SMALLEST_SCORE = 1e-30  # stands in for scores of zero and below, which have no logarithm

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mlflow_export.manifest import DYNAMIC, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 
 CROP_UNIT = 1000  # crops are worked out in whole numbers, so that every runtime cuts alike
 _CHANNELS = (1, 3, 4)

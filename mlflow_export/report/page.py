@@ -8,9 +8,9 @@ from pathlib import Path
 
 import jinja2
 
-from mlflow_export.manifest import Manifest, SourceInfo
+from mlflow_export.records.manifest import Manifest, SourceInfo
+from mlflow_export.records.results import Export
 from mlflow_export.report import plot, units
-from mlflow_export.results import Export
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mlflow_export.manifest import OutputCheck
+from mlflow_export.records.manifest import OutputCheck
 
 LEFT, RIGHT, TOP, BOTTOM = 64, 540, 12, 152
 _LOWEST, _HIGHEST = -6, 6  # powers of ten; values beyond them are drawn at the edge

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mlflow_export.results import Export
+from mlflow_export.records.results import Export
 
 _STYLES = {"verified": "green", "reused": "green", "mismatch": "red", "failed": "red"}
 _STYLES["unsupported"] = "yellow"

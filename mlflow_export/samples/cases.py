@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.runtime.batching import count_rows, take_rows
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import shape_fits

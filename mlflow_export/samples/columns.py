@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from mlflow_export.manifest import DYNAMIC, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.samples.cells import SampleError, is_number, is_word, quoted
 
 Peek = Callable[[int], Sequence[Any]]

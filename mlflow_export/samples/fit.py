@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.errors import UsageError
-from mlflow_export.manifest import DYNAMIC, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import cast, shape_fits
 from mlflow_export.samples import columns

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mlflow_export.manifest import DYNAMIC, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 
 # Rows up to this size are features, each with its own range; larger ones are signals or images.

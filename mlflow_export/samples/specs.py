@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.manifest import DYNAMIC, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.session import dtype_name
 
 Data: TypeAlias = pd.DataFrame | np.ndarray | Mapping[str, np.ndarray]

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.errors import UsageError, suggest, summarize
-from mlflow_export.manifest import file_hash, folder_hashes
 from mlflow_export.runtime.session import cast
 from mlflow_export.samples.cases import write_npz
+from mlflow_export.system.hashes import file_hash, folder_hashes
 
 
 def stage_samples(samples: Any, work: Path) -> Path:

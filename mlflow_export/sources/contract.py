@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mlflow_export.manifest import Calling, Quantization, TensorSpec
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.records.manifest import Calling, Quantization, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import Data
-from mlflow_export.sources.options import SourceOptions
-
-DEFAULT_OPSET = 18
 
 
 class Adapter(ABC):

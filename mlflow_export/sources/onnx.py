@@ -13,14 +13,14 @@ import onnx_ir as ir
 import yaml
 
 from mlflow_export.errors import UnsupportedError, UsageError, summarize
-from mlflow_export.manifest import DYNAMIC, Calling, Record, TensorSpec
-from mlflow_export.rewrites.files import save_working
-from mlflow_export.rewrites.zipmaps import load_without_zipmaps
+from mlflow_export.graphs.onnx.files import save_working
+from mlflow_export.graphs.onnx.zipmaps import load_without_zipmaps
+from mlflow_export.jobs.record import WrapJob
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.records.manifest import DYNAMIC, Calling, Record, TensorSpec
 from mlflow_export.runtime.onnx_runner import open_session, run_session
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.sources.contract import Adapter, merge_columns
-from mlflow_export.sources.jobs import WrapJob
-from mlflow_export.sources.options import SourceOptions
 
 
 class OnnxAdapter(Adapter):

@@ -23,7 +23,7 @@ from mlflow.exceptions import MlflowException
 from pydantic import ValidationError
 
 from mlflow_export.errors import ExportError, StoreError
-from mlflow_export.manifest import Record
+from mlflow_export.records.manifest import Record
 from mlflow_export.tracking.claims_ledger import EXPERIMENT, page_for
 from mlflow_export.tracking.store import Store, store_errors
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from mlflow_export.manifest import Check
-from mlflow_export.results import Export
+from mlflow_export.records.manifest import Check
+from mlflow_export.records.results import Export
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.resolve import Source
 from mlflow_export.tracking.store import Store, all_pages, if_visible, store_errors

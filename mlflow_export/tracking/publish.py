@@ -14,7 +14,7 @@ from typing import Any
 from mlflow.entities import LoggedModelInput, LoggedModelOutput
 
 from mlflow_export.errors import summarize
-from mlflow_export.manifest import Check, Manifest
+from mlflow_export.records.manifest import Check, Manifest
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.lookup import FLAVOR_PARAM, Published
 from mlflow_export.tracking.measurements import log_metrics

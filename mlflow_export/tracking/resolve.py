@@ -18,8 +18,9 @@ import yaml
 from mlflow.exceptions import MlflowException
 
 from mlflow_export.errors import UsageError, suggest, summarize
-from mlflow_export.manifest import SourceInfo, folder_hashes
+from mlflow_export.records.manifest import SourceInfo
 from mlflow_export.routes import flavor_of
+from mlflow_export.system.hashes import folder_hashes
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.store import Store, all_pages, if_visible, is_refusal, store_errors
 

@@ -10,12 +10,12 @@ from click.testing import CliRunner
 from mlflow import MlflowClient, MlflowException
 
 import mlflow_export
-from mlflow_export import pipeline
 from mlflow_export.cli import watch
 from mlflow_export.hooks import job, logs, plan, reconciler, rules
 from mlflow_export.hooks.api import reconcile
 from mlflow_export.hooks.state import parse_state
 from mlflow_export.hooks.watcher import Watcher
+from mlflow_export.pipeline import run as pipeline
 from mlflow_export.tracking import claims
 from mlflow_export.tracking.store import Store
 from tests.hooks.support.registry import (

@@ -1,6 +1,6 @@
 import numpy as np
 
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples.generate import Generator, Hints, with_feature_values
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from mlflow_export.errors import UsageError
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples.fit import fit
 
 MERGED = [TensorSpec(name="x", dtype="float32", shape=(-1, 2), columns=("petal_width", "Age"))]

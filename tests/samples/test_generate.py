@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples.cases import read_npz, write_npz
 from mlflow_export.samples.generate import Generator, Hints, with_decimals_of
 

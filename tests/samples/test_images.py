@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mlflow_export.errors import UsageError
-from mlflow_export.manifest import Quantization, TensorSpec
 from mlflow_export.normalization.preprocess import resolve, stretch
+from mlflow_export.records.manifest import Quantization, TensorSpec
 from mlflow_export.samples.images import read_images
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)

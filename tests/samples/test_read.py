@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlflow_export.errors import UsageError
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples.fit import fit
 from mlflow_export.samples.read import limits, read_samples
 from mlflow_export.samples.specs import specs_from_data

@@ -7,17 +7,17 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from mlflow_export.check.compare import compare
-from mlflow_export.manifest import Tolerance
-from mlflow_export.rewrites import to_tensor_graph
+from mlflow_export.comparison.compare import compare
+from mlflow_export.graphs.onnx import to_tensor_graph
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.records.manifest import Tolerance
 from mlflow_export.runtime.onnx_runner import open_session, run_session
 from mlflow_export.samples.cases import Case
 from mlflow_export.samples.fit import fit
 from mlflow_export.samples.specs import specs_from_data
-from mlflow_export.sources.boosters import XGBoostAdapter
-from mlflow_export.sources.options import SourceOptions
-from mlflow_export.sources.recorder import Recorder
-from mlflow_export.sources.step import describe_outputs
+from mlflow_export.sources.tabular.boosters import XGBoostAdapter
+from mlflow_export.workers.record.recorder import Recorder
+from mlflow_export.workers.record.step import describe_outputs
 
 FP32 = Tolerance(rtol=1e-3, atol=1e-4)
 

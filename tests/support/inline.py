@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from mlflow_export import dotted
-from mlflow_export.outcome import attempt, collect
-from mlflow_export.worker import Crew
+from mlflow_export.processes import Crew
+from mlflow_export.records.outcome import attempt, collect
+from mlflow_export.system import dotted
 
 _ONE_AT_A_TIME = threading.Lock()
 

@@ -12,8 +12,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from mlflow_export import dotted, routes
-from mlflow_export.targets.contract import Converted, ConvertJob
+from mlflow_export import routes
+from mlflow_export.jobs.convert import Converted, ConvertJob
+from mlflow_export.system import dotted
 
 _REAL = {name: route.convert for name, route in routes.TARGETS.items()}
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 import mlflow_export
-from mlflow_export.manifest import Manifest
+from mlflow_export.records.manifest import Manifest
 
 
 def normal(*shape, seed=0):

@@ -16,8 +16,8 @@ from typing import Any
 from mlflow_export.capturing.inside.paths import is_local
 from mlflow_export.capturing.layout import ARRAYS_FILE, ARRAYS_MARK, Collected, SavedModel
 from mlflow_export.errors import ExportError, summarize
-from mlflow_export.outcome import attempt
-from mlflow_export.telemetry import OPT_OUTS
+from mlflow_export.records.outcome import attempt
+from mlflow_export.system.telemetry import OPT_OUTS
 
 # A framework's module here is imported only if a variable is of one of its types. Keras comes
 # first, because its models are also its back end's modules.

@@ -10,12 +10,12 @@ from pathlib import Path
 import pandas as pd
 
 from mlflow_export.errors import UsageError, summarize
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples.cells import SampleError
 from mlflow_export.samples.columns import positions_as_names
 from mlflow_export.samples.read import binary, delimited, documents, workbook
 from mlflow_export.samples.specs import Data
-from mlflow_export.textfile import read_text
+from mlflow_export.system.textfile import read_text
 
 _FORMATS = "Save them as .csv, .json, .jsonl, .xlsx, .parquet, .npy or .npz."
 _DELIMITED = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ""}

@@ -13,13 +13,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples.cells import SampleError
 from mlflow_export.samples.fit import choose_arrays, select
 from mlflow_export.samples.read import limits
 from mlflow_export.samples.read.limits import require_at_most
 from mlflow_export.samples.specs import Data
-from mlflow_export.textfile import MAX_DEPTH
+from mlflow_export.system.textfile import MAX_DEPTH
 
 _UNPACKED = "bytes when unpacked"
 

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples import columns
 from mlflow_export.samples.cells import SampleError, is_blank, is_number
 from mlflow_export.samples.read import limits
 from mlflow_export.samples.read.header import Row, names_in
 from mlflow_export.samples.read.table import read_table
-from mlflow_export.textfile import MAX_BYTES
+from mlflow_export.system.textfile import MAX_BYTES
 
 _SEPARATORS = ("\t", ";", "|", ",")  # in a tie, the commas are decimal marks or part of a text
 _SPACES = " "

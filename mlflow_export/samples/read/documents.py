@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.errors import UsageError
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples import columns
 from mlflow_export.samples.cells import Column, SampleError, quoted
 from mlflow_export.samples.fit import choose_arrays
 from mlflow_export.samples.read import limits
 from mlflow_export.samples.read.table import NO_ROWS, infer_json_dtype, to_frame, to_tensor
 from mlflow_export.samples.specs import Data
-from mlflow_export.textfile import parse_json
+from mlflow_export.system.textfile import parse_json
 
 Inputs = Sequence[TensorSpec] | None
 Place = Callable[[int], str]

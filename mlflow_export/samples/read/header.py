@@ -7,15 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples import columns
-from mlflow_export.samples.cells import (
-    SampleError,
-    is_blank,
-    is_number,
-    is_word,
-    quoted,
-)
+from mlflow_export.samples.cells import SampleError, is_blank, is_number, is_word, quoted
 
 SEARCHED_ROWS = 100
 _PROFILED_COLUMNS = 300

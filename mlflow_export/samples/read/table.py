@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples import cells, columns
 from mlflow_export.samples.cells import Column, SampleError, is_blank, quoted
 from mlflow_export.samples.read import limits

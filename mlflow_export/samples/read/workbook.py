@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples.cells import SampleError, is_blank, quoted
 from mlflow_export.samples.read import limits
 from mlflow_export.samples.read.header import SEARCHED_ROWS, Row, names_in

@@ -15,20 +15,20 @@ import onnx_ir as ir
 import tensorflow as tf
 
 from mlflow_export.errors import ExportError, UnsupportedError, UsageError, summarize
-from mlflow_export.manifest import DYNAMIC, Calling, TensorSpec
+from mlflow_export.graphs.tensorflow import footprint
+from mlflow_export.graphs.tensorflow.frozen import FrozenGraph, tf_spec
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import write_npz
 from mlflow_export.samples.fit import has_rows
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import UNNAMED_INPUT, specs_from_schema
 from mlflow_export.sources.contract import Adapter, merge_columns
-from mlflow_export.sources.options import SourceOptions
 from mlflow_export.sources.tensorflow import loading
 from mlflow_export.sources.tensorflow.hints import index_hints, padded
 from mlflow_export.sources.tensorflow.models import FunctionModel, KerasModel
 from mlflow_export.sources.tensorflow.to_onnx import graph_to_onnx
-from mlflow_export.tfgraph import footprint
-from mlflow_export.tfgraph.frozen import FrozenGraph, tf_spec
 
 _PYFUNC_ADAPTER = "tensorflow_adapter:TensorFlowPyfuncAdapter"
 

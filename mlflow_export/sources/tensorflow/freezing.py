@@ -14,7 +14,7 @@ from tensorflow.python.framework import convert_to_constants
 from tf2onnx import tf_loader
 
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.tfgraph.frozen import FrozenGraph, node_name, value_of
+from mlflow_export.graphs.tensorflow.frozen import FrozenGraph, node_name, value_of
 
 _TABLES = {"HashTableV2", "MutableHashTableV2", "MutableDenseHashTableV2", "AnonymousHashTable"}
 _TABLE_WRITES = {"LookupTableInsertV2", "LookupTableRemoveV2", "LookupTableImportV2"}

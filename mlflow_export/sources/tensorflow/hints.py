@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.graphs.tensorflow.frozen import FrozenGraph, node_name, value_of
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.generate import Hints
-from mlflow_export.tfgraph.frozen import FrozenGraph, node_name, value_of
 
 # Operators whose result holds the values of an input. Keras wraps negative indices with SelectV2.
 _PASSING = {"Cast", "Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "SelectV2"}

@@ -13,13 +13,9 @@ import tensorflow as tf
 from tensorflow.python.saved_model import loader_impl
 
 from mlflow_export.errors import UsageError, summarize
-from mlflow_export.sources.options import SourceOptions
-from mlflow_export.sources.saved_model import (
-    SERVE,
-    SERVING_DEFAULT,
-    choose_signature,
-    is_saved_model,
-)
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.records.saved_model import is_saved_model
+from mlflow_export.sources.signatures import SERVE, SERVING_DEFAULT, choose_signature
 from mlflow_export.sources.tensorflow.models import FunctionModel, KerasModel, Model, SessionModel
 
 Wrapper = Literal["keras", "stacking_keras", "module", "estimator", "none"]

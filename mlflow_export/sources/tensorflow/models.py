@@ -12,9 +12,9 @@ import keras
 import tensorflow as tf
 
 from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.tensorflow.frozen import FrozenGraph, all_nodes
 from mlflow_export.samples.specs import UNNAMED_INPUT
 from mlflow_export.sources.tensorflow import freezing
-from mlflow_export.tfgraph.frozen import FrozenGraph, all_nodes
 
 _IS_KERAS_2 = not hasattr(keras, "ops")  # in an old model's own environment
 _AUTOMATIC_NAME = re.compile(r"(input_layer|keras_tensor|args)(_\d+)*")

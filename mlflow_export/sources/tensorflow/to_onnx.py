@@ -9,11 +9,11 @@ import tensorflow as tf
 from tf2onnx import tf_loader
 
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.manifest import TensorSpec
-from mlflow_export.sources.tf2onnx_call import run_tf2onnx, with_interface
-from mlflow_export.tfgraph.frozen import FrozenGraph
-from mlflow_export.tfgraph.loops import unrolled
-from mlflow_export.tfgraph.stand_ins import with_stand_ins
+from mlflow_export.graphs.tensorflow.frozen import FrozenGraph
+from mlflow_export.graphs.tensorflow.loops import unrolled
+from mlflow_export.graphs.tensorflow.stand_ins import with_stand_ins
+from mlflow_export.graphs.tf2onnx.call import run_tf2onnx, with_interface
+from mlflow_export.records.manifest import TensorSpec
 
 
 def graph_to_onnx(

@@ -12,16 +12,16 @@ import onnx_ir as ir
 import yaml
 
 from mlflow_export.errors import UnsupportedError, UsageError, summarize
-from mlflow_export.manifest import DYNAMIC, Calling, Quantization, Record, TensorSpec
+from mlflow_export.graphs.tensorflow.flatbuffer import LiteModel
+from mlflow_export.jobs.record import WrapJob
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.records.manifest import DYNAMIC, Calling, Quantization, Record, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.tflite_runner import open_interpreter
 from mlflow_export.samples.generate import Hints
 from mlflow_export.sources.contract import Adapter
-from mlflow_export.sources.jobs import WrapJob
-from mlflow_export.sources.options import SourceOptions
-from mlflow_export.sources.saved_model import choose_signature
+from mlflow_export.sources.signatures import choose_signature
 from mlflow_export.sources.tflite.dequantize import is_quantized
-from mlflow_export.tfgraph.flatbuffer import LiteModel
 
 _FILE = "model.tflite"
 # Operators whose result holds the values of an input; Keras wraps negative indices with SELECT.

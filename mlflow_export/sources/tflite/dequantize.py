@@ -13,7 +13,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from mlflow_export.tfgraph.flatbuffer import LiteModel
+from mlflow_export.graphs.tensorflow.flatbuffer import LiteModel
 
 # Where each has its data and its weights. A bias is in units of their scales' product.
 _PRODUCTS = {

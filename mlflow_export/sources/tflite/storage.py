@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.tfgraph.flatbuffer import LiteModel
+from mlflow_export.graphs.tensorflow.flatbuffer import LiteModel
 
 _FUSED_LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from mlflow_export.manifest import TensorSpec
-from mlflow_export.sources.tf2onnx_call import run_tf2onnx, with_interface
+from mlflow_export.graphs.tensorflow.flatbuffer import LiteModel
+from mlflow_export.graphs.tf2onnx.call import run_tf2onnx, with_interface
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.sources.tflite.dequantize import to_float
 from mlflow_export.sources.tflite.storage import freeze_variables, make_dense, start_from_zero
-from mlflow_export.tfgraph.flatbuffer import LiteModel
 
 
 def file_to_onnx(

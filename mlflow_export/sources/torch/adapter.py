@@ -15,13 +15,13 @@ import torch
 from mlflow.models import ModelSignature
 
 from mlflow_export.errors import UnsupportedError, UsageError, suggest, summarize
-from mlflow_export.manifest import DYNAMIC, Calling, TensorSpec
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.fit import fit, has_rows
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import UNNAMED_INPUT, Data
 from mlflow_export.sources.contract import Adapter, merge_columns
-from mlflow_export.sources.options import SourceOptions
 from mlflow_export.sources.torch import inner, loading, programs, trials
 from mlflow_export.sources.torch.conversion import Conversion
 from mlflow_export.sources.torch.network import (

@@ -14,10 +14,9 @@ import onnx_ir as ir
 import torch
 
 from mlflow_export.errors import UnsupportedError, summarize
-from mlflow_export.manifest import DYNAMIC, TensorSpec
-from mlflow_export.rewrites.interface import rename_interface
+from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET, rename_interface
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.sources.contract import DEFAULT_OPSET
 from mlflow_export.sources.torch import idioms, programs, recurrent, torchscript, translations
 from mlflow_export.sources.torch.attention import padding_as_in_inference
 from mlflow_export.sources.torch.network import Network, to_tensors

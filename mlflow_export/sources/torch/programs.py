@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from mlflow_export.manifest import DYNAMIC, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 
 # Operators whose result holds their first argument's values, in another type or arrangement.
 _REARRANGING = {

@@ -16,8 +16,8 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from torch.utils.weak import WeakIdKeyDictionary
 
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.manifest import DYNAMIC, TensorSpec
-from mlflow_export.sources.contract import DEFAULT_OPSET
+from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.sources.torch.attention import padding_as_in_inference
 from mlflow_export.sources.torch.network import Network, tensors_in
 from mlflow_export.sources.torch.pooling import adaptive_pool

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mlflow_export.manifest import DYNAMIC, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.fit import has_rows
 from mlflow_export.sources.torch.network import Network, to_tensors

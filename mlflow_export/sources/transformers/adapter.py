@@ -16,14 +16,14 @@ import pandas as pd
 import torch
 
 from mlflow_export.errors import MismatchError, UnsupportedError, UsageError, summarize
-from mlflow_export.manifest import DYNAMIC, Calling, TensorSpec
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
 from mlflow_export.runtime.batching import run_in_batches
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.transformers_adapter import PipelineAdapter, items_of, padded
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import Data
 from mlflow_export.sources.contract import Adapter
-from mlflow_export.sources.options import SourceOptions
 from mlflow_export.sources.torch.conversion import Conversion
 from mlflow_export.sources.torch.network import Network, to_array, to_tensors
 from mlflow_export.sources.torch.trials import Trial, first_accepted

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from mlflow_export.manifest import Record
+from mlflow_export.records.manifest import Record
 from mlflow_export.runtime.transformers_adapter import TOKENIZER_FOLDER
 
 TEXT, IMAGE, FEATURES = "text-classification", "image-classification", "feature-extraction"

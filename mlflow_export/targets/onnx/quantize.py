@@ -9,15 +9,15 @@ import onnx_ir as ir
 from onnx_ir.passes.common import LiftConstantsToInitializersPass, NameFixPass
 
 from mlflow_export.errors import UnsupportedError, summarize
-from mlflow_export.rewrites.files import save_working, weight_bytes
-from mlflow_export.rewrites.interface import with_opset
+from mlflow_export.graphs.onnx.files import save_working, weight_bytes
+from mlflow_export.graphs.onnx.interface import with_opset
+from mlflow_export.jobs.convert import Converted, ConvertJob
+from mlflow_export.precision.layers import Layer, Operator, find_layers
+from mlflow_export.precision.narrow import narrow_products
+from mlflow_export.precision.search import lower_precision
+from mlflow_export.precision.weight_codes import RoundedWeights
 from mlflow_export.runtime.onnx_runner import OnnxRunner
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.targets.contract import Converted, ConvertJob
-from mlflow_export.targets.precision.layers import Layer, Operator, find_layers
-from mlflow_export.targets.precision.narrow import narrow_products
-from mlflow_export.targets.precision.rounding import RoundedWeights
-from mlflow_export.targets.precision.search import lower_precision
 
 _WEIGHT_POSITIONS = {"Conv": 1, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1, "Gather": 0}
 # In a convolutional network these then run in int8 too. Elsewhere they only add error.

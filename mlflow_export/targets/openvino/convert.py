@@ -13,16 +13,16 @@ import onnx_ir as ir
 import openvino
 
 from mlflow_export.errors import UnsupportedError, summarize
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.graphs.onnx import to_tensor_graph
+from mlflow_export.graphs.onnx.files import save_working
+from mlflow_export.jobs.convert import Converted, ConvertJob
+from mlflow_export.jobs.target_options import OpenVinoOptions
 from mlflow_export.normalization.model_info import model_info
-from mlflow_export.rewrites import to_tensor_graph
-from mlflow_export.rewrites.files import save_working
+from mlflow_export.precision.half import write_half
+from mlflow_export.precision.narrow import narrow_everything
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.runtime.openvino_runner import OpenVinoRunner
-from mlflow_export.targets.contract import Converted, ConvertJob
-from mlflow_export.targets.openvino.options import Options
-from mlflow_export.targets.openvino.rounding import with_measured_rounding
-from mlflow_export.targets.precision.half import write_half
-from mlflow_export.targets.precision.narrow import narrow_everything
+from mlflow_export.targets.openvino.float32_effect import with_measured_rounding
 
 _MISSING_OPERATORS = re.compile(r"No conversion rule found for operations?: ([^\n]+)")
 _FAILED_OPERATORS = re.compile(r"Conversion is failed for: ([^\n]+)")
@@ -40,7 +40,7 @@ def convert(job: ConvertJob) -> Converted:
         for spec in job.outputs
     )
     converted = Converted(inputs=job.inputs, outputs=outputs)
-    match Options.model_validate(job.options).precision:
+    match OpenVinoOptions.model_validate(job.options).precision:
         case "fp16":
             save_graph = functools.partial(_save_graph, job)
             converted = write_half(job, converted, graph.path, save_graph, OpenVinoRunner)

@@ -11,12 +11,12 @@ import openvino
 from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
 from mlflow_export.errors import UnsupportedError, summarize
+from mlflow_export.jobs.convert import Converted, ConvertJob
+from mlflow_export.precision.layers import Layer, Operator, find_layers
+from mlflow_export.precision.search import lower_precision
+from mlflow_export.precision.weight_codes import RoundedWeights
 from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.targets.contract import Converted, ConvertJob
-from mlflow_export.targets.precision.layers import Layer, Operator, find_layers
-from mlflow_export.targets.precision.rounding import RoundedWeights
-from mlflow_export.targets.precision.search import lower_precision
 
 _WEIGHT_POSITIONS = {
     "Convolution": (1,),

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mlflow_export.tfgraph.frozen import FrozenGraph, make_constant, node_name, value_of
+from mlflow_export.graphs.tensorflow.frozen import FrozenGraph, make_constant, node_name, value_of
 
 # The rank of each one's result.
 _LINEAR = {"Conv2D": 4, "Conv3D": 5, "DepthwiseConv2dNative": 4, "MatMul": 2}

@@ -6,13 +6,13 @@ import time
 
 import tensorflow as tf
 
+from mlflow_export.graphs.tensorflow import footprint
+from mlflow_export.graphs.tensorflow.footprint import Footprint
+from mlflow_export.graphs.tensorflow.frozen import FrozenGraph
+from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.runtime.tf_frozen_runner import TfFrozenRunner
 from mlflow_export.samples.cases import read_npz
-from mlflow_export.targets.contract import Converted, ConvertJob
 from mlflow_export.targets.tf_frozen.batch_norm import fold_batch_norms
-from mlflow_export.tfgraph import footprint
-from mlflow_export.tfgraph.footprint import Footprint
-from mlflow_export.tfgraph.frozen import FrozenGraph
 
 # None of these makes an operator that only some builds or devices have, as `remap` would.
 _PASSES = ("debug_stripper", "function", "constfold", "loop", "dependency", "pruning") * 2

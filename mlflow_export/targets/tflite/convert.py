@@ -9,20 +9,20 @@ from typing import Any
 import tensorflow as tf
 
 from mlflow_export.errors import ExportError, UnsupportedError, summarize
+from mlflow_export.graphs.tensorflow.frozen import FrozenGraph
+from mlflow_export.graphs.tensorflow.loops import unrolled
+from mlflow_export.graphs.tensorflow.stand_ins import with_stand_ins
+from mlflow_export.jobs.convert import Converted, ConvertJob
+from mlflow_export.jobs.target_options import TfLiteOptions
+from mlflow_export.precision.search import lower_precision
 from mlflow_export.runtime.tflite_runner import TfLiteRunner
-from mlflow_export.targets.contract import Converted, ConvertJob
-from mlflow_export.targets.precision.search import lower_precision
 from mlflow_export.targets.tflite import precision
-from mlflow_export.targets.tflite.options import Options
 from mlflow_export.targets.tflite.tensor_lists import with_batch_sized_lists
-from mlflow_export.tfgraph.frozen import FrozenGraph
-from mlflow_export.tfgraph.loops import unrolled
-from mlflow_export.tfgraph.stand_ins import with_stand_ins
 
 
 def convert(job: ConvertJob) -> Converted:
     assert job.saved_model is not None
-    options = Options.model_validate(job.options)
+    options = TfLiteOptions.model_validate(job.options)
     frozen = with_stand_ins(FrozenGraph.load(job.saved_model))
     if table := next((node for node in frozen.graph.node if node.op == "HashTableV2"), None):
         raise UnsupportedError(

@@ -10,10 +10,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.lite.python.convert import mlir_quantize
 
-from mlflow_export.targets.contract import ConvertJob
-from mlflow_export.targets.precision.layers import Layer, Operator, find_layers
-from mlflow_export.targets.precision.search import calibration_feeds
-from mlflow_export.tfgraph.flatbuffer import LiteModel
+from mlflow_export.graphs.tensorflow.flatbuffer import LiteModel
+from mlflow_export.jobs.convert import ConvertJob
+from mlflow_export.precision.layers import Layer, Operator, find_layers
+from mlflow_export.precision.search import calibration_feeds
 
 # Which of an operator's inputs holds its weights.
 _WEIGHTS = {

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from mlflow_export.tfgraph.frozen import FrozenGraph, node_name, value_of
+from mlflow_export.graphs.tensorflow.frozen import FrozenGraph, node_name, value_of
 
 _SHAPE_INPUT = {"TensorListReserve": 0, "TensorListStack": 1}
 

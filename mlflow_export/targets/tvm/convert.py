@@ -9,15 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mlflow_export.errors import UnsupportedError
-from mlflow_export.manifest import DYNAMIC, TensorSpec
-from mlflow_export.rewrites import to_tensor_graph
-from mlflow_export.runtime.runner import Runner
-from mlflow_export.runtime.tvm_runner import TvmRunner
-from mlflow_export.targets.contract import Converted, ConvertJob
-from mlflow_export.targets.tvm import relax
-from mlflow_export.targets.tvm.aar import write_aar
-from mlflow_export.targets.tvm.compiler import (
+from mlflow_export.compiler import (
     Cpu,
     Graph,
     Program,
@@ -27,16 +19,24 @@ from mlflow_export.targets.tvm.compiler import (
     load_graph,
     twin_cpu,
 )
-from mlflow_export.targets.tvm.emulation import find_launcher, install_advice
+from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.onnx import to_tensor_graph
+from mlflow_export.jobs.convert import Converted, ConvertJob
+from mlflow_export.jobs.library_name import android_library, default_name
+from mlflow_export.jobs.target_options import AndroidOptions, TvmOptions
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
+from mlflow_export.runtime.runner import Runner
+from mlflow_export.runtime.tvm_runner import TvmRunner
+from mlflow_export.targets.tvm.android import relax
+from mlflow_export.targets.tvm.android.aar import write_aar
+from mlflow_export.targets.tvm.android.elf_check import require_fit
+from mlflow_export.targets.tvm.android.emulation import find_launcher, install_advice
+from mlflow_export.targets.tvm.android.runners import android_runners, twin_folder
 from mlflow_export.targets.tvm.importing import import_tvm
-from mlflow_export.targets.tvm.inspection import require_fit
 from mlflow_export.targets.tvm.interface import Interface, compile_jni, write_header
-from mlflow_export.targets.tvm.names import android_library, default_name
-from mlflow_export.targets.tvm.options import AndroidOptions, TvmOptions
 from mlflow_export.targets.tvm.platforms import ANDROID, host_platform
-from mlflow_export.targets.tvm.rounding import is_accurate, uses_winograd
-from mlflow_export.targets.tvm.runners import android_runners, twin_folder
 from mlflow_export.targets.tvm.toolchain import Toolchain, find_ndk_compiler, interface_symbols
+from mlflow_export.targets.tvm.winograd_accuracy import is_accurate, uses_winograd
 
 _Options = TypeVar("_Options", bound=TvmOptions)
 

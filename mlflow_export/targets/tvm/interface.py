@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.manifest import TensorSpec
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain
 
 _C_TYPES = {

@@ -14,13 +14,11 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from mlflow_export.compiler import Program
+from mlflow_export.compiler.program import DRIVER
 from mlflow_export.errors import ExportError, UnsupportedError
 from mlflow_export.targets.tvm.platforms import PAGE_BYTES, Platform
-
-if TYPE_CHECKING:
-    from mlflow_export.targets.tvm.compiler import Program
 
 NATIVE = Path(__file__).parent / "native"
 
@@ -101,7 +99,7 @@ class Toolchain:
             # TVM_NDK_CC usually names clang++.
             command += ["-x", "c", "-std=gnu11"]
         command += ["-c", str(source.absolute())]
-        is_fixed = source.is_relative_to(NATIVE) and not include_dirs
+        is_fixed = _is_shipped(source) and not include_dirs
         if is_fixed and (built := _FIXED_OBJECTS.get(tuple(command))):
             output.write_bytes(built)
             return output
@@ -113,7 +111,7 @@ class Toolchain:
     def compile_program(self, program: Program) -> list[Path]:
         """Return the object files that together define a program's C interface."""
         compiled = [
-            self.compile(source, () if source.is_relative_to(NATIVE) else program.include_dirs)
+            self.compile(source, () if _is_shipped(source) else program.include_dirs)
             for source in program.sources
         ]
         return [*program.objects, *compiled]
@@ -220,3 +218,8 @@ def build_library(program: Program, name: str, platform: Platform, directory: Pa
     library = directory / f"lib{name}.so"
     toolchain.link_library(toolchain.compile_program(program), library, interface_symbols(name))
     return library
+
+
+def _is_shipped(source: Path) -> bool:
+    """Whether it is a file of this package, and so the same for every model."""
+    return source.is_relative_to(NATIVE) or source.is_relative_to(DRIVER)

@@ -12,7 +12,7 @@ import yaml
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from mlflow_export.manifest import file_hash
+from mlflow_export.system.hashes import file_hash
 
 CHAMPION = {"alias": "champion"}
 PRODUCTION = {"stage": "Production"}

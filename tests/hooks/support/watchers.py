@@ -19,10 +19,10 @@ _PROCESSES.set_forkserver_preload(
         "mlflow.onnx",
         "mlflow_export.hooks.api",
         "mlflow_export.hooks.receiver",
-        "mlflow_export.sources.step",
+        "mlflow_export.workers.record.step",
         "mlflow_export.sources.onnx",
         "mlflow_export.targets.onnx.convert",
-        "mlflow_export.check.step",
+        "mlflow_export.workers.check",
     ]
 )
 

@@ -12,7 +12,7 @@ from mlflow.types import Schema, TensorSpec
 
 import mlflow_export
 from mlflow_export.errors import UsageError
-from mlflow_export.manifest import Manifest
+from mlflow_export.records.manifest import Manifest
 from mlflow_export.sources.tensorflow.models import KerasModel
 from tests.support import tensorflow_models as models
 from tests.support.tensorflow_models import assert_same, exported, logged, normal, sequential

@@ -12,9 +12,9 @@ from keras import layers
 import mlflow_export
 from mlflow_export.cli.inspect import command as inspect_command
 from mlflow_export.errors import UsageError
-from mlflow_export.manifest import file_hash
-from mlflow_export.stages.inspection import inspect_model
-from mlflow_export.tfgraph.flatbuffer import LiteModel
+from mlflow_export.graphs.tensorflow.flatbuffer import LiteModel
+from mlflow_export.system.hashes import file_hash
+from mlflow_export.tools.inspect import inspect_model
 from tests.support import tensorflow_models as models
 from tests.support.file_server import serving_files
 from tests.support.tensorflow_models import assert_same, exported, normal, sequential

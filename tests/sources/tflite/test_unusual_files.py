@@ -9,8 +9,8 @@ from keras import layers
 
 import mlflow_export
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.stages.inspection import inspect_model
-from mlflow_export.tfgraph.flatbuffer import LiteModel
+from mlflow_export.graphs.tensorflow.flatbuffer import LiteModel
+from mlflow_export.tools.inspect import inspect_model
 from tests.support.tensorflow_models import assert_same, exported, normal, sequential
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store", "inline")]

@@ -10,7 +10,7 @@ from mlflow.models import Model, ModelSignature, infer_signature
 from torch import nn
 
 from mlflow_export.errors import UsageError
-from mlflow_export.sources.options import SourceOptions
+from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.sources.torch import TorchAdapter
 from tests.sources.torch.models import (
     Net,

@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import mlflow_export
-from mlflow_export.rewrites import files
+from mlflow_export.graphs.onnx import files
 from tests.support.graphs import classifier, export_to, read_json, run_onnx, save_graph
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store", "inline")]

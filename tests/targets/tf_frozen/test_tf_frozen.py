@@ -7,8 +7,8 @@ import tensorflow as tf
 from keras import layers
 
 import mlflow_export
-from mlflow_export.manifest import Manifest
-from mlflow_export.tfgraph.frozen import FrozenGraph
+from mlflow_export.graphs.tensorflow.frozen import FrozenGraph
+from mlflow_export.records.manifest import Manifest
 from tests.support import tensorflow_models as models
 from tests.support.tensorflow_models import assert_same, exported, logged, normal, sequential
 

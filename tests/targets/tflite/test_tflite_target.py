@@ -10,11 +10,11 @@ from click.testing import CliRunner
 from keras import layers
 
 import mlflow_export
-from mlflow_export.check import holdout
 from mlflow_export.cli import convert
+from mlflow_export.comparison import holdout
+from mlflow_export.graphs.tensorflow.flatbuffer import LiteModel
+from mlflow_export.processes import Crew
 from mlflow_export.samples.cases import USER_ORIGIN, Case
-from mlflow_export.tfgraph.flatbuffer import LiteModel
-from mlflow_export.worker import Crew
 from tests.support import tensorflow_models as models
 from tests.support.inline import inline_workers
 from tests.support.tensorflow_models import exported, logged, normal, sequential
@@ -77,7 +77,7 @@ def test_a_recurrent_layer_takes_lower_precision(precision, inline):
 ABORTING = """
 import os
 from tensorflow.compiler.mlir.lite.python import wrap_converter
-from mlflow_export.targets.contract import ConvertJob
+from mlflow_export.jobs.convert import ConvertJob
 from mlflow_export.targets.tflite import convert
 
 

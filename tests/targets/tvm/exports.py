@@ -11,8 +11,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from mlflow_export.manifest import Calling, TensorSpec, Tolerance
-from mlflow_export.targets.contract import Converted, ConvertJob
+from mlflow_export.jobs.convert import Converted, ConvertJob
+from mlflow_export.records.manifest import Calling, TensorSpec, Tolerance
 from mlflow_export.targets.tvm.convert import convert_android, convert_host
 
 FIXTURES = Path(__file__).parent / "native"

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.manifest import folder_hashes
 from mlflow_export.runtime.tvm_runner import TvmRunner
+from mlflow_export.system.hashes import folder_hashes
 from tests.targets.tvm.exports import ABIS, AWKWARD_TEXT, FIXTURES, classifier, export, graph
 
 pytestmark = pytest.mark.slow

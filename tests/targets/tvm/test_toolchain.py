@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from mlflow_export.errors import ExportError, UnsupportedError
-from mlflow_export.targets.tvm.emulation import AbiRunner, find_launcher
+from mlflow_export.targets.tvm.android.emulation import AbiRunner, find_launcher
+from mlflow_export.targets.tvm.android.runners import android_runners
 from mlflow_export.targets.tvm.platforms import ANDROID
-from mlflow_export.targets.tvm.runners import android_runners
 from mlflow_export.targets.tvm.toolchain import (
     Toolchain,
     find_ndk_compiler,

@@ -1,0 +1,1 @@
+"""In a worker: when two answers count as the same, and the golden data."""

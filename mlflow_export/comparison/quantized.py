@@ -1,0 +1,202 @@
+"""The rule for int8: labels must mostly agree, and other outputs be close as a whole."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlflow_export.comparison.compare import LABEL, Comparison, different_form, round_up
+from mlflow_export.records.manifest import OutputCheck, TensorSpec, Tolerance
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples.cases import Case
+
+_SCORE_NAMES = ("logits", "probabilities", "scores")
+# An error counts against at most this many deviations, or a constant would pass for 1000 +- 1.
+_MAX_DEVIATIONS = 4
+
+_Verdict = tuple[OutputCheck, str | None]
+
+
+def compare_quantized(
+    cases: Sequence[Case],
+    answers: Sequence[Tensors],
+    tolerance: Tolerance,
+    classes: int | None = None,
+) -> Comparison:
+    """Judge `answers` against the source's. `classes` is the number of labels, where known."""
+    verdicts: list[tuple[OutputCheck, str | None]] = []
+    for name in cases[0].outputs:
+        if problem := different_form(name, cases, answers):
+            verdicts.append((OutputCheck(name=name, passed=False), problem))
+            continue
+        pair = _Pair(name, cases, answers, remedy="Use precision=fp16, or accept")
+        if not pair.is_float or (name == LABEL and len(cases[0].outputs) > 1):
+            verdicts.append(pair.by_agreement(pair.got != pair.want, tolerance))
+        elif pair.columns < 2:
+            verdicts.append(pair.by_relative_error(tolerance))
+        else:
+            verdicts.append(_judge_columns(pair, tolerance, classes))
+    return _collect(verdicts)
+
+
+def compare_closely(
+    cases: Sequence[Case], answers: Sequence[Tensors], tolerance: Tolerance
+) -> Comparison:
+    """Judge floats by relative error alone. For made-up rows, where 8-bit scores often tie."""
+    verdicts: list[tuple[OutputCheck, str | None]] = []
+    for name in cases[0].outputs:
+        if problem := different_form(name, cases, answers):
+            verdicts.append((OutputCheck(name=name, passed=False), problem))
+        elif (pair := _Pair(name, cases, answers)).is_float:
+            verdicts.append(pair.by_relative_error(tolerance))
+        else:
+            verdicts.append(pair.by_agreement(pair.got != pair.want, tolerance))
+    return _collect(verdicts)
+
+
+def dequantized(outputs: Tensors, specs: Sequence[TensorSpec]) -> Tensors:
+    """The real values of the outputs that a quantized source gives as integers."""
+    real = dict(outputs)
+    for spec in specs:
+        if spec.quantization and spec.name in real and real[spec.name].dtype == spec.dtype:
+            scale, zero_point = spec.quantization.scale, spec.quantization.zero_point
+            real[spec.name] = scale * (real[spec.name].astype(np.float64) - zero_point)
+    return real
+
+
+def compare_replayed(case: Case, answer: Tensors, tolerance: Tolerance) -> Comparison:
+    """Judge an int8 export against its own earlier answers, which `case` holds.
+
+    Processors round int8 sums differently, which can flip one of a few made-up rows; so where
+    there are scores, they decide, and most labels must agree.
+    """
+    if any(array.dtype.kind == "f" for array in case.outputs.values()):
+        tolerance = tolerance.model_copy(update={"agreement": min(tolerance.agreement or 1, 0.75)})
+    return compare_closely([case], [answer], tolerance)
+
+
+def relative_error(cases: Sequence[Case], answers: Sequence[Tensors]) -> float:
+    """One smooth figure for all outputs, by which to rank a model's layers."""
+    pairs = [_Pair(name, cases, answers) for name in cases[0].outputs]
+    errors = [pair.relative_error() for pair in pairs if pair.is_float]
+    return max(errors or [float(np.mean(pair.got != pair.want)) for pair in pairs])
+
+
+def _collect(verdicts: Sequence[_Verdict]) -> Comparison:
+    return Comparison(
+        tuple(output for output, _ in verdicts), tuple(text for _, text in verdicts if text)
+    )
+
+
+def _judge_columns(pair: _Pair, tolerance: Tolerance, classes: int | None) -> _Verdict:
+    """Class scores are judged by their best class. What may or may not be, is held to both."""
+    got, want = (values.reshape(-1, pair.columns) for values in (pair.got, pair.want))
+    chosen = got.argmax(axis=1)
+    differs = (chosen != want.argmax(axis=1)) | (np.isnan(got) != np.isnan(want)).any(axis=1)
+    values, too_far = pair.by_relative_error(tolerance)
+    if pair.name in _SCORE_NAMES or pair.columns == classes or are_probabilities(want):
+        labels, problem = pair.by_agreement(differs, tolerance)
+        figures = {"max_abs_error": values.max_abs_error, "scale": values.scale}
+        return labels.model_copy(update=figures), problem
+    # Near ties may flip, or no regression with several outputs could pass.
+    with np.errstate(invalid="ignore"):
+        gaps = want.max(axis=1) - want[np.arange(len(want)), chosen]
+        tied = gaps <= tolerance.rtol * want.std()
+    _, flipped = pair.by_agreement(differs & ~tied, tolerance)
+    update = {"agreement": 1 - float(differs.mean()), "passed": not (too_far or flipped)}
+    return values.model_copy(update=update), too_far or flipped
+
+
+def are_probabilities(rows: np.ndarray) -> bool:
+    """Whether each row sums to one, as it stands or as logarithms."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        shares = rows if (rows >= 0).all() else np.exp(rows)
+        return bool(np.allclose(shares.sum(axis=-1), 1, atol=1e-3))
+
+
+class _Pair:
+    """One output's values from the export and from the source, flat, over all cases."""
+
+    def __init__(
+        self, name: str, cases: Sequence[Case], answers: Sequence[Tensors], remedy: str = "Accept"
+    ) -> None:
+        self._remedy = remedy
+        wanted = [case.outputs[name] for case in cases]
+        self.name = name
+        self.is_float = wanted[0].dtype.kind == "f"
+        self.got = np.concatenate([answer[name].ravel() for answer in answers])
+        self.want = np.concatenate([array.ravel() for array in wanted])
+        widths = {array.shape[1] if array.ndim == 2 else 0 for array in wanted}
+        self.columns = widths.pop() if len(widths) == 1 else 0
+        self._names = [f"{case.origin}[{case.first_row}]" for case in cases]
+        self._ends = np.cumsum([array.size for array in wanted])
+        if self.is_float:
+            self.got, self.want = self.got.astype(np.float64), self.want.astype(np.float64)
+            self._finite = self.want[np.isfinite(self.want)]
+            self.scale = float(np.abs(self._finite).max(initial=0))
+
+    def by_agreement(self, differs: np.ndarray, tolerance: Tolerance) -> _Verdict:
+        needed = tolerance.agreement or 1.0
+        agreement = 1 - float(differs.sum()) / max(differs.size, 1)
+        places = np.flatnonzero(differs) * (self.want.size // max(differs.size, 1))
+        output = OutputCheck(
+            name=self.name,
+            passed=agreement >= needed - 1e-12,
+            agreement=agreement,
+            worst_rows=self._rows_at(places),
+        )
+        if output.passed:
+            return output, None
+        return output, (
+            f"Output '{self.name}' gives the source's label for {agreement:.1%} of "
+            f"{differs.size} held-out values, and int8 must reach {needed:.1%}. One row that "
+            f"differs is {output.worst_rows[0]}. {self._remedy} the loss with "
+            f"check.agreement={math.floor(agreement * 1000) / 1000:g}."
+        )
+
+    def by_relative_error(self, tolerance: Tolerance) -> _Verdict:
+        errors, error = self._errors(), self.relative_error()
+        allowed = tolerance.rtol + tolerance.atol * self.scale / (self._size() or 1)
+        output = OutputCheck(
+            name=self.name,
+            passed=error <= allowed,
+            max_abs_error=float(errors[np.isfinite(errors)].max(initial=0)),
+            scale=self.scale,
+            tolerance_used=min(error / max(allowed, 1e-30), 1e30),
+            worst_rows=self._rows_at(np.argsort(-errors)[: min(np.count_nonzero(errors), 1000)]),
+        )
+        if output.passed:
+            return output, None
+        advice = "No tolerance would let that pass."
+        if math.isfinite(error):
+            advice = f"{self._remedy} the loss with check.rtol={round_up(error)}."
+        return output, (
+            f"Output '{self.name}' has a relative error of {error:.3g}, and int8 must stay within "
+            f"{allowed:.3g}. The worst row is {output.worst_rows[0]}. {advice}"
+        )
+
+    def relative_error(self) -> float:
+        """The root mean square of the errors, over that of the source's values."""
+        error = _root_mean_square(self._errors())
+        return error / size if (size := self._size()) else math.inf if error else 0.0
+
+    def _size(self) -> float:
+        size = _root_mean_square(self._finite)
+        spread = float(self._finite.std()) if self._finite.size else 0.0
+        return min(size, _MAX_DEVIATIONS * spread) if spread > 1e-6 * size else size
+
+    def _errors(self) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            same = (self.got == self.want) | (np.isnan(self.got) & np.isnan(self.want))
+            errors = np.abs(self.got - self.want)
+        return np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))
+
+    def _rows_at(self, places: np.ndarray) -> tuple[str, ...]:
+        rows = dict.fromkeys(np.searchsorted(self._ends, places, side="right").tolist())
+        return tuple(self._names[row] for row in list(rows)[:5])
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    return math.sqrt(float(np.square(values).mean())) if values.size else 0.0

@@ -1,0 +1,52 @@
+"""The code generator: an ONNX graph in, TVM-compiled kernels and their C driver out.
+
+    reading -> lowering -> fusion -> kernels -> memory -> program
+
+docs/compiler.md describes each stage. TVM is imported by the first call that needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mlflow_export.compiler.cpu import Cpu, android_cpu, host_cpu, twin_cpu
+from mlflow_export.compiler.graph import Graph
+from mlflow_export.compiler.program import Program, write_program
+from mlflow_export.records.manifest import TensorSpec
+
+__all__ = [
+    "Cpu",
+    "Graph",
+    "Program",
+    "android_cpu",
+    "compile_graph",
+    "host_cpu",
+    "load_graph",
+    "twin_cpu",
+]
+
+
+def load_graph(onnx_path: Path, inputs: Sequence[TensorSpec]) -> Graph:
+    """Read a model for the static shapes of `inputs`: constants folded, control flow unrolled."""
+    from mlflow_export.compiler.lowering import OPERATORS
+    from mlflow_export.compiler.reading.model import read_model
+
+    return read_model(onnx_path, inputs, keep=OPERATORS)
+
+
+def compile_graph(
+    graph: Graph, cpu: Cpu, name: str, directory: Path, *, winograd: bool = True
+) -> Program:
+    """Write into `directory` what defines `<name>_create`, `<name>_run` and `<name>_destroy`.
+
+    `winograd=False` keeps every convolution direct: slower, smaller, and rounded as the source is.
+    """
+    from mlflow_export.compiler.fusion import fuse
+    from mlflow_export.compiler.kernels import compile_kernels
+    from mlflow_export.compiler.lowering import lower
+
+    directory.mkdir(parents=True, exist_ok=True)
+    operations = fuse(lower(graph, cpu, winograd=winograd))
+    kernels = directory / "kernels.o"
+    return write_program(compile_kernels(operations, cpu, kernels), kernels, name)

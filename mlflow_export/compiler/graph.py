@@ -1,0 +1,172 @@
+"""An ONNX graph whose every tensor has a known type and shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from mlflow_export.errors import UnsupportedError
+from mlflow_export.records.manifest import TensorSpec
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    dtype: str
+    shape: tuple[int, ...]
+    data: np.ndarray | None = field(default=None, repr=False)
+    """The value, where it is known at compile time."""
+
+    @classmethod
+    def of(cls, value: Any, dtype: str | None = None) -> Tensor:
+        data = np.asarray(value, dtype)
+        return cls("string" if data.dtype.kind in "OUS" else data.dtype.name, data.shape, data)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def onnx_type(self) -> int:
+        if self.dtype == "string":
+            return onnx.TensorProto.STRING
+        return helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    proto: onnx.NodeProto
+    """The operator and its attributes; the names of its inputs and outputs mean nothing."""
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    opset: int
+    speculative: bool = False
+    """It is in a branch that is computed even when not taken, so a bad index is no error."""
+
+    @property
+    def op(self) -> str:
+        return self.proto.op_type
+
+    @cached_property
+    def attrs(self) -> dict[str, Any]:
+        return attributes(self.proto)
+
+    def input(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def constant(self, position: int) -> np.ndarray | None:
+        """Return an optional input that must be known at compile time."""
+        tensor = self.input(position)
+        if tensor is not None and tensor.data is None:
+            raise self.unsupported(f"its input {position} is computed at run time")
+        return None if tensor is None else tensor.data
+
+    def integers(self, attribute: str, position: int) -> list[int] | None:
+        """Return a list that is an attribute in old opsets and an input in new ones."""
+        value = self.attrs.get(attribute, self.constant(position))
+        return None if value is None else [int(item) for item in np.ravel(value)]
+
+    def unsupported(self, reason: str) -> UnsupportedError:
+        return unsupported(self.proto, reason)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    nodes: tuple[Node, ...] = field(repr=False)
+    sources: tuple[Tensor, ...]
+    """The tensors of `inputs`."""
+    results: tuple[Tensor, ...]
+    """The tensors of `outputs`."""
+    opset: int
+
+    @property
+    def flops(self) -> int:
+        """An estimate of the arithmetic in one call."""
+        return sum(_flops(node) for node in self.nodes)
+
+    def to_onnx(self) -> onnx.ModelProto:
+        """Return the fixed, folded graph as a model, with the same input and output names."""
+        names = {tensor: spec.name for tensor, spec in zip(self.sources, self.inputs, strict=True)}
+        taken = {spec.name for spec in (*self.inputs, *self.outputs)}
+        prefix = "t"
+        while any(name.startswith(prefix) for name in taken):
+            prefix += "_"
+        initializers, nodes = [], []
+
+        def name(tensor: Tensor | None) -> str:
+            if tensor is None:
+                return ""
+            if tensor not in names:
+                names[tensor] = f"{prefix}{len(names)}"
+                if tensor.data is not None:
+                    initializers.append(numpy_helper.from_array(tensor.data, names[tensor]))
+            return names[tensor]
+
+        for node in self.nodes:
+            nodes.append(renamed(node.proto, [*map(name, node.inputs)], [*map(name, node.outputs)]))
+            nodes[-1].ClearField("name")
+        for tensor, spec in zip(self.results, self.outputs, strict=True):
+            if name(tensor) != spec.name:
+                nodes.append(helper.make_node("Identity", [name(tensor)], [spec.name]))
+        inputs, outputs = (
+            [
+                helper.make_tensor_value_info(spec.name, tensor.onnx_type, tensor.shape)
+                for spec, tensor in zip(specs, tensors, strict=True)
+            ]
+            for specs, tensors in ((self.inputs, self.sources), (self.outputs, self.results))
+        )
+        return helper.make_model_gen_version(
+            helper.make_graph(nodes, "main", inputs, outputs, initializers),
+            opset_imports=[helper.make_opsetid("", self.opset)],
+        )
+
+
+def attributes(proto: onnx.NodeProto) -> dict[str, Any]:
+    """Return a node's attributes as Python values."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return [plain(item) for item in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    return {item.name: plain(helper.get_attribute_value(item)) for item in proto.attribute}
+
+
+def renamed(proto: onnx.NodeProto, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.NodeProto:
+    """Return a copy of a node with other input and output names."""
+    return onnx.NodeProto(
+        op_type=proto.op_type,
+        domain=proto.domain,
+        name=proto.name,
+        attribute=proto.attribute,
+        input=inputs,
+        output=outputs,
+    )
+
+
+def unsupported(proto: onnx.NodeProto, reason: str) -> UnsupportedError:
+    where = f" (node '{proto.name}')" if proto.name else ""
+    return UnsupportedError(
+        f"Cannot compile the operator {proto.op_type}{where}: {reason}. "
+        "Use --to onnx, or move that step out of the model."
+    )
+
+
+def _flops(node: Node) -> int:
+    first, second, size = node.input(0), node.input(1), node.outputs[0].size
+    if first is not None and second is not None and second.size:
+        if node.op == "Conv":
+            return 2 * size * math.prod(second.shape[1:])
+        if node.op == "ConvTranspose":
+            return 2 * first.size * math.prod(second.shape[1:])
+        if node.op in ("MatMul", "Gemm"):
+            return 2 * size * first.shape[0 if node.attrs.get("transA") else -1]
+    return size

@@ -1,0 +1,89 @@
+"""Turns each operation into a TIR function, and has TVM compile them into one object file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from mlflow_export.compiler import operations as kinds
+from mlflow_export.compiler.cpu import Cpu
+from mlflow_export.compiler.expressions import Expr
+from mlflow_export.compiler.kernels import loops, product, serial, window, winograd
+from mlflow_export.compiler.kernels.builder import Kernel, Pointer
+from mlflow_export.compiler.operations import Operation
+from mlflow_export.compiler.program import Step
+from mlflow_export.compiler.views import View
+
+_SCHEDULES: dict[type[Operation], Callable[[Kernel, Any], None]] = {
+    kinds.Loops: loops.emit,
+    kinds.Product: product.emit,
+    kinds.RunningSum: serial.emit_running_sum,
+    kinds.Scatter: serial.emit_scatter,
+    kinds.TopK: serial.emit_top_k,
+    kinds.Window: window.emit,
+    kinds.Winograd: winograd.emit,
+    kinds.WinogradInput: winograd.emit_input,
+}
+
+# The loops arrive unrolled and vectorized as they should be. LLVM's own attempts add compile
+# time and spills, and would move exact comparisons to 32-bit NEON.
+_LLVM_OPTIONS = [
+    "-unroll-threshold-aggressive:uint=0",
+    "-unroll-threshold-default:uint=0",
+    "-vectorize-loops:bool=0",
+    "-interleave-loops:bool=0",
+]
+
+
+def compile_kernels(operations: Sequence[Operation], cpu: Cpu, path: Path) -> list[Step]:
+    """Write the object file, with one kernel for all operations that differ only in their data."""
+    kernels: dict[Hashable, Kernel] = {}
+    steps = []
+    for operation in operations:
+        signature, pointers = _signature(operation)
+        if signature not in kernels:
+            kernels[signature] = Kernel(f"mlx_kernel_{len(kernels)}", cpu, pointers)
+            _SCHEDULES[type(operation)](kernels[signature], operation)
+        kernel = kernels[signature]
+        label = operation.label
+        steps.append(
+            Step(
+                kernel.name,
+                pointers,
+                kernel.task_count,
+                kernel.scratch_bytes,
+                label,
+                operation.flops,
+            )
+        )
+    if kernels:
+        target = tvm.target.Target(cpu.tvm_target() | {"cl-opt": _LLVM_OPTIONS})
+        module = tvm.IRModule({kernel.name: kernel.finish(target) for kernel in kernels.values()})
+        # None of TVM's lowering passes is needed, and one is harmful: LowerIntrin fuses every
+        # a * b + c, which rounds otherwise than the source and can flip a tree's branch.
+        tvm.target.codegen.build_module(module, target).write_to_file(str(path))
+    return steps
+
+
+def _signature(operation: Operation) -> tuple[Hashable, tuple[Pointer, ...]]:
+    """Separate what decides an operation's code from the addresses that it is called with."""
+    pointers: dict[Pointer, int] = {}
+
+    def describe(value: Any) -> Hashable:
+        if isinstance(value, View):
+            slot = pointers.setdefault((value.buffer, value.offset), len(pointers))
+            return slot, value.dtype, value.shape, value.strides
+        if isinstance(value, Expr):
+            numbers = {node: number for number, node in enumerate(value.nodes())}
+            return tuple(
+                (e.op, e.dtype, repr(e.value), describe(e.view), *(numbers[a] for a in e.args))
+                for e in numbers
+            )
+        return value
+
+    described = [describe(getattr(operation, item.name)) for item in fields(operation)]
+    return (type(operation), *described), tuple(pointers)

@@ -1,0 +1,1 @@
+"""In a worker: rewrites of graphs, and corrected translations between their formats."""

@@ -1,0 +1,120 @@
+"""Prepares a graph for the targets that have numeric tensor operators only."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
+
+from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.onnx.builder import LOWEST_OPSET, ML_DOMAIN, PRODUCER, Builder, Tensor
+from mlflow_export.graphs.onnx.files import save_working
+from mlflow_export.graphs.onnx.interface import with_opset
+from mlflow_export.graphs.onnx.lowering import lengths, simple, strings, trees
+from mlflow_export.graphs.onnx.lowering.narrowing import narrow_to_float32
+from mlflow_export.graphs.onnx.lowering.reductions import (
+    computes_on_reduction,
+    squeeze_after_reducing,
+)
+
+
+@dataclass(frozen=True)
+class TensorGraph:
+    path: Path
+    categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each output that held strings: the strings that its indices now stand for."""
+    dropped: tuple[str, ...] = ()
+    """String inputs that the model ignores, and that the graph no longer has."""
+
+
+def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> TensorGraph:
+    """Return the graph at `path` without strings or classical-ML operators, or refuse it.
+
+    `float64=False` is for OpenVINO, which takes float64 and computes in float32. The trees'
+    thresholds are then chosen for inputs that were rounded on the way in, and the operators that
+    it computes wrongly are written another way.
+    """
+    model = ir.load(path)
+    interface = (*model.graph.inputs, *model.graph.outputs)
+    classical = model.producer_name == PRODUCER or any(map(_is_classical, model.graph.all_nodes()))
+    if not classical and all(value.dtype != ir.DataType.STRING for value in interface):
+        if float64 or not (lengths.with_lengths(model.graph) or computes_on_reduction(model.graph)):
+            return TensorGraph(path)
+        builder = Builder((model := _with_lowest_opset(model)).graph)
+        for node in lengths.with_lengths(model.graph):
+            builder.before, builder.scope = node, node.op_type
+            _replace(builder, node, lengths.lower(node, builder))
+        RemoveUnusedNodesPass()(model)
+        squeeze_after_reducing(model.graph)
+        return TensorGraph(_saved(model, scratch))
+    RemoveUnusedNodesPass()(model)
+    dropped = strings.drop_string_inputs(model.graph)
+    model = lower_preprocessing(model)
+    builder = Builder(model.graph)
+    for node in [node for node in model.graph if node.op_type in trees.OPERATORS]:
+        _replace(builder, node, trees.lower(node, _inputs(builder, node)[0], float64))
+    if left := next(filter(_is_classical, model.graph.all_nodes()), None):
+        raise UnsupportedError(
+            f"The operator {left.op_type} (node '{left.name}') has no form in tensor operators.\n"
+            "Use --to onnx."
+        )
+    categories = strings.index_labels(builder)
+    RemoveUnusedNodesPass()(model)
+    if classical and not float64:
+        squeeze_after_reducing(model.graph)
+        narrow_to_float32(model)
+    used = {"", *(node.domain for node in model.graph.all_nodes())}
+    for domain in set(model.opset_imports) - used:
+        del model.opset_imports[domain]
+    return TensorGraph(_saved(model, scratch), categories, dropped)
+
+
+def _saved(model: ir.Model, scratch: Path) -> Path:
+    save_working(model, path := Path(tempfile.mkdtemp(dir=scratch), "tensors.onnx"))
+    return path
+
+
+def lower_preprocessing(model: ir.Model) -> ir.Model:
+    """Lower all but the trees, and infer the shapes by which thresholds are traced back."""
+    model = _with_lowest_opset(model)
+    builder, infer = Builder(model.graph), ShapeInferencePass(check_type=False, strict_mode=False)
+    nodes = [node for node in model.graph if _is_classical(node) and node.op_type in simple.RULES]
+    for node in nodes:
+        if any(value is not None and value.dtype is None for value in node.inputs):
+            infer(model)
+        _replace(builder, node, simple.RULES[node.op_type](node, *_inputs(builder, node)))
+    infer(model)
+    return model
+
+
+def _with_lowest_opset(model: ir.Model) -> ir.Model:
+    model = with_opset(model, max(model.opset_imports.get("", 0), LOWEST_OPSET))
+    model.ir_version = max(model.ir_version, 7)  # before 4, each weight had to be an input
+    model.graph.sort()
+    return model
+
+
+def _is_classical(node: ir.Node) -> bool:
+    return node.domain == ML_DOMAIN or node.op_type == "CDist"
+
+
+def _inputs(builder: Builder, node: ir.Node) -> list[Tensor]:
+    builder.before, builder.scope = node, node.op_type
+    return [builder.wrap(value, np.float32) for value in node.inputs if value is not None]
+
+
+def _replace(builder: Builder, node: ir.Node, results: Sequence[Tensor]) -> None:
+    graph = builder.graph
+    for old, result in zip(node.outputs, results, strict=False):
+        if old.is_graph_output():
+            new = builder.op("Identity", result).value
+            new.name, old.name, new.shape = old.name, builder.name("replaced"), old.shape
+            graph.outputs[graph.outputs.index(old)] = new
+        for user, place in list(old.uses()):
+            user.replace_input_with(place, result.value)
+    graph.remove(node, safe=True)

@@ -1,0 +1,27 @@
+"""What the calling process and the checking worker exchange."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from mlflow_export.records.manifest import Check, Record, Tolerance
+
+
+class CheckJob(Record):
+    folder: Path
+    """The export, with its manifest."""
+    runners: str | None = None
+    """A function that lists the builds to run, for a target without a single runner."""
+    tolerance: Tolerance
+    cases: Path | None = None
+    """The source's recorded answers. Without them, the export's golden data is used."""
+    golden: Path | None = None
+    """The cases from which to write the export's golden data."""
+    scratch: Path | None = None
+    device: str | None = None
+
+
+class Checked(Record):
+    check: Check
+    latency_ms: float | None = None
+    """A rough figure for the smallest call. None for an emulator or a stand-in build."""

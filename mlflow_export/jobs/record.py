@@ -1,0 +1,89 @@
+"""What the calling process and the source worker exchange."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal
+
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.normalization.given import Given, NormalizationOptions
+from mlflow_export.records.manifest import Calling, Record, TensorSpec
+
+
+class GraphRequest(Record):
+    """A form of the source that a target starts from. Targets that agree share one."""
+
+    form: Literal["onnx", "saved_model"] = "onnx"
+    opset: int | None = None
+    embed: tuple[str, ...] = ()
+    fixed_shapes: tuple[tuple[str, tuple[int, ...]], ...] | None = None
+    """With `preprocess` embedded: the `shapes` of a target that compiles for one size."""
+
+    def folder(self, parent: Path) -> Path:
+        digest = hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+        return parent / f"{self.form}-{digest[:8]}"
+
+    def outcome(self, parent: Path) -> Path:
+        return self.folder(parent).with_suffix(".json")
+
+
+class SourceJob(Record):
+    model: Path
+    """The MLflow model folder."""
+    adapter: str
+    options: SourceOptions = SourceOptions()
+    samples: Path | None = None
+    golden_from_samples: bool = False
+    given: Given = Given()
+    normalization: NormalizationOptions = NormalizationOptions()
+    shapes: tuple[dict[str, tuple[int, ...]], ...] = ()
+    """Input shapes that targets will be fixed to, at which the source must be recorded too."""
+    graphs: tuple[GraphRequest, ...] = ()
+    output: Path
+    caution: str | None = None
+    """How this environment differs from the model's own, for the warnings and for any error."""
+
+
+class Recording(Record):
+    """The source's interface and its answers."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    calling: Calling
+    quantized: bool = False
+    """The source itself computes in 8 bits."""
+    cases: Path
+    """See `samples.cases`."""
+    golden: Path
+    """The cases that may be published."""
+    metadata: dict[str, Any] = {}
+    """The content of `meta_data.json`."""
+    mlmodel: dict[str, Any] = {}
+    """Fields for the export's MLmodel file: the signature and the input example's."""
+    assets: Path | None = None
+    """A folder whose content goes into every export: the input example, a tokenizer."""
+    requirements: tuple[str, ...] = ()
+    """What the export's pyfunc needs beside its runtime."""
+    latency_ms: float | None = None
+    """A rough figure for the smallest call."""
+    warnings: tuple[str, ...] = ()
+
+
+class Graph(Record):
+    """The answer to a `GraphRequest`."""
+
+    path: Path
+    recording: Recording
+    converters: dict[str, str] = {}
+    """The versions of the packages that made it."""
+
+
+class WrapJob(Record):
+    """Asks for a bare model file to be checked and laid out as an MLflow model in `folder`.
+
+    The same file must give the same folder, byte for byte: its content is the source's identity.
+    """
+
+    path: Path
+    folder: Path

@@ -1,0 +1,72 @@
+"""The options of each target. The caller validates them, so they import no converter."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, field_validator
+
+from mlflow_export.jobs.library_name import check_name
+from mlflow_export.records.manifest import Precision
+from mlflow_export.records.options import CommaList, Scope, Shapes
+
+Abi = Literal["arm64-v8a", "armeabi-v7a", "x86_64"]
+Embedded = Literal["preprocess", "postprocess"]
+
+
+class TargetOptions(Scope):
+    """The options that every target has.
+
+    The pipeline also acts on these fields, where a target declares them: `precision` (tolerance
+    and label), `opset`, and those of the two classes below.
+    """
+
+    variant: str | None = Field(None, pattern=r"^[a-z0-9_]+$", max_length=64)
+
+
+class EmbedOptions(TargetOptions):
+    """For targets that start from the ONNX graph, which can have normalization built in."""
+
+    embed: CommaList[Embedded] = ()
+
+
+class FixedShapeOptions(TargetOptions):
+    """For targets that compile for one shape."""
+
+    batch: int = Field(1, ge=1)
+    shapes: Shapes = {}
+    """Whole shapes by input name. The job's inputs arrive with them applied."""
+
+
+class OnnxOptions(EmbedOptions):
+    opset: int | None = Field(None, ge=13, le=30)
+    precision: Precision = "fp32"
+
+
+class OpenVinoOptions(EmbedOptions):
+    precision: Precision = "fp32"
+
+
+class TfLiteOptions(TargetOptions):
+    precision: Precision = "fp32"
+
+
+class TvmOptions(EmbedOptions, FixedShapeOptions):
+    name: Annotated[str, AfterValidator(check_name)] | None = None
+    """Names the library and prefixes its functions. By default it is made from the model's name."""
+    winograd: bool = True
+    """False keeps 3x3 convolutions direct: a smaller, slower library that rounds less."""
+
+
+class AndroidOptions(TvmOptions):
+    abis: CommaList[Abi] = ("arm64-v8a",)
+    runtime: Literal["standalone", "relax"] = "standalone"
+    """`relax` gives TVM's usual module, for apps that embed the TVM runtime."""
+
+    @field_validator("abis")
+    @classmethod
+    def _as_set(cls, abis: tuple[Abi, ...]) -> tuple[Abi, ...]:
+        """Neither order nor repeats make a different export."""
+        if not abis:
+            raise ValueError("name at least one of arm64-v8a, armeabi-v7a and x86_64")
+        return tuple(sorted(set(abis)))

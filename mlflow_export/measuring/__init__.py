@@ -1,1 +1,0 @@
-"""`bench`: the latency, throughput and size of a source and its exports."""

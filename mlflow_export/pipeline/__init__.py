@@ -1,0 +1,1 @@
+"""In the caller: the five steps of an export, which `run` goes through."""

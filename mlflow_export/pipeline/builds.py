@@ -1,0 +1,228 @@
+"""Runs the workers that sample, convert and check. Nothing here calls MLflow's stores."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mlflow_export.errors import ExportError, MismatchError, UsageError
+from mlflow_export.jobs.check import Checked, CheckJob
+from mlflow_export.jobs.convert import Converted, ConvertJob
+from mlflow_export.jobs.diagnose import Diagnosis, DiagnosisJob
+from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
+from mlflow_export.jobs.target_options import FixedShapeOptions
+from mlflow_export.pipeline.request import Request, Target
+from mlflow_export.pipeline.shapes import fix_shapes
+from mlflow_export.pipeline.source_worker import run_source_worker
+from mlflow_export.processes import Crew, Worker
+from mlflow_export.records.manifest import Check, Manifest
+from mlflow_export.records.outcome import collect
+from mlflow_export.routes import require_route, source_route
+from mlflow_export.system.versions import installed_versions
+from mlflow_export.tracking.resolve import Source
+
+Progress = Callable[[str, str], None]
+"""Called with a label and the stage that its export has reached, from any thread."""
+
+
+@dataclass
+class Build:
+    """One target on its way from the source's graph to a checked folder."""
+
+    target: Target
+    folder: Path
+    log: str = "source"
+    """The name of the log that tells most about the last step."""
+    worker: Worker | None = None
+    graph: Graph | None = None
+    manifest: Manifest | None = None
+    check: Check | None = None
+    latency_ms: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    error: ExportError | None = None
+
+    @property
+    def scratch(self) -> Path:
+        return self.folder.with_name("scratch")
+
+
+def record_source(
+    source: Source, request: Request, targets: Sequence[Target], crew: Crew, work: Path
+) -> list[Build]:
+    """Sample the source and write its graphs. Only a fault in the call itself is raised."""
+    builds = [Build(target, work / "targets" / target.label / "export") for target in targets]
+    for build in builds:
+        try:
+            require_route(source_route(source.flavor), build.target.route)
+        except ExportError as error:
+            build.error = error
+    if not (routed := [build for build in builds if build.error is None]):
+        return builds
+    assert source.folder is not None
+    job = SourceJob(
+        model=source.folder,
+        adapter=source_route(source.flavor).adapter,
+        options=request.source,
+        samples=request.samples,
+        golden_from_samples=request.check.golden == "samples",
+        given=request.given,
+        normalization=request.normalization,
+        shapes=tuple(filter(None, (_source_shapes(build.target) for build in routed))),
+        graphs=tuple(dict.fromkeys(_graph_request(build.target) for build in routed)),
+        output=work / "source",
+    )
+    job.output.mkdir()
+    for build in routed:  # they import their converters while the source worker runs
+        build.worker = crew.start(build.target.route.convert, build.target.label)
+    failure = ExportError("The source worker wrote no graph.")
+    try:
+        run_source_worker(
+            "mlflow_export.workers.record.step:run", job, Recording, source.flavor, crew
+        )
+    except UsageError:
+        raise
+    except ExportError as error:
+        failure = error
+    for build in routed:
+        try:
+            if not (outcome := _graph_request(build.target).outcome(job.output)).exists():
+                raise failure
+            build.graph = collect(outcome, Graph)
+        except ExportError as error:
+            build.error = error
+    return builds
+
+
+def convert_and_check(
+    builds: Sequence[Build], source: Source, request: Request, crew: Crew, progress: Progress
+) -> Generator[Build, None, None]:
+    """Yield each build as it ends, with either a passed check or an error."""
+
+    def finish(build: Build) -> Build:
+        if build.error is None:
+            try:
+                build.log = build.target.label
+                progress(build.target.label, "converting")
+                job = _convert(build, source, request)
+                progress(build.target.label, "checking")
+                _check(build, job, crew)
+            except ExportError as error:
+                build.error = error
+            except OSError as error:
+                build.error = ExportError(f"Cannot write the export: {error}.")
+        return build
+
+    with ThreadPoolExecutor(max(2, (os.cpu_count() or 1) // 2)) as pool:
+        try:
+            for done in as_completed([pool.submit(finish, build) for build in builds]):
+                yield done.result()
+        except BaseException:
+            crew.dismiss()  # the pool waits for its threads, which wait for their workers
+            raise
+
+
+def _graph_request(target: Target) -> GraphRequest:
+    embed = tuple(sorted(set(getattr(target.options, "embed", ()))))
+    fixed_shapes = None
+    if isinstance(target.options, FixedShapeOptions) and "preprocess" in embed:
+        fixed_shapes = tuple(sorted(target.options.shapes.items()))
+    return GraphRequest(
+        form=target.route.form,
+        opset=getattr(target.options, "opset", None),
+        embed=embed,
+        fixed_shapes=fixed_shapes,
+    )
+
+
+def _source_shapes(target: Target) -> dict[str, tuple[int, ...]]:
+    """With preprocessing built in, `shapes` are those of the image, not of the source's input."""
+    if isinstance(target.options, FixedShapeOptions) and not _graph_request(target).fixed_shapes:
+        return target.options.shapes
+    return {}
+
+
+def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
+    assert build.graph is not None and build.worker is not None
+    target, recording = build.target, build.graph.recording
+    build.scratch.mkdir(parents=True)
+    build.folder.mkdir()
+    if recording.assets is not None:
+        shutil.copytree(recording.assets, build.folder, dirs_exist_ok=True)
+    metadata = json.dumps(recording.metadata, indent=2, allow_nan=False)
+    (build.folder / "meta_data.json").write_text(metadata + "\n", "utf-8")
+    inputs = recording.inputs
+    if isinstance(target.options, FixedShapeOptions):
+        inputs = fix_shapes(inputs, target.options, recording.calling.batched)
+    job = ConvertJob(
+        folder=build.folder,
+        scratch=build.scratch,
+        name=source.name,
+        options=target.options.model_dump(mode="json"),
+        onnx=build.graph.path if target.route.form == "onnx" else None,
+        saved_model=build.graph.path if target.route.form == "saved_model" else None,
+        inputs=inputs,
+        outputs=recording.outputs,
+        calling=recording.calling,
+        metadata=recording.metadata,
+        cases=recording.cases,
+        tolerance=request.check.tolerance("int8" if recording.quantized else target.precision),
+    )
+    converted = build.worker.run(job, Converted)
+    build.metrics = converted.metrics
+    build.manifest = Manifest(
+        target=target.route.name,
+        label=target.label,
+        key=request.key(source.identity, target),
+        source=source.info.model_copy(update={"quantized": recording.quantized}),
+        options=request.changed_options(target),
+        converters=installed_versions(("mlflow-export", *target.route.packages))
+        | build.graph.converters,
+        inputs=converted.inputs,
+        outputs=converted.outputs,
+        calling=recording.calling,
+        runner=target.route.runner,
+        details=converted.details,
+        notes=converted.notes,
+        warnings=(*recording.warnings, *converted.warnings),
+    )
+    build.manifest.write(build.folder)
+    return job
+
+
+def _check(build: Build, conversion: ConvertJob, crew: Crew) -> None:
+    assert build.graph is not None and build.manifest is not None
+    job = CheckJob(
+        folder=build.folder,
+        runners=build.target.route.runners,
+        tolerance=conversion.tolerance,
+        cases=build.graph.recording.cases,
+        golden=build.graph.recording.golden,
+        scratch=build.scratch,
+    )
+    checked = crew.start("mlflow_export.workers.check:run", build.target.label).run(job, Checked)
+    warnings = (*build.manifest.warnings, *checked.check.warnings)
+    build.check = checked.check.model_copy(update={"warnings": warnings})
+    build.latency_ms = checked.latency_ms
+    build.manifest = build.manifest.model_copy(update={"check": build.check, "warnings": warnings})
+    if not build.check.passed:
+        findings = (build.check.problem, _diagnose(build, conversion, crew))
+        raise MismatchError("\n".join((*filter(None, findings), "Nothing was published.")))
+
+
+def _diagnose(build: Build, conversion: ConvertJob, crew: Crew) -> str | None:
+    """Say where a graph target goes wrong. The verdict stands whether or not this succeeds."""
+    assert build.check is not None
+    if conversion.onnx is None:
+        return None
+    rows = (o.worst_rows[0] for o in build.check.outputs if o.worst_rows and not o.passed)
+    job = DiagnosisJob(target=build.target.route.name, conversion=conversion, row=next(rows, None))
+    try:
+        worker = crew.start("mlflow_export.workers.diagnose.step:run", build.target.label)
+        return worker.run(job, Diagnosis).finding
+    except ExportError:
+        return None

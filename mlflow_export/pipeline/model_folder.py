@@ -1,0 +1,105 @@
+"""Completes a checked export as an MLflow model that loads without this package."""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+import shutil
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mlflow_export import runtime
+from mlflow_export.jobs.record import Recording
+from mlflow_export.records.manifest import MANIFEST_FILE, Manifest
+from mlflow_export.routes import TARGETS
+from mlflow_export.system.hashes import folder_hashes
+from mlflow_export.system.versions import installed_versions
+
+_PAPERWORK = {
+    *(MANIFEST_FILE, "MLmodel", "code", "golden", "metadata", "registered_model_meta"),
+    *("conda.yaml", "python_env.yaml", "requirements.txt"),
+    *("input_example.json", "serving_input_example.json"),
+}
+
+
+def seal(
+    folder: Path, manifest: Manifest, recording: Recording, model_id: str, run_id: str
+) -> None:
+    """Add the MLmodel file, the loader and its requirements, and then the hash of every file."""
+    flavors: dict[str, Any] = {
+        "mlflow_export": {"target": manifest.target, "label": manifest.label}
+    }
+    if manifest.runner is not None:
+        flavors["python_function"] = {
+            "loader_module": f"{_copy_runtime(folder)}.pyfunc",
+            "code": "code",
+            "env": {"conda": "conda.yaml", "virtualenv": "python_env.yaml"},
+            "python_version": platform.python_version(),
+        }
+        packages = ("mlflow", "numpy", "pandas", *TARGETS[manifest.target].runtime_packages)
+        _write_environment(folder, (*packages, *recording.requirements))
+    if manifest.target == "onnx":
+        version = manifest.converters.get("onnx")
+        flavors["onnx"] = {"data": "model.onnx", "onnx_version": version, "code": None}
+    description = {
+        "flavors": flavors,
+        "mlflow_version": installed_versions(["mlflow"]).get("mlflow"),
+        "model_id": model_id,
+        "model_size_bytes": sum(p.stat().st_size for p in folder.rglob("*") if p.is_file()),
+        "model_uuid": uuid.uuid4().hex,
+        "run_id": run_id,
+        "utc_time_created": str(datetime.now(UTC).replace(tzinfo=None)),
+    }
+    (folder / "MLmodel").write_text(yaml.safe_dump(description | recording.mlmodel), "utf-8")
+    (folder / MANIFEST_FILE).unlink()
+    manifest.model_copy(update={"files": folder_hashes(folder)}).write(folder)
+
+
+def payload_bytes(folder: Path) -> int:
+    """The size of what is deployed: an android export's AAR, or else the model's own files."""
+    files = list(folder.glob("*.aar")) or [
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and path.relative_to(folder).parts[0] not in _PAPERWORK
+    ]
+    return sum(path.stat().st_size for path in files)
+
+
+def _copy_runtime(folder: Path) -> str:
+    """Return the copy's package name.
+
+    It holds a hash of the code, because two models whose loaders share a name would silently
+    share the first one's code in a process that loads both.
+    """
+    modules = sorted(Path(runtime.__file__).parent.glob("*.py"))
+    digest = hashlib.sha256(b"".join(p.name.encode() + p.read_bytes() for p in modules))
+    package = f"mlflow_export_runtime_{digest.hexdigest()[:12]}"
+    (folder / "code" / package).mkdir(parents=True)
+    for module in modules:
+        shutil.copyfile(module, folder / "code" / package / module.name)
+    return package
+
+
+def _write_environment(folder: Path, packages: tuple[str, ...]) -> None:
+    # A local version, such as +cpu, is on no index.
+    pins = [f"{n}=={v.partition('+')[0]}" for n, v in installed_versions(packages).items()]
+    python = platform.python_version()
+    (folder / "requirements.txt").write_text("\n".join(pins) + "\n")
+    environments = {
+        "python_env.yaml": {
+            "python": python,
+            "build_dependencies": ["pip"],
+            "dependencies": ["-r requirements.txt"],
+        },
+        "conda.yaml": {
+            "name": "mlflow-env",
+            "channels": ["conda-forge"],
+            "dependencies": [f"python={python}", "pip", {"pip": pins}],
+        },
+    }
+    for name, content in environments.items():
+        (folder / name).write_text(yaml.safe_dump(content))

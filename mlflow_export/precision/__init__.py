@@ -1,0 +1,1 @@
+"""In a worker: what the targets share of fp16 and int8."""

@@ -1,0 +1,1 @@
+"""In caller and worker alike: the data that is stored or returned."""

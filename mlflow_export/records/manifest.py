@@ -1,0 +1,176 @@
+"""The stored description of an export, `export.json`, and the records that it is made of."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from mlflow_export.errors import UsageError, summarize
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "export.json"
+DYNAMIC = -1
+
+Precision = Literal["fp32", "fp16", "int8"]
+Status = Literal["verified", "mismatch", "unsupported", "failed"]
+Place = Literal["host", "host-twin", "qemu", "device"]
+
+
+class Record(BaseModel):
+    """Frozen data that crosses a process or is stored. Unknown fields are ignored."""
+
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
+
+
+class Quantization(Record):
+    """A tensor's integers stand for `scale * (value - zero_point)`."""
+
+    scale: float
+    zero_point: int
+
+
+class TensorSpec(Record):
+    """One input or output of a graph."""
+
+    name: str
+    dtype: str
+    """A NumPy type name, or `string`."""
+    shape: tuple[int, ...]
+    """-1 marks a size that is chosen at run time."""
+    columns: tuple[str, ...] | None = None
+    """For an input: the table columns that fill its last axis, in order."""
+    categories: tuple[str, ...] | None = None
+    """The tensor holds indices into this list, where the source has the strings themselves."""
+    source_dtype: str | None = None
+    """For an output: the source's type where the graph's differs (float64 for float32, say)."""
+    quantization: Quantization | None = None
+
+
+class Calling(Record):
+    """How the source's pyfunc is called and what it returns; the export's pyfunc does the same."""
+
+    batched: bool = True
+    """The first axis of every input and output counts rows, and rows do not affect each other."""
+    most_rows: int | None = None
+    """More rows are run in several calls, since the graph holds many values for each."""
+    returns: Literal["tensor", "dict", "list", "frame"] = "tensor"
+    returned: tuple[str, ...] = ()
+    """The outputs that the pyfunc returns; all of them when empty."""
+    frame_for_frame: bool = False
+    """A DataFrame is answered with a DataFrame."""
+    frame_columns: tuple[str, ...] | None = None
+    """Column names for a single output that is returned as a DataFrame."""
+    object_strings: bool = True
+    """Strings are returned in an array of objects, and not in one of NumPy's string type."""
+    log: bool = False
+    """The pyfunc returns the logarithm of the output (`predict_log_proba`)."""
+    sparse_gaps: Literal["zero", "missing", "refused"] = "zero"
+    """What the pyfunc takes the values for that a sparse matrix leaves out."""
+    adapter: str | None = None
+    """A `module:Class` of the runtime that replaces `pyfunc.DefaultAdapter`."""
+    settings: dict[str, Any] = {}
+    """What that adapter needs to know."""
+
+
+class Tolerance(Record):
+    """`|got - want| <= rtol * |want| + atol * scale`; `agreement` applies to int8 labels."""
+
+    rtol: float
+    atol: float
+    agreement: float | None = None
+
+
+class OutputCheck(Record):
+    """How one output compared with the source's."""
+
+    name: str
+    passed: bool
+    max_abs_error: float | None = None
+    scale: float | None = None
+    tolerance_used: float | None = None
+    """The largest error over the error allowed at its place: at most 1 passes."""
+    worst_rows: tuple[str, ...] = ()
+    """The rows with the largest errors, worst first, such as `samples[12]`."""
+    row_errors: tuple[float, ...] = ()
+    """`tolerance_used` for each row, largest first, thinned to about a hundred values."""
+    agreement: float | None = None
+    """For labels: the share of rows that agree."""
+
+
+class Check(Record):
+    """The evidence that an export gives the source's answers, or that it does not."""
+
+    executed_on: Place
+    rows: int
+    max_abs_error: float | None
+    passed: bool = True
+    batch_sizes: tuple[int, ...] = ()
+    tolerance: Tolerance | None = None
+    outputs: tuple[OutputCheck, ...] = ()
+    problem: str | None = None
+    warnings: tuple[str, ...] = ()
+    runs: tuple[str, ...] = ()
+    """Where several builds were run (one for each ABI, say): a line on each."""
+
+
+class SourceInfo(Record):
+    """The model that an export was made from."""
+
+    uri: str
+    flavor: str
+    model_id: str | None = None
+    run_id: str | None = None
+    quantized: bool = False
+    """It computes in 8 bits, so its exports are judged by the rule for int8."""
+
+
+class Manifest(Record):
+    """The content of `export.json`."""
+
+    format_version: int = FORMAT_VERSION
+    target: str
+    label: str
+    key: str
+    source: SourceInfo
+    options: dict[str, Any]
+    converters: dict[str, str]
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    calling: Calling
+    runner: str | None = None
+    """The class in the export's `code/` folder that runs it, as `module:Class`."""
+    details: dict[str, Any] = {}
+    """Facts that belong to one target, such as the library's name."""
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    check: Check | None = None
+    files: dict[str, str] = {}
+    """The SHA-256 of each file, by its path in the folder."""
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST_FILE).write_text(self.model_dump_json(indent=2) + "\n", "utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> Manifest:
+        path = folder / MANIFEST_FILE
+        try:
+            content = json.loads(path.read_text("utf-8"))
+            version = content.get("format_version") if isinstance(content, dict) else None
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise UsageError(
+                    f"{path} has format version {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade mlflow-export."
+                )
+            return cls.model_validate(content)
+        except (FileNotFoundError, NotADirectoryError):
+            raise UsageError(
+                f"{folder} is not an export: it has no {MANIFEST_FILE}. "
+                "Name an export's URI or folder; `mlflow-export list MODEL` shows them."
+            ) from None
+        except (OSError, ValueError, RecursionError, ValidationError) as error:
+            raise UsageError(
+                f"Cannot read {path}: {summarize(error, 300)}. Download the export again."
+            ) from None

@@ -1,0 +1,282 @@
+"""Models of MLflow's `sklearn` flavor."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import onnx_ir as ir
+import pandas as pd
+from scipy import sparse
+
+from mlflow_export.errors import UnsupportedError, UsageError
+from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
+from mlflow_export.graphs.onnx.splits import split_values
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples import generate
+from mlflow_export.samples.columns import positions_as_names
+from mlflow_export.sources.contract import Adapter
+from mlflow_export.sources.tabular.rules.graph import Draft, translate
+
+_OUTPUTS = ("label", "probabilities", "scores", "output")
+_MOST_ROWS = 4096  # lowered trees hold a few values for each row and tree
+_VALUES_A_CALL = 1 << 22
+
+
+class SklearnAdapter(Adapter):
+    tabular = True
+    packages: tuple[str, ...] = ("scikit-learn", "skl2onnx")
+
+    def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
+        super().__init__(folder, logged, options)
+        self._model = self._load()
+        self._method = logged.flavors.get("python_function", {}).get("predict_fn", "predict")
+        self._returned: tuple[str, ...] = ()
+        self._frame_columns: tuple[str, ...] | None = None
+        known = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform")
+        if self._method not in known:
+            raise UnsupportedError(
+                f"The model's pyfunc calls {self._method}, which has no graph.\n"
+                "Log it with pyfunc_predict_fn set to predict, predict_proba or predict_log_proba."
+            )
+        if not hasattr(self._model, "predict") and not hasattr(self._model, "transform"):
+            raise UnsupportedError(
+                f"{type(self._model).__name__} has neither predict nor transform, so it has no "
+                "answer for new rows.\nExport a model that has one."
+            )
+
+    def _load(self) -> Any:
+        import mlflow.sklearn
+
+        return mlflow.sklearn.load_model(str(self.folder))
+
+    def _call(self, method: str, data: Any) -> Any:
+        return getattr(self._model, method)(data)
+
+    def trained_columns(self) -> Sequence[str] | None:
+        model = self._model
+        names = getattr(model, "feature_names_in_", getattr(model, "feature_names", None))
+        names = model.feature_name() if hasattr(model, "feature_name") else names
+        if names is not None and names[0] != "Column_0":  # LightGBM's name for none
+            return [str(name) for name in names]
+        count = getattr(model, "n_features_in_", None) if names is None else len(names)
+        return positions_as_names(count) if count else None
+
+    def ignores(self, column: str) -> bool:
+        first = self._model
+        while hasattr(first, "steps") or hasattr(first, "best_estimator_"):
+            first = first.steps[0][1] if hasattr(first, "steps") else first.best_estimator_
+        names = list(getattr(first, "feature_names_in_", ()))
+        if not hasattr(first, "transformers_") or not names:
+            return False
+        read = (name for name, step, _ in first.transformers_ if step != "drop")
+        return all(names[i] != column for n in read for i in first._transformer_to_input_indices[n])
+
+    def bind(self, inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
+        """Any number of rows will do, and a column may share its name with an output."""
+        taken = {spec.name for spec in inputs}
+        bound = []
+        for spec in inputs:
+            name, row = spec.name, spec.shape[1:]
+            while name in _OUTPUTS or (name != spec.name and name in taken):
+                name += "_input"
+            if row == (DYNAMIC,) and hasattr(self._model, "n_features_in_"):
+                row = (self._model.n_features_in_,)
+            if DYNAMIC in row or len(row) > 1 or (len(inputs) > 1 and row not in ((), (1,))):
+                raise UsageError(
+                    f"Input '{spec.name}' has the shape {spec.shape}, and the model takes a table."
+                    "\nLog it with a signature of columns, or of one matrix."
+                )
+            columns = spec.columns or ((spec.name,) if len(inputs) > 1 else None)
+            bound.append(
+                spec.model_copy(update={"name": name, "shape": (DYNAMIC, *row), "columns": columns})
+            )
+        return tuple(bound)
+
+    @functools.cached_property
+    def _draft(self) -> Draft:
+        return translate(self._model, self.inputs, DEFAULT_OPSET)
+
+    @functools.cached_property
+    def _split_values(self) -> dict[generate.Cell, np.ndarray]:
+        found = split_values(self._draft.model.graph)
+        return {(self.inputs[number].name, column): v for (number, column), v in found.items()}
+
+    def hints(self) -> generate.Hints:
+        notes = self._draft.translation
+        typical = {cell: _range_of(values) for cell, values in self._split_values.items()}
+        return generate.Hints(
+            feature_choices=notes.choices, typical=typical | notes.typical, split=set(typical)
+        )
+
+    def probes(self, rows: Tensors, rng: np.random.Generator) -> Mapping[str, Tensors]:
+        notes = self._draft.translation
+        numeric = {
+            cell for cell in (*notes.choices, *notes.missing) if rows[cell[0]].dtype.kind in "iuf"
+        }
+        wanted: dict[str, dict[tuple[str, int], Any]] = {
+            "thresholds": {c: v for c, v in self._split_values.items() if c not in notes.choices},
+            "unseen": {c: [max(v) + 7] for c, v in notes.choices.items() if v and c in numeric},
+            "missing": {c: [v] for c, v in notes.missing.items() if not pd.isna(v) and v != ""},
+        }
+        return {
+            origin: generate.with_feature_values(rows, values, rng)
+            for origin, values in wanted.items()
+            if values
+        }
+
+    def predict(self, inputs: Tensors) -> Tensors:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            answers = self._answers(self._as_given(inputs))
+        return {name: _as_array(values) for name, values in answers.items()}
+
+    def _answers(self, data: Any) -> dict[str, Any]:
+        model = self._model
+        if not hasattr(model, "predict"):
+            table = self._call("transform", data)
+            if isinstance(table, pd.DataFrame):
+                self._frame_columns = tuple(map(str, table.columns))
+            return {"output": table}
+        prediction, results = self._call("predict", data), self._draft.results
+        shares: dict[str, Any] = {}
+        if hasattr(model, "predict_proba"):
+            found = self._call("predict_proba", data)
+            listed = isinstance(found, list)
+            shares = (
+                {f"probabilities_{i}": p for i, p in enumerate(found)}
+                if listed
+                else {"probabilities": found}
+            )
+        answers = {"label": prediction, **shares}
+        if (
+            "scores" in results
+            and hasattr(model, "decision_function")
+            and (not shares or self._method == "decision_function")
+        ):
+            answers["scores"] = self._call("decision_function", data)
+        if (
+            len(answers) == 1
+            and self._classes() is None
+            and _as_array(prediction).dtype.kind == "f"
+        ):
+            return {"output": prediction}
+        chosen = {"predict": ("label",), "decision_function": ("scores",)}
+        self._returned = chosen.get(self._method, tuple(shares))
+        return answers
+
+    def _as_given(self, inputs: Tensors) -> Any:
+        """What the model's pyfunc would pass it."""
+        notes = self._draft.translation
+        arrays = {}
+        for spec in self.inputs:
+            array = inputs[spec.name]
+            if array.dtype.kind == "U":
+                array = array.astype(object)
+                matrix = array.reshape(len(array), -1)
+                for index, column in enumerate(matrix.T):
+                    column[column == ""] = _missing_text(
+                        notes.missing.get((spec.name, index), np.nan)
+                    )
+            arrays[spec.name] = array
+        first = arrays[self.inputs[0].name]
+        if notes.takes_texts:
+            return first.ravel()
+        if not self.inputs[0].columns:
+            return first
+        columns = {}
+        for spec in self.inputs:
+            assert spec.columns is not None
+            values, known = arrays[spec.name].ravel(), notes.categorical.get((spec.name, 0))
+            series = pd.Series(values, dtype=values.dtype)
+            if known is not None:
+                series = series.astype("category").cat.set_categories(known)
+            columns[spec.columns[0]] = series
+        frame = pd.DataFrame(columns)
+        names = [str(name) for name in getattr(self._model, "feature_names_in_", ())]
+        is_numbered = list(columns) == [str(index) for index in range(len(columns))]
+        return frame.set_axis(range(len(columns)), axis=1) if is_numbered and not names else frame
+
+    def calling(self) -> Calling:
+        most_rows = max(1, min(_MOST_ROWS, _VALUES_A_CALL // self._draft.translation.widest))
+        if self._frame_columns is not None:
+            return Calling(returns="frame", frame_columns=self._frame_columns, most_rows=most_rows)
+        return Calling(
+            returns="list" if len(self._returned) > 1 else "tensor",
+            returned=self._returned,
+            object_strings=getattr(self._classes(), "dtype", np.dtype(object)).kind != "U",
+            log=self._method == "predict_log_proba",
+            most_rows=most_rows,
+            sparse_gaps=self._sparse_gaps,
+        )
+
+    @functools.cached_property
+    def _sparse_gaps(self) -> Literal["zero", "missing", "refused"]:
+        """Found by trial, since any step in front of XGBoost may fill the gaps in, or not."""
+        (spec, *others), rng = self.inputs, np.random.default_rng(0)
+        is_matrix = not others and not spec.columns and spec.dtype != "string"
+        if not is_matrix or not self._draft.translation.sparse_may_differ:
+            return "zero"
+        rows = generate.Generator(self.inputs, self.hints(), None, False, rng)
+        count = min(256, 8 + (1 << 22) // math.prod(spec.shape[1:]))
+        values = rows.draw(count, {spec.name: spec.shape[1:]})[spec.name]
+        values = values * (rng.random(values.shape) < 0.5)
+
+        def answer(data: Any) -> Any:
+            with (
+                contextlib.suppress(ValueError, TypeError),
+                warnings.catch_warnings(action="ignore"),
+            ):
+                return _as_array([*self._answers(data).values()][-1])
+            return None
+
+        if (wanted := answer(sparse.csr_matrix(values))) is None:
+            return "zero"
+        if np.array_equal(answer(values), wanted):
+            return "zero"
+        fits = np.array_equal(answer(np.where(values == 0, np.nan, values)), wanted)
+        return "missing" if fits and values.dtype.kind == "f" else "refused"
+
+    def _classes(self) -> Any:
+        return getattr(self._model, "classes_", None)
+
+    def labels(self) -> Sequence[str] | None:
+        classes = self._classes()
+        if classes is None or isinstance(classes, list) or np.ndim(classes) != 1:
+            return None
+        return [str(name) for name in classes.tolist()]
+
+    def to_onnx(
+        self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path
+    ) -> ir.Model:
+        draft = self._draft
+        self.warnings += draft.translation.warnings
+        if opset not in (None, DEFAULT_OPSET) or draft.model.graph.outputs:
+            draft = translate(self._model, self.inputs, opset or DEFAULT_OPSET)
+        return draft.finish(self.inputs, outputs)
+
+
+def _range_of(splits: np.ndarray) -> tuple[float, float]:
+    """A feature's mean and spread, from the values at its thresholds. One alone has no spread."""
+    mean, spread = float(splits.mean()), 1.5 * float(splits.std())
+    return mean, spread if spread > 1e-6 * abs(mean) else abs(mean) / 20
+
+
+def _missing_text(marker: Any) -> Any:
+    """A word such as `?` that an imputer looks for is an ordinary string; "" is then NaN."""
+    return np.nan if isinstance(marker, str) and marker else marker
+
+
+def _as_array(values: Any) -> np.ndarray:
+    array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+    if array.dtype.kind == "O" and not any(isinstance(item, str) for item in array.flat):
+        return np.array(array.tolist())
+    return array

@@ -1,0 +1,109 @@
+"""Encoders of categories. Each is a table, filled in by asking the encoder itself."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
+from mlflow_export.graphs.onnx.lowering.simple import position_in
+from mlflow_export.sources.tabular.rules.linear_and_kernel import dense
+from mlflow_export.sources.tabular.rules.table import Column, Rule, Table
+from mlflow_export.sources.tabular.rules.tokens import numbered
+
+_ROWS_A_CALL = 1024
+
+
+def category_position(table: Table, column: Column, categories: Sequence[Any]) -> Tensor:
+    """Each row's place in `categories`, or their number where it is not one of them."""
+    x, translation = column.tensor(), table.translation
+    if x.dtype != STRING:
+        numbers = [np.nan if pd.isna(c) or isinstance(c, str) else c for c in categories]
+        translation.note_choices(column, numbers)
+        keys = np.array(numbers, np.float32 if x.dtype == np.float32 else np.float64)
+        return position_in(x.cast(keys.dtype), keys)
+    translation.note_choices(column, [c for c in categories if not pd.isna(c)])
+    places = {"" if pd.isna(c) else str(c): place for place, c in enumerate(categories)}
+    if column.origin is not None and "" in places:
+        translation.missing.setdefault(column.origin, categories[places[""]])
+    return numbered(x, places, default=len(categories))
+
+
+def _encoded(model: Any, feature: int, values: Sequence[Any]) -> Any:
+    """The encoder's answer to rows in which one feature takes `values`."""
+    columns = {
+        index: pd.Series(
+            values if index == feature else [known[0]] * len(values),
+            dtype=object if known.dtype.kind in "OUS" else np.float64,
+        )
+        for index, known in enumerate(model.categories_)
+    }
+    frame = pd.DataFrame(columns)
+    frame.columns = getattr(model, "feature_names_in_", frame.columns)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        result = model.transform(frame)
+    return result if hasattr(result, "toarray") else np.asarray(result)
+
+
+def _asked_values(model: Any, feature: int) -> list[Any]:
+    """The categories, then an unknown one unless the encoder rejects those.
+
+    The table then has no row for it, and the graph too fails on an unknown category.
+    """
+    known = model.categories_[feature]
+    if getattr(model, "handle_unknown", None) == "error":
+        return list(known)
+    present = [value for value in known if not pd.isna(value)]
+    if known.dtype.kind in "OUS" and all(isinstance(value, str) for value in present):
+        return [*known, max(present, key=len, default="") + "?"]
+    return [*known, max((abs(v) for v in present if not isinstance(v, str)), default=0) * 2.0 + 1]
+
+
+def _one_hot(model: Any, table: Table) -> Table:
+    parts, start = [], 0
+    for feature, (column, count) in enumerate(
+        zip(table.columns, model._n_features_outs, strict=True)
+    ):
+        values = _asked_values(model, feature)
+        hot = np.full(len(values), -1, np.int32)
+        for first in range(0, len(values), _ROWS_A_CALL):
+            block = _encoded(model, feature, values[first : first + _ROWS_A_CALL])
+            rows, places = block[:, start : start + count].nonzero()
+            hot[first + rows] = places
+        position = category_position(table, column, model.categories_[feature])
+        if count:
+            parts.append(position.look_up(hot).equals(np.arange(count)).cast(model.dtype))
+        start += count
+    return table.of(concat(parts), start, sparse=hasattr(block, "toarray"))
+
+
+def _numeric(model: Any, table: Table) -> Table:
+    parts = []
+    for feature, column in enumerate(table.columns):
+        values = _asked_values(model, feature)
+        codes = _encoded(model, feature, values).reshape(len(values), len(table), -1)[:, feature]
+        position = category_position(table, column, model.categories_[feature])
+        parts.append(table.of(position.reshape(-1).look_up(codes), codes.shape[1]))
+    return table.beside(parts)
+
+
+def _target_labels(model: Any, table: Table) -> Table:
+    codes = dense(model.transform(model.classes_)).reshape(len(model.classes_), -1)
+    if hasattr(model, "neg_label"):  # LabelBinarizer answers an unknown label; LabelEncoder raises
+        codes = np.vstack([codes, np.full_like(codes[:1], model.neg_label)])
+    position = category_position(table, table.columns[0], model.classes_)
+    return table.of(position.reshape(-1).look_up(codes), codes.shape[1])
+
+
+TRANSFORMERS: dict[str, Rule] = {
+    "LabelBinarizer": _target_labels,
+    "LabelEncoder": _target_labels,
+    "OneHotEncoder": _one_hot,
+    "OrdinalEncoder": _numeric,
+    "TargetEncoder": _numeric,
+}

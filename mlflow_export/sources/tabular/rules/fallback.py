@@ -1,0 +1,93 @@
+"""Estimators without a rule of their own: skl2onnx converts each, and its graph is spliced in."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from mlflow_export.errors import UnsupportedError, summarize
+from mlflow_export.graphs.onnx.builder import Tensor
+from mlflow_export.graphs.onnx.interface import with_opset
+from mlflow_export.runtime.onnx_runner import open_session
+from mlflow_export.sources.tabular.rules.table import Answer, Table
+
+
+def _ask(model: Any, method: str, rows: np.ndarray) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that the columns have no names
+        return getattr(model, method)(rows)
+
+
+def affine(model: Any, table: Table, method: str = "transform") -> Table:
+    """For a method that is known to be affine: its answers to the unit vectors are its weights."""
+    answers = np.asarray(_ask(model, method, np.eye(len(table) + 1, len(table), -1)))
+    answers = answers.reshape(len(answers), -1)
+    return table.of(table.floats() @ (answers[1:] - answers[0]) + answers[0], answers.shape[1])
+
+
+def _converted(model: Any, x: Tensor, width: int) -> tuple[Tensor, ir.Model]:
+    """In the input's type if ONNX Runtime loads that, which it often does not for float64."""
+    import skl2onnx
+    from sklearn.base import is_classifier
+
+    problem: Exception | None = None
+    for dtype in dict.fromkeys((x.dtype, np.dtype(np.float32))):
+        try:
+            proto = skl2onnx.to_onnx(
+                model,
+                np.ones((1, width), dtype),
+                target_opset={"": x.builder.opset, "ai.onnx.ml": 3},
+                options={id(model): {"zipmap": False}} if is_classifier(model) else None,
+            )
+            open_session(proto.SerializeToString(), threads=1)
+            return x.cast(dtype), with_opset(
+                InlinePass()(ir.from_proto(proto)).model, x.builder.opset
+            )
+        except Exception as error:
+            problem = error
+    assert problem is not None
+    reason = "" if "Unable to find" in str(problem) else f" ({summarize(problem, 300)})"
+    raise UnsupportedError(
+        f"There is no converter for the estimator {type(model).__name__}{reason}.\n"
+        "Replace it with one that docs/tabular.md lists, or move it in front of the model."
+    ) from problem
+
+
+def _spliced(model: Any, table: Table) -> list[Tensor]:
+    x, part = _converted(model, table.floats(), len(table))
+    builder, graph = x.builder, part.graph
+    for domain, version in part.opset_imports.items():
+        builder.graph.opset_imports.setdefault(domain, version)
+    weights = [value for inner in part.graphs() for value in inner.initializers.values()]
+    formal = [value for inner in graph.subgraphs() for value in inner.inputs]
+    for value in (*weights, *formal, *(v for node in graph.all_nodes() for v in node.outputs)):
+        value.name = builder.name("value")
+    for node in graph.all_nodes():
+        node.name = builder.name(node.op_type)
+    ir.convenience.replace_all_uses_with(graph.inputs[0], x.value)
+    outputs, nodes = list(graph.outputs), list(graph)
+    graph.outputs.clear()
+    graph.remove(nodes)
+    for name in list(graph.initializers):
+        builder.graph.register_initializer(graph.initializers.pop(name))
+    builder.graph.extend(nodes)
+    for value in outputs:
+        value.shape = None
+    return [builder.wrap(value) for value in outputs]
+
+
+def transform(model: Any, table: Table) -> Table:
+    result = _spliced(model, table)[-1]
+    sample = _ask(model, "transform", np.ones((1, len(table))))
+    return table.of(result, sample.shape[1], sparse=hasattr(sample, "toarray"))
+
+
+def answer(model: Any, table: Table) -> Answer:
+    prediction, *others = _spliced(model, table)
+    if others and hasattr(model, "predict_proba"):
+        return Answer(prediction.reshape(-1), others[0])
+    return Answer(prediction, scores=others[0] if others else None)

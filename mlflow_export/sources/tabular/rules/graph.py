@@ -1,0 +1,150 @@
+"""From a fitted model and its inputs to a whole graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.onnx.builder import (
+    LOWEST_OPSET,
+    ML_DOMAIN,
+    PRODUCER,
+    STRING,
+    Builder,
+    Tensor,
+    onnx_type,
+)
+from mlflow_export.graphs.onnx.interface import rename_interface
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
+from mlflow_export.sources.tabular.rules import (
+    boosted,
+    compose,
+    encoders,
+    expansions,
+    fallback,
+    imputers,
+    inverses,
+    linear_and_kernel,
+    meta,
+    neighbors,
+    preprocessing,
+    text,
+    trees,
+)
+from mlflow_export.sources.tabular.rules.table import Column, Rules, Table, Translation, columns_of
+
+_TRANSFORMERS = Rules(
+    {
+        name: rule
+        for module in (
+            compose,
+            encoders,
+            expansions,
+            imputers,
+            preprocessing,
+            linear_and_kernel,
+            text,
+        )
+        for name, rule in module.TRANSFORMERS.items()
+    },
+    fallback.transform,
+)
+_PREDICTORS = Rules(
+    {
+        name: rule
+        for module in (boosted, compose, inverses, meta, neighbors, linear_and_kernel, trees)
+        for name, rule in module.PREDICTORS.items()
+    },
+    fallback.answer,
+)
+_IR_VERSIONS = {20: 9, 21: 10, 23: 11, 24: 12, 25: 13}  # by the first opset that needs each
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A model's graph, before its outputs are chosen."""
+
+    model: ir.Model
+    translation: Translation
+    results: Mapping[str, Tensor]
+    """By the name of the output that each would be."""
+
+    def finish(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> ir.Model:
+        for spec in outputs:
+            if spec.name not in self.results:
+                raise UnsupportedError(
+                    f"The model's output '{spec.name}' has no form in ONNX operators.\n"
+                    "Use one of the estimators that docs/tabular.md lists."
+                )
+            if DYNAMIC in spec.shape[1:]:
+                raise UnsupportedError(
+                    f"The width of the output of {self.model.graph.name} depends on the values in "
+                    "the batch, which a graph's cannot.\nLeave that step out of the model."
+                )
+            result = self.results[spec.name]
+            if spec.dtype != "string" and np.dtype(spec.dtype).kind in "biu":
+                result = result.cast(np.int64)
+            elif spec.dtype != "string" and (spec.dtype, result.dtype) != ("float64", np.float32):
+                result = result.cast(spec.dtype)
+            value = result.reshape(-1, *spec.shape[1:]).value
+            value.shape = _shape(spec)
+            self.model.graph.outputs.append(value)
+        RemoveUnusedNodesPass()(self.model)
+        used = {"", *(node.domain for node in self.model.graph.all_nodes())}
+        for domain in set(self.model.opset_imports) - used:
+            del self.model.opset_imports[domain]
+        rename_interface(self.model, [s.name for s in inputs], [s.name for s in outputs])
+        return self.model
+
+
+def _shape(spec: TensorSpec) -> ir.Shape:
+    return ir.Shape(["batch" if size == DYNAMIC else size for size in spec.shape])
+
+
+def translate(model: Any, inputs: Sequence[TensorSpec], opset: int) -> Draft:
+    values = [
+        ir.val(f"input_{index}", onnx_type(STRING if s.dtype == "string" else s.dtype), _shape(s))
+        for index, s in enumerate(inputs)
+    ]
+    opsets = {"": max(opset, LOWEST_OPSET), ML_DOMAIN: 3}
+    graph = ir.Graph(values, [], nodes=[], opset_imports=opsets, name=type(model).__name__)
+    translation = Translation(builder := Builder(graph), _TRANSFORMERS, _PREDICTORS)
+    columns: list[Column] = []
+    for spec, value in zip(inputs, values, strict=True):
+        width = math.prod(spec.shape[1:])
+        matrix = (
+            builder.wrap(value) if len(spec.shape) == 2 else builder.wrap(value).reshape(-1, width)
+        )
+        columns += [replace(c, origin=(spec.name, c.index)) for c in columns_of(matrix, width)]
+        value.shape = _shape(spec)
+    names = tuple(name for spec in inputs for name in spec.columns or ()) or None
+    translation.source = table = Table(translation, tuple(columns), names)
+    version = max((v for first, v in _IR_VERSIONS.items() if opset >= first), default=8)
+    return Draft(
+        ir.Model(graph, ir_version=version, producer_name=PRODUCER),
+        translation,
+        _results(model, table),
+    )
+
+
+def _results(model: Any, table: Table) -> dict[str, Tensor]:
+    if not hasattr(model, "predict"):
+        table = table.transform(model)
+        is_text = all(column.matrix.dtype == STRING for column in table.columns)
+        return {"output": table.matrix(STRING) if is_text else table.floats()}
+    answer = table.answer(model)
+    results = {
+        "label": answer.prediction,
+        "output": answer.prediction,
+        "probabilities": answer.probabilities,
+        "scores": answer.scores,
+        **{f"probabilities_{index}": part for index, part in enumerate(answer.per_output)},
+    }
+    return {name: tensor for name, tensor in results.items() if tensor is not None}

@@ -1,0 +1,133 @@
+"""Imputers of missing numbers and strings."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
+from mlflow_export.sources.tabular.rules.linear_and_kernel import dense
+from mlflow_export.sources.tabular.rules.neighbors import closeness
+from mlflow_export.sources.tabular.rules.preprocessing import clipped
+from mlflow_export.sources.tabular.rules.table import (
+    Column,
+    Rule,
+    Table,
+    columns_of,
+    refuse,
+    stacked,
+)
+from mlflow_export.sources.tabular.rules.tokens import numbered
+
+_UNRELATED = 1e30  # the distance between rows that have no feature in common
+
+
+def _is_missing(x: Tensor, marker: Any) -> Tensor:
+    return x.is_nan() if _is_null(marker) else x.equals(marker)
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or value != value
+
+
+def _keeps_empty(model: Any) -> bool:
+    return bool(getattr(model, "keep_empty_features", False))
+
+
+def _impute_text(column: Column, marker: Any, filling: Any) -> tuple[Tensor, Tensor]:
+    x = column.tensor()
+    missing = numbered(x, {"" if _is_null(marker) else str(marker): 1}, default=0).cast(bool)
+    return x.replace(missing, str(filling)), missing
+
+
+def _simple_imputer(model: Any, table: Table) -> Table:
+    marker, fillings = model.missing_values, model.statistics_
+    for column in table.columns:
+        if column.origin is not None and (marker is None or not _is_null(marker)):
+            table.translation.missing.setdefault(column.origin, marker)
+    kept = [i for i, value in enumerate(fillings) if _keeps_empty(model) or value == value]
+    if all(column.matrix.dtype != STRING for column in table.columns):
+        x = table.floats()
+        missing = _is_missing(x, marker)
+        fillings = fillings.astype(np.float64).astype(getattr(model, "_fill_dtype", None) or float)
+        columns = columns_of(x.replace(missing, np.nan_to_num(fillings.astype(float))), len(table))
+    else:
+        pairs = [_impute_column(c, marker, v) for c, v in zip(table.columns, fillings, strict=True)]
+        columns = tuple(columns_of(values, 1)[0] for values, _ in pairs)
+        missing = concat([flags for _, flags in pairs])
+    result = tuple(replace(columns[i], origin=table.columns[i].origin) for i in kept)
+    return _with_indicator(model, replace(table, columns=result, names=None), missing)
+
+
+def _with_indicator(model: Any, table: Table, missing: Tensor) -> Table:
+    if not model.add_indicator or not len(flagged := model.indicator_.features_):
+        return table
+    flags = table.of(missing.take(flagged).cast(np.float32), len(flagged))
+    return table.beside([table, flags], table.sparse)
+
+
+def _impute_column(column: Column, marker: Any, filling: Any) -> tuple[Tensor, Tensor]:
+    if column.matrix.dtype == STRING:
+        return _impute_text(column, marker, filling)
+    x = column.tensor().cast(np.float64)
+    missing = _is_missing(x, np.nan if isinstance(marker, str) else marker)
+    # A word put into a column of numbers stays NaN; the encoder that follows matches the two.
+    return x if isinstance(filling, str) else x.replace(missing, filling), missing
+
+
+def _missing_indicator(model: Any, table: Table) -> Table:
+    chosen = table.select(model.features_).columns
+    flags = [_impute_column(column, model.missing_values, 0)[1] for column in chosen]
+    return table.beside([table.of(flag, 1) for flag in flags])
+
+
+def _neighbor_imputer(model: Any, table: Table) -> Table:
+    if callable(model.weights) or model.metric != "nan_euclidean":
+        raise refuse(model, "a function for `weights` or `metric`")
+    x, points, known = table.floats(), dense(model._fit_X), ~model._mask_fit_X
+    table.translation.note_width(len(points))
+    missing = _is_missing(x, model.missing_values)
+    means = np.where(known, points, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+    ours, theirs = (x - means).replace(missing, 0), np.where(known, points - means, 0).T
+    present = (~missing).cast(x.dtype)
+    shared = present @ known.T
+    squares = (ours * ours) @ known.T + present @ theirs**2 - ours @ (2 * theirs)
+    distances = (squares / shared.apply("Max", 1)).replace(shared.equals(0), _UNRELATED)
+    columns = []
+    for feature in np.flatnonzero(known.any(axis=0) | _keeps_empty(model)):
+        filling: Any = 0
+        if len(donors := np.flatnonzero(known[:, feature])):
+            found, places = distances.take(donors).smallest(min(model.n_neighbors, len(donors)))
+            weights = (found < _UNRELATED).cast(x.dtype)
+            if model.weights == "distance":
+                weights = weights * closeness(found.apply("Max", 0).apply("Sqrt"))
+            offsets = places.look_up(theirs[feature, donors], x.dtype) * weights.normalized("l1")
+            filling = offsets.reduce("Sum", keep=True) + means[feature]
+        columns.append(x.take([feature]).replace(missing.take([feature]), filling))
+    return _with_indicator(model, table.of(stacked(columns), len(columns)), missing)
+
+
+def _iterative_imputer(model: Any, table: Table) -> Table:
+    if model.sample_posterior:
+        raise refuse(model, "sample_posterior=True, which gives random answers,")
+    missing = _is_missing(table.floats(), model.missing_values)
+    empty = np.isnan(model.initial_imputer_.statistics_.astype(float))
+    places = np.flatnonzero(~empty | _keeps_empty(model))
+    filled = table.of(table.transform(model.initial_imputer_).floats(), len(places))
+    for feature, others, estimator in model.imputation_sequence_:
+        x = filled.floats()
+        guess = filled.select(others).answer(estimator).prediction.cast(x.dtype).reshape(-1, 1)
+        guess = clipped(guess, model._min_value[feature], model._max_value[feature])
+        wanted = missing.take([places[feature]]) & (np.arange(len(places)) == feature)
+        filled = filled.of(x.replace(wanted, guess))
+    return _with_indicator(model, filled, missing)
+
+
+TRANSFORMERS: dict[str, Rule] = {
+    "IterativeImputer": _iterative_imputer,
+    "KNNImputer": _neighbor_imputer,
+    "MissingIndicator": _missing_indicator,
+    "SimpleImputer": _simple_imputer,
+}

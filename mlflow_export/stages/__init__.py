@@ -1,1 +1,0 @@
-"""The parts that `pipeline` puts together. They run in the calling process."""

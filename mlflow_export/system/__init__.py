@@ -1,0 +1,1 @@
+"""In caller and worker alike: scratch folders, hashes, versions and text files."""

@@ -1,0 +1,92 @@
+"""Measures what it costs a tabular model that OpenVINO rounds float64 inputs to float32.
+
+Trees and neighbours turn a rounded input into another answer, but only for a row very near a
+boundary. That may be one row in a thousand, which the check's own rows would often miss.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from mlflow_export.comparison.compare import output_scales
+from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.onnx.splits import choosing_nodes
+from mlflow_export.jobs.convert import Converted, ConvertJob
+from mlflow_export.runtime.batching import count_rows, join_rows, take_rows
+from mlflow_export.runtime.onnx_runner import open_session, run_session
+from mlflow_export.runtime.openvino_runner import OpenVinoRunner
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.runtime.session import Session
+from mlflow_export.samples.cases import USER_ORIGIN, Case, read_cases
+from mlflow_export.samples.generate import with_decimals_of
+
+_ROWS = 30_000
+_MOST_CALLS = 30
+_MOST_VALUES = 1 << 22
+_REFUSED_FROM = 10_000  # one row in so many
+_BY_CHANCE = 3
+
+
+def with_measured_rounding(job: ConvertJob, converted: Converted) -> Converted:
+    """Refuse the written IR if rounding often changes an answer, and warn if it ever does."""
+    assert job.onnx is not None
+    if job.calling.most_rows is None or all(spec.dtype != "float64" for spec in job.inputs):
+        return converted
+    if not (nodes := choosing_nodes(ir.load(job.onnx).graph)):
+        return converted
+    changed, rows = _count_changed(job, converted, job.calling.most_rows)
+    finding = (
+        f"This target rounds float64 to float32, which changes what {next(iter(nodes.values()))} "
+        f"chooses, and so the answer, in {changed:,} of {rows:,} made-up rows."
+    )
+    if changed > max(_BY_CHANCE, rows / _REFUSED_FROM):
+        raise UnsupportedError(
+            f"{finding}\nUse --to onnx or tvm, or train and log the model on float32 rows."
+        )
+    warnings = (*converted.warnings, finding) if changed else converted.warnings
+    return converted.model_copy(update={"warnings": warnings})
+
+
+def _count_changed(job: ConvertJob, converted: Converted, batch: int) -> tuple[int, int]:
+    assert job.onnx is not None
+    cases = read_cases(job.cases)
+    width = sum(array[0].size for array in cases[0].inputs.values())
+    rows = _rows_like(cases, min(_ROWS, _MOST_CALLS * batch, _MOST_VALUES // width + 1))
+    manifest = converted.model_dump() | {"calling": job.calling.model_dump()}
+    narrow, exact = Session(OpenVinoRunner(job.folder, manifest), manifest), open_session(job.onnx)
+    scales, tolerance, changed = output_scales(cases), job.tolerance, 0
+    for start in range(0, count_rows(rows), batch):
+        part = take_rows(rows, slice(start, start + batch))
+        got, want = narrow.run(part), run_session(exact, part)
+        same = [
+            np.isclose(got[name], want[name], tolerance.rtol, tolerance.atol * scale, True)
+            for name, scale in scales.items()
+        ] or [got[name] == want[name] for name in want]
+        changed += int(np.sum(~np.column_stack(same).all(axis=1)))
+    return changed, count_rows(rows)
+
+
+def _rows_like(cases: Sequence[Case], count: int) -> Tensors:
+    """New rows in the range of the check's. A feature has no more decimals than in real rows."""
+    rng = np.random.default_rng(0)
+    drawn = join_rows([case.inputs for case in cases if case.origin in ("generated", "shuffled")])
+    real = [case.inputs for case in cases if case.origin in (USER_ORIGIN, "example")]
+    seen = join_rows(real) if real else drawn
+    rows = {}
+    for name, array in drawn.items():
+        columns = zip(*(a.reshape(len(a), -1).T for a in (array, seen[name])), strict=True)
+        features = [_feature_like(own, known, count, rng) for own, known in columns]
+        rows[name] = np.stack(features, axis=1).reshape(count, *array.shape[1:])
+    return rows
+
+
+def _feature_like(drawn: np.ndarray, seen: np.ndarray, count: int, rng: np.random.Generator) -> Any:
+    values = rng.choice(drawn, count)
+    if drawn.dtype != np.float64 or 2 * len(np.unique(drawn)) < len(drawn):
+        return values  # perhaps categories, among which a new value would be rejected
+    values = values + rng.normal(0, np.nanstd(drawn) / 20, count)
+    return with_decimals_of(seen, np.abs(values) if np.nanmin(drawn) >= 0 else values)

@@ -1,0 +1,1 @@
+"""What only the `android` target needs: the AAR, the emulator and phones."""

@@ -1,0 +1,135 @@
+"""Run an Android library in another process, through native/harness/harness.c."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import signal
+import struct
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from mlflow_export.errors import ExportError
+from mlflow_export.jobs.library_name import android_library
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.runtime.tvm_runner import dense_input
+from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain, interface_symbols
+
+HARNESS = "harness"
+_READY = b"ready"
+_IMPORTS = {
+    "libc.so": frozenset(
+        {"_exit", "clock_gettime", "malloc", "memset", "read", "strlen", "write"}
+        | {"memcpy", "memmove"}
+    ),
+    "libm.so": frozenset({"rint", "rintf"}),
+    "libdl.so": frozenset({"dlerror", "dlopen", "dlsym"}),
+}
+
+
+def build_harness(toolchain: Toolchain, folder: Path) -> None:
+    """Write `folder/harness`, an Android program."""
+    loader = "linker" if toolchain.platform.machine == "EM_ARM" else "linker64"
+    code = toolchain.compile(NATIVE / "harness" / "harness.c")
+    toolchain.link_executable([code], folder / HARNESS, f"/system/bin/{loader}", _IMPORTS)
+
+
+def library_of(folder: Path, manifest: Mapping[str, Any], abi: str) -> Path:
+    """Return an export's library for one ABI."""
+    details = manifest["details"]
+    return folder.absolute() / android_library(details["name"], abi, details["runtime"])
+
+
+def harness_arguments(library: str, manifest: Mapping[str, Any], threads: int) -> list[str]:
+    """Return the harness's arguments for the library at the path `library`."""
+    numbers = [threads, len(manifest["inputs"])]
+    for spec in (*manifest["inputs"], *manifest["outputs"]):
+        numbers += [byte_count(spec), np.dtype(spec["dtype"]).itemsize]
+    return [library, *interface_symbols(manifest["details"]["name"]), *map(str, numbers)]
+
+
+def byte_count(spec: Mapping[str, Any]) -> int:
+    return math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize
+
+
+class HarnessProcess:
+    """A running harness. It ends when this object goes, or with our process."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        manifest: Mapping[str, Any],
+        title: str,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self._manifest = manifest
+        self._title = title
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            cwd=cwd,
+            env=env,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self._answers = self._process.stdin, self._process.stdout
+        weakref.finalize(self, _release, self._process, self._answers, self._errors)
+        if self._receive(len(_READY)) != _READY:
+            raise self._failure()
+
+    def run(self, inputs: Tensors, runs: int = 1) -> tuple[Tensors, list[float]]:
+        """Run `runs` times in a row; return the outputs, and each run's milliseconds."""
+        sources = [dense_input(inputs[spec["name"]], spec) for spec in self._manifest["inputs"]]
+        try:
+            self._requests.write(struct.pack("<I", runs))
+            self._requests.writelines(source.tobytes() for source in sources)
+            self._requests.flush()
+        except BrokenPipeError:
+            raise self._failure() from None
+        times = np.frombuffer(self._receive(8 * runs), "<i8") / 1e6
+        outputs = {
+            spec["name"]: np.frombuffer(self._receive(byte_count(spec)), spec["dtype"])
+            .reshape(spec["shape"])
+            .copy()
+            for spec in self._manifest["outputs"]
+        }
+        return outputs, times.tolist()
+
+    def _receive(self, count: int) -> bytes:
+        data = self._answers.read(count)
+        if len(data) < count:
+            raise self._failure()
+        return data
+
+    def _failure(self) -> ExportError:
+        status = _stop(self._process)
+        self._errors.seek(0)
+        said = " ".join(self._errors.read().decode(errors="replace").split())[-600:]
+        ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return ExportError(f"The library did not run ({self._title}): {ending}. {said}".strip())
+
+
+def _stop(process: subprocess.Popen[bytes]) -> int:
+    assert process.stdin
+    with contextlib.suppress(BrokenPipeError):
+        process.stdin.close()
+    try:
+        return process.wait(timeout=10)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        return process.wait()
+
+
+def _release(process: subprocess.Popen[bytes], *files: IO[bytes]) -> None:
+    for file in files:
+        file.close()
+    _stop(process)

@@ -1,0 +1,46 @@
+"""Decide whether a library with Winograd convolutions is accurate enough to keep.
+
+Winograd's transforms add and subtract neighbouring values before multiplying, so they round more
+than the source does, most of all where inputs are large and the filters cancel them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mlflow_export.comparison.compare import compare, output_scales
+from mlflow_export.compiler import Program
+from mlflow_export.jobs.convert import Converted, ConvertJob
+from mlflow_export.runtime.runner import Runner
+from mlflow_export.runtime.session import Session, shape_fits
+from mlflow_export.samples.cases import read_cases
+
+_MOST_TOLERANCE_USED = 0.5
+"""These are a few of the check's rows, so they must pass with room to spare."""
+
+
+def uses_winograd(program: Program) -> bool:
+    return any(step.label.startswith("Winograd") for step in program.steps)
+
+
+def is_accurate(
+    job: ConvertJob, converted: Converted, open_runner: Callable[[Mapping[str, Any]], Runner]
+) -> bool:
+    """Run one row of each of the source's calls; `open_runner` takes the export's manifest."""
+    batched = job.calling.batched
+    cases = [
+        case
+        for case in read_cases(job.cases)
+        if all(shape_fits(case.inputs[s.name].shape, s.shape, batched) for s in converted.inputs)
+    ]
+    if not cases:
+        return True  # The check says what is wrong.
+    probes = [case.head(1) if batched else case for case in cases]
+    manifest = converted.model_dump(mode="json") | {"calling": job.calling.model_dump()}
+    session = Session(open_runner(manifest), manifest)
+    answers = [session.run(case.inputs) for case in probes]
+    comparison = compare(probes, answers, job.tolerance, output_scales(cases))
+    return not comparison.problems and all(
+        (output.tolerance_used or 0) <= _MOST_TOLERANCE_USED for output in comparison.outputs
+    )

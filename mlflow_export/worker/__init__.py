@@ -1,5 +1,0 @@
-"""Runs a step in a process of its own, within limits of time and memory."""
-
-from mlflow_export.worker.process import Crew, Worker, WorkerOptions
-
-__all__ = ["Crew", "Worker", "WorkerOptions"]

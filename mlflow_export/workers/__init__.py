@@ -1,0 +1,1 @@
+"""In a worker: the program that each runs, and the steps that serve every source and target."""

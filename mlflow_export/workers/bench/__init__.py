@@ -1,0 +1,1 @@
+"""The workers of `mlflow-export bench`."""

@@ -1,0 +1,129 @@
+"""The diagnosing worker: is the ONNX graph wrong, or what the target made of it?"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from mlflow_export.comparison.compare import compare
+from mlflow_export.graphs.onnx.builder import PRODUCER
+from mlflow_export.graphs.onnx.splits import choosing_nodes
+from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
+from mlflow_export.jobs.convert import ConvertJob
+from mlflow_export.jobs.diagnose import Diagnosis, DiagnosisJob
+from mlflow_export.records.manifest import Manifest, Tolerance
+from mlflow_export.runtime.batching import take_rows
+from mlflow_export.runtime.onnx_runner import open_session, run_session
+from mlflow_export.runtime.runner import Runner, Tensors
+from mlflow_export.runtime.session import Session
+from mlflow_export.samples.cases import Case, fitting, read_cases
+from mlflow_export.workers.diagnose import probes
+
+
+def run(job: DiagnosisJob) -> Diagnosis:
+    conversion = job.conversion
+    assert conversion.onnx is not None
+    manifest = Manifest.read(conversion.folder)
+    cases = read_cases(conversion.cases)
+    model = ir.load(conversion.onnx)
+    if agrees := _graph_agrees(conversion, cases):
+        finding = _divergence(job, model, _inputs_of(job.row, cases, manifest))
+    else:
+        finding = (
+            "The ONNX step itself is at fault: the ONNX graph made from the source, from which "
+            "this target starts, already differs from the source."
+        )
+    cause = _likely_cause(model, narrowed=agrees and job.target == "openvino")
+    return Diagnosis(finding=f"{finding}\n{cause}" if cause else finding)
+
+
+def _likely_cause(model: ir.Model, narrowed: bool) -> str | None:
+    """Trees and neighbours turn a difference in the last bit into another answer."""
+    nodes = choosing_nodes(model.graph) if model.producer_name == PRODUCER else {}
+    for node, estimator in nodes.items():
+        if narrowed and any(value.dtype == ir.DataType.DOUBLE for value in model.graph.inputs):
+            return (
+                f"The likely cause: this target rounds float64 to float32, which can change what "
+                f"{estimator} chooses. Use --to onnx or tvm."
+            )
+        if node.op_type == "TopK":
+            return (
+                f"The likely cause: {estimator} has neighbours at the same distance, and picks "
+                "one by the state of its search. Scaling the features makes such ties rare."
+            )
+    return None
+
+
+def _divergence(job: DiagnosisJob, model: ir.Model, inputs: Tensors) -> str:
+    conversion = job.conversion
+    assert conversion.onnx is not None
+    producers = {v.name: node for node in model.graph for v in node.outputs if v.name}
+    wanted = probes.onnx_values(conversion.onnx, list(producers), inputs, conversion.scratch)
+
+    def agrees(name: str, got: np.ndarray) -> bool:
+        return _agrees(got, wanted[name], conversion.tolerance)
+
+    if job.target in ("onnx", "openvino"):
+        read = probes.onnx_values if job.target == "onnx" else probes.openvino_values
+        path = conversion.folder / ("model.onnx" if job.target == "onnx" else "model.xml")
+        found = read(path, list(wanted), inputs, conversion.scratch)
+        first = next((n for n in wanted if n in found and not agrees(n, found[n])), None)
+    else:
+        first = probes.bisect_compiled(conversion, wanted, inputs, agrees)
+    if first is None:
+        return "The ONNX graph is right, and no single operator could be shown to diverge."
+    node = producers[first]
+    return (
+        f"The ONNX graph is right. The first operator whose output diverges from it is "
+        f"{node.op_type} (node {list(model.graph).index(node)}, output '{first}')."
+    )
+
+
+class _GraphRunner(Runner):
+    def __init__(self, job: ConvertJob) -> None:
+        assert job.onnx is not None
+        self._session = open_session(job.onnx)
+
+    def run(self, inputs: Tensors) -> Tensors:
+        return run_session(self._session, inputs)
+
+
+def _graph_agrees(job: ConvertJob, cases: Sequence[Case]) -> bool:
+    # The graph is in full precision, so a variant's wider tolerance would hide its fault.
+    precise = job.options.get("precision", "fp32") == "fp32"
+    tolerance = job.tolerance if precise else DEFAULT_TOLERANCES["fp32"]
+    usable = fitting(cases, job.inputs, job.calling.batched)
+    try:
+        session = Session(_GraphRunner(job), job.model_dump())
+        answers = [session.run(case.inputs) for case in usable]
+    except Exception as error:
+        print(f"The ONNX graph fails: {error}")
+        return False
+    return not compare(usable, answers, tolerance).problems
+
+
+def _inputs_of(row: str | None, cases: Sequence[Case], manifest: Manifest) -> Tensors:
+    """One call that the export takes, made of the worst row."""
+    batched = manifest.calling.batched
+    cases = fitting(cases, manifest.inputs, batched)
+    chosen = replace(cases[0], first_row=0)
+    index = 0
+    if match := re.fullmatch(r"(.+)\[(\d+)\]", row or ""):
+        for case in cases:
+            if case.origin == match[1] and 0 <= int(match[2]) - case.first_row < case.rows:
+                chosen, index = case, int(match[2]) - case.first_row
+    if not batched:
+        return chosen.inputs
+    return take_rows(chosen.inputs, np.full(max(manifest.inputs[0].shape[0], 1), index))
+
+
+def _agrees(got: np.ndarray, want: np.ndarray, tolerance: Tolerance) -> bool:
+    """A value that the target has laid out or typed otherwise cannot be judged, and passes."""
+    if got.shape != want.shape or want.dtype.kind not in "biuf" or got.dtype.kind not in "biuf":
+        return True
+    case = Case("", 0, {"value": want.ravel()[None]}, {"value": want.astype(float).ravel()[None]})
+    return not compare([case], [{"value": got.astype(float).ravel()[None]}], tolerance).problems

@@ -1,0 +1,287 @@
+"""Builds normalization into the graph, and records the answers that the result must give.
+
+Those come from the source itself, between the NumPy references for what goes before and after it.
+"""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from mlflow import types
+
+from mlflow_export.comparison.quantized import are_probabilities
+from mlflow_export.comparison.source import unvarying_outputs
+from mlflow_export.errors import UnsupportedError, summarize
+from mlflow_export.graphs.onnx.add_normalization import embed_postprocess, embed_preprocess
+from mlflow_export.graphs.onnx.find_normalization import ends_in_sigmoid
+from mlflow_export.jobs.record import GraphRequest, Recording, SourceJob
+from mlflow_export.normalization import postprocess as post
+from mlflow_export.normalization.preprocess import Preprocess, pixel_scale, resolve, stretch
+from mlflow_export.normalization.schema import STATISTICS
+from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
+from mlflow_export.runtime.batching import run_in_batches
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.runtime.session import cast, dtype_name
+from mlflow_export.samples.cases import USER_ORIGIN, Case, read_cases, write_cases
+from mlflow_export.sources.contract import Adapter
+
+_STEPS = ["layout", "color", "size", "scale", "mean", "std"]
+_EXAMPLE_FILES = ("input_example.json", "serving_input_example.json")
+
+
+@dataclass(frozen=True)
+class _Embedding:
+    """The graph and its recording, between steps."""
+
+    model: ir.Model
+    recording: Recording
+    cases: list[Case]
+    golden: list[Case]
+
+    def noting(self, *warnings: str, in_graph: Sequence[str] = (), **fields: Any) -> _Embedding:
+        metadata = self.recording.metadata
+        if in_graph:
+            steps = list(dict.fromkeys([*in_graph, *metadata.get("in_graph", ())]))
+            fields["metadata"] = metadata | {"in_graph": steps}
+        fields["warnings"] = (*self.recording.warnings, *warnings)
+        return replace(self, recording=self.recording.model_copy(update=fields))
+
+
+def build_in(
+    model: ir.Model,
+    recording: Recording,
+    adapter: Adapter,
+    job: SourceJob,
+    request: GraphRequest,
+    folder: Path,
+) -> tuple[ir.Model, Recording]:
+    state = _Embedding(model, recording, read_cases(recording.cases), read_cases(recording.golden))
+    if "preprocess" in request.embed:
+        state = _with_preprocess(state, adapter, request, folder)
+    if "postprocess" in request.embed:
+        state = _with_postprocess(state, job.normalization.method)
+    write_cases(folder / "cases", state.cases)
+    write_cases(folder / "golden", state.golden)
+    unvarying = unvarying_outputs(state.cases, recording.calling.batched)
+    decisions = ("'label'", "'pred_label'", "'pred_mask'")  # their scores are compared too
+    state = state.noting(
+        *(text for text in unvarying if not any(name in text for name in decisions)),
+        cases=folder / "cases",
+        golden=folder / "golden",
+    )
+    return state.model, state.recording
+
+
+def _with_preprocess(
+    state: _Embedding, adapter: Adapter, request: GraphRequest, folder: Path
+) -> _Embedding:
+    recording = state.recording
+    plan = _plan_preprocess(recording)
+    if plan.spec.dtype == "uint8" and not plan.channels_first:
+        return state.noting(
+            "The model takes uint8 images already; no preprocessing was added, so they must have "
+            "its own size and order of colours."
+        )
+    images = _image_spec(plan, request)
+    call = _Caller(adapter, recording, plan)
+    cases, golden = (
+        [call.on_images(case, _as_images(case, plan, images)) for case in part]
+        for part in (state.cases, state.golden)
+    )
+    if plan.size is not None and DYNAMIC in images.shape[1:3]:
+        cases += _other_sizes(cases, plan, call)
+    inputs = tuple(images if spec.name == images.name else spec for spec in recording.inputs)
+    if recording.assets is not None:  # the example is no longer what the export takes
+        shutil.copytree(recording.assets, folder / "assets", ignore=lambda *_: _EXAMPLE_FILES)
+    calling = recording.calling
+    if calling.adapter is not None:  # it would do the preprocessing again
+        calling = Calling(batched=calling.batched, returns="dict")
+    signature = _signature(recording)
+    named = len(inputs) > 1 or '"name"' in signature["inputs"]
+    signature["inputs"] = _schema(inputs, named)
+    if recording.calling.adapter is not None:
+        signature["outputs"] = _schema(recording.outputs, named=True)
+    return _Embedding(embed_preprocess(state.model, plan, images), recording, cases, golden).noting(
+        *_unlike_images(state.cases, plan),
+        in_graph=_STEPS,
+        inputs=inputs,
+        calling=calling,
+        assets=None if recording.assets is None else folder / "assets",
+        mlmodel={"signature": signature},
+    )
+
+
+def _plan_preprocess(recording: Recording) -> Preprocess:
+    if (plan := resolve(recording.metadata, recording.inputs)) is None:
+        shapes = ", ".join(f"'{spec.name}' {spec.shape}" for spec in recording.inputs)
+        raise UnsupportedError(
+            f"embed=preprocess needs exactly one input of images, and the model takes {shapes}.\n"
+            "Leave it out, or give `preprocess.layout` if the shape does not show the channels."
+        )
+    if pixel_scale(recording.metadata.get("preprocess", {})) is None and plan.spec.dtype != "uint8":
+        raise UnsupportedError(
+            "embed=preprocess needs 'preprocess.scale', or a mean and std, which neither the model "
+            'nor its metadata has.\nGive them with --normalization: {"preprocess": {"scale": 255}}.'
+        )
+    return plan
+
+
+def _image_spec(plan: Preprocess, request: GraphRequest) -> TensorSpec:
+    """Images of any size, unless the target compiles for one."""
+    size: tuple[int, ...] = (DYNAMIC, DYNAMIC)
+    if request.fixed_shapes is not None:
+        size = plan.size or size
+        if (shape := dict(request.fixed_shapes).get(plan.spec.name)) is not None:
+            if len(shape) != 4 or shape[3] != plan.channels:
+                raise UnsupportedError(
+                    f"With embed=preprocess, '{plan.spec.name}' takes images, and {shape} is not "
+                    f"their shape.\nGive `shapes` as BATCHxHEIGHTxWIDTHx{plan.channels}."
+                )
+            size = shape[1:3]
+    shape = (plan.spec.shape[0], *size, plan.channels)
+    return TensorSpec(name=plan.spec.name, dtype="uint8", shape=shape)
+
+
+def _as_images(case: Case, plan: Preprocess, spec: TensorSpec) -> np.ndarray:
+    images = plan.invert(case.inputs[spec.name])
+    height, width = spec.shape[1:3]
+    return images if height == DYNAMIC else _stretched(images, (height, width))
+
+
+def _stretched(images: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return images if images.shape[1:3] == size else np.rint(stretch(images, size)).astype(np.uint8)
+
+
+def _other_sizes(cases: Sequence[Case], plan: Preprocess, call: _Caller) -> Iterator[Case]:
+    """A larger and a smaller image, of other proportions, to check the resizing on."""
+    assert plan.size is not None
+    height, width = plan.size
+    case = max(cases, key=lambda case: (case.origin != USER_ORIGIN, case.rows))
+    case = case.head(2) if call.recording.calling.batched else case
+    sizes = (height * 3 // 2 + 1, width * 2 + 3), (height * 4 // 5 + 1, width // 2 + 1)
+    for number, size in enumerate(sizes):
+        renamed = replace(case, origin="rescaled", first_row=number * case.rows)
+        yield call.on_images(renamed, _stretched(case.inputs[plan.spec.name], size))
+
+
+def _unlike_images(cases: Sequence[Case], plan: Preprocess) -> list[str]:
+    """Real rows that no image could give are the one sign there is of wrong metadata."""
+    for case in (case for case in cases if case.origin == USER_ORIGIN):
+        tensor = case.inputs[plan.spec.name]
+        nearest = replace(plan, size=None).apply(plan.invert(tensor)).astype(np.float64)
+        if np.mean(np.abs(nearest - tensor) > 2 * plan.scale / min(plan.std)) > 0.01:
+            return [
+                "The samples hold values that no uint8 image gives under `preprocess`. "
+                "Check its scale, mean and std."
+            ]
+    return []
+
+
+@dataclass(frozen=True)
+class _Caller:
+    adapter: Adapter
+    recording: Recording
+    plan: Preprocess
+
+    def on_images(self, case: Case, images: np.ndarray) -> Case:
+        """`case` with `images` for its input, and the source's answer to them once prepared."""
+        name, batch = self.plan.spec.name, self.plan.spec.shape[0]
+        inputs = case.inputs | {name: self.plan.apply(images)}
+        try:
+            if self.recording.calling.batched and batch > 0:
+                outputs = run_in_batches(self._predict, inputs, batch)
+            else:
+                outputs = self._predict(inputs)
+        except Exception as error:
+            raise UnsupportedError(
+                f"The model rejects images that are prepared as the metadata says "
+                f"({summarize(error, 300)}).\nCheck `preprocess`, and its size above all."
+            ) from error
+        return replace(case, inputs=case.inputs | {name: images}, outputs=outputs)
+
+    def _predict(self, inputs: Tensors) -> Tensors:
+        answers = self.adapter.predict({name: array.copy() for name, array in inputs.items()})
+        arrays = {name: np.array(values) for name, values in answers.items()}
+        return {name: cast(array, dtype_name(array)) for name, array in arrays.items()}
+
+
+def _with_postprocess(state: _Embedding, method: str | None) -> _Embedding:
+    recording, metadata = state.recording, state.recording.metadata
+    names = {spec.name for spec in recording.outputs}
+    if "postprocess" in metadata.get("in_graph", ()) or {"label", "probabilities"} <= names:
+        return state.noting("The model normalizes its outputs already; nothing was added to them.")
+    if not recording.calling.batched:
+        raise UnsupportedError(
+            "embed=postprocess needs outputs with one row for each row of input, and this model's "
+            "have none.\nLeave it out."
+        )
+    plan = _plan_postprocess(state, method)
+    made = plan.apply(state.cases[0].outputs)
+    kept = [s for s in recording.outputs if s.name not in (*plan.consumed, *made)]
+    outputs = (*(_output_spec(n, array, plan, recording) for n, array in made.items()), *kept)
+    cases, golden = (
+        [
+            replace(c, outputs=plan.apply(c.outputs) | {s.name: c.outputs[s.name] for s in kept})
+            for c in part
+        ]
+        for part in (state.cases, state.golden)
+    )
+    warnings = []
+    if isinstance(plan, post.Anomaly) and plan.map and "pixel_threshold" not in metadata:
+        warnings.append("There is no 'pixel_threshold', so 'image_threshold' decides the mask too.")
+    mlmodel = dict(recording.mlmodel)
+    if "signature" in mlmodel:
+        mlmodel["signature"] = _signature(recording) | {"outputs": _schema(outputs, named=True)}
+    if recording.calling.adapter is not None:  # without it, the pyfunc takes the graph's tensors
+        mlmodel = {}
+    model = embed_postprocess(state.model, plan, outputs)
+    return _Embedding(model, recording, cases, golden).noting(
+        *warnings,
+        in_graph=[*metadata.get("in_graph", ()), "postprocess"],
+        outputs=outputs,
+        calling=Calling(returns="dict"),
+        mlmodel=mlmodel,
+    )
+
+
+def _plan_postprocess(state: _Embedding, method: str | None) -> post.Postprocess:
+    metadata, outputs = state.recording.metadata, state.recording.outputs
+    scores = post.class_scores(outputs)
+    if scores is None or method or not set(STATISTICS).isdisjoint(metadata):
+        return post.plan_anomaly(metadata, outputs, method)
+    rows = np.concatenate([case.outputs[scores.name] for case in state.cases])
+    sum_to_one = (rows >= 0).all() and are_probabilities(rows)
+    needs_softmax = not (sum_to_one or ends_in_sigmoid(state.model.graph, scores.name))
+    return post.Classification(scores, needs_softmax)
+
+
+def _output_spec(
+    name: str, like: np.ndarray, plan: post.Postprocess, recording: Recording
+) -> TensorSpec:
+    shape = (recording.inputs[0].shape[0], *like.shape[1:])
+    if isinstance(plan, post.Anomaly) and plan.map and name in post.PIXEL_OUTPUTS:
+        shape = plan.map.shape
+    return TensorSpec(name=name, dtype=dtype_name(like), shape=shape)
+
+
+def _signature(recording: Recording) -> dict[str, Any]:
+    return {"inputs": "", "outputs": None, "params": None} | recording.mlmodel.get("signature", {})
+
+
+def _schema(specs: Sequence[TensorSpec], named: bool) -> str:
+    """The loader chunks and pads, so the pyfunc takes any number of rows."""
+    tensors = [
+        types.TensorSpec(
+            np.dtype(str if spec.dtype == "string" else spec.source_dtype or spec.dtype),
+            (DYNAMIC, *spec.shape[1:]) if spec.shape else (),
+            spec.name if named else None,
+        )
+        for spec in specs
+    ]
+    return str(types.Schema(tensors).to_json())

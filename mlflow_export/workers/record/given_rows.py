@@ -1,0 +1,118 @@
+"""Finds a model's inputs, and the real rows that there are for it: samples and the example."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlflow_export.errors import UsageError, summarize
+from mlflow_export.jobs.record import SourceJob
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples.cells import SampleError
+from mlflow_export.samples.columns import lacking, match_names, positions_as_names, wanted_columns
+from mlflow_export.samples.fit import fit, select
+from mlflow_export.samples.read import read_samples
+from mlflow_export.samples.specs import UNNAMED_INPUT, Data, specs_from_data, specs_from_schema
+from mlflow_export.sources.contract import Adapter
+from mlflow_export.workers.record import image_rows
+
+
+@dataclass(frozen=True)
+class GivenRows:
+    samples: Tensors | None
+    example: Tensors | None
+
+
+def bind_inputs(adapter: Adapter, job: SourceJob, metadata: Mapping[str, Any]) -> GivenRows:
+    """Set `adapter.inputs` from the signature, the model, the example or the samples, in turn."""
+    example = _load_example(adapter)
+    schema = adapter.logged.get_input_schema()
+    specs = specs_from_schema(schema, adapter.ignores) if schema else adapter.declared_inputs()
+    if specs is None and example is not None:
+        specs = specs_from_data(example, adapter.ignores)
+    folder = job.samples if job.samples is not None and job.samples.is_dir() else None
+    samples = None if job.samples is None or folder else read_samples(job.samples, specs)
+    if isinstance(samples, pd.DataFrame) and not wanted_columns(specs or ()):
+        samples = _as_trained(samples, adapter, has_specs=specs is not None)
+    if specs is None and folder:
+        specs = image_rows.inputs_from_metadata(metadata)
+    if specs is None and samples is not None:
+        specs = specs_from_data(samples, adapter.ignores)
+    if specs is None:
+        raise UsageError(
+            "The model has no signature and no input example, so the shapes and types of its "
+            "inputs are unknown.\nPass a few rows with --samples FILE (.npy, .npz, .csv, .json or "
+            ".parquet), or log the model with signature= or input_example=."
+        )
+    adapter.inputs = adapter.bind(specs)
+    fitted_samples = fitted_example = None
+    if folder:
+        fitted_samples = image_rows.from_folder(folder, adapter, metadata)
+    elif samples is not None:
+        choices = adapter.hints().choices if adapter.tabular else None
+        prepared = image_rows.from_pixels(samples, adapter, metadata) or adapter.prepare(samples)
+        fitted_samples = fit(prepared, adapter.inputs, "the samples", choices)
+    if example is not None:
+        try:
+            fitted_example = fit(adapter.prepare(example), adapter.inputs, "the input example")
+        except UsageError as error:
+            adapter.warnings.append(f"{error} It was left out of the check.")
+    return GivenRows(fitted_samples, fitted_example)
+
+
+def _as_trained(samples: pd.DataFrame, adapter: Adapter, has_specs: bool) -> pd.DataFrame:
+    """Where the signature names no columns, go by those that the model remembers."""
+    given, trained = [str(name) for name in samples.columns], list(adapter.trained_columns() or ())
+    try:
+        if (named := _by_name(samples, trained, adapter, required=not has_specs)) is not None:
+            return named
+        if trained and not has_specs and len(given) > len(trained):
+            row = TensorSpec(name=UNNAMED_INPUT, dtype="float64", shape=(DYNAMIC, len(trained)))
+            samples = select(samples, [row])
+    except SampleError as error:
+        raise UsageError(f"Cannot use the samples: {error}") from None
+    if (has_specs or trained) and samples.shape[1] > 1 and given != positions_as_names(len(given)):
+        adapter.warnings.append(
+            "The model does not know the samples' column names, so it got them in their own order."
+        )
+    return samples
+
+
+def _by_name(
+    samples: pd.DataFrame, trained: list[str], adapter: Adapter, required: bool
+) -> pd.DataFrame | None:
+    """The `trained` columns, if the samples have them. With only some, `required` is an error."""
+    given = [str(name) for name in samples.columns]
+    found = match_names(given, trained)
+    if not found or trained == positions_as_names(len(trained)):
+        return None
+    if absent := [name for name in trained if name not in found and not adapter.ignores(name)]:
+        if required:
+            raise lacking("columns", absent, given)
+        return None
+    names = list(found)
+    if "lightgbm" in adapter.logged.flavors:  # it remembers a space as an underscore
+        names = [given[p] if given[p].replace(" ", "_") == n else n for n, p in found.items()]
+    return samples.iloc[:, list(found.values())].set_axis(names, axis=1)
+
+
+def _load_example(adapter: Adapter) -> Data | None:
+    try:
+        example = adapter.logged.load_input_example(str(adapter.folder))
+    except Exception as error:
+        adapter.warnings.append(f"The input example cannot be read ({summarize(error, 200)}).")
+        return None
+    if example is None:
+        return adapter.declared_example()
+    if isinstance(example, pd.DataFrame):
+        return example
+    if isinstance(example, Mapping):
+        return {name: np.asarray(values) for name, values in example.items()}
+    if isinstance(example, list) and example and isinstance(example[0], Mapping):
+        return pd.DataFrame(example)
+    return example.toarray() if hasattr(example, "toarray") else np.atleast_1d(example)

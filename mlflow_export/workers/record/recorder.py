@@ -1,0 +1,256 @@
+"""Chooses the rows to check on, and records the source's answers to them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from mlflow_export.errors import ExportError, UsageError, summarize
+from mlflow_export.records.manifest import DYNAMIC
+from mlflow_export.runtime.batching import count_rows, run_in_batches, take_rows
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.runtime.session import cast, dtype_name
+from mlflow_export.samples import generate
+from mlflow_export.samples.cases import USER_ORIGIN, Case
+from mlflow_export.samples.fit import has_rows
+from mlflow_export.sources.contract import Adapter
+
+RowShapes = Mapping[str, tuple[int, ...]]
+
+_SEED = 20_240_229
+_TRACED_ROWS = 2  # with one, torch.export takes the batch for a constant
+_GOLDEN_ROWS = 8
+_MAX_SAMPLE_ROWS = 10_000
+_MAX_SAMPLE_BYTES = 256 << 20
+_LARGE_MODEL_BYTES = 20 << 20
+_VALUES_A_CALL = 1 << 21
+_OPEN_SIZES = (32, 64, 224, 8)  # tried in turn where nothing shows a dynamic size
+_SHUFFLED = "shuffled"
+_PADDED_SAMPLES = "padded samples"
+
+
+class Recorder:
+    """Calls the source. Made-up rows that it rejects are left out; the user's must be accepted."""
+
+    def __init__(self, adapter: Adapter, samples: Tensors | None, example: Tensors | None) -> None:
+        self.cases: list[Case] = []
+        self.warnings: list[str] = []
+        self._adapter = adapter
+        self._rng = np.random.default_rng(_SEED)
+        self._rejection: Exception | None = None
+        # Where the inputs share no first axis, a "row" is the whole input of one call.
+        self._whole_calls = not has_rows(adapter.inputs)
+        self._inputs = adapter.inputs
+        if self._whole_calls:
+            self._inputs = tuple(
+                spec.model_copy(update={"shape": (1, *spec.shape)}) for spec in adapter.inputs
+            )
+            samples, example = (
+                None if rows is None else {name: a[np.newaxis] for name, a in rows.items()}
+                for rows in (samples, example)
+            )
+        self._batch = self._inputs[0].shape[0]
+        self.batched = not self._whole_calls
+        self._samples, self._example = samples, example
+        seen = example if samples is None else samples
+        self._generator = generate.Generator(
+            self._inputs, adapter.hints(), seen, samples is not None, self._rng
+        )
+
+    def record(self, fixed_shapes: Sequence[Mapping[str, tuple[int, ...]]]) -> Tensors:
+        """Fill `cases`, and return other rows for the converter to trace."""
+        traced = self._batch if self._batch > 0 else _TRACED_ROWS
+        if self._samples is not None:
+            self._require(USER_ORIGIN, self._within_limits(self._samples))
+        if self._example is not None and not self._try("example", self._example):
+            self.warnings.append(
+                f"The model rejects its own input example ({self._reason()}), which was not used."
+            )
+        rows = self._first_accepted(traced)
+        trace, rows = take_rows(rows, slice(traced)), take_rows(rows, slice(traced, None))
+        if self._adapter.tabular:
+            self._add_awkward_values(rows)
+        for origin, probe in self._adapter.probes(rows, self._rng).items():
+            self._try(origin, probe)
+        self._add_other_sizes({name: array.shape[1:] for name, array in rows.items()}, fixed_shapes)
+        return self._one_call(trace)
+
+    def call(self, inputs: Tensors) -> Tensors:
+        """The source's answer to a case's inputs."""
+        if self.batched and self._batch > 0:
+            return run_in_batches(self._predict, inputs, self._batch)
+        return self._predict(inputs)
+
+    def golden(self, from_samples: bool) -> list[Case]:
+        """A few rows of each origin that may be published."""
+        cases = self.cases
+        if self._samples is not None and not from_samples:
+            # Shuffled rows, and all that are derived from them, hold the samples' own values.
+            shuffled = any(case.origin == _SHUFFLED for case in cases)
+            cases = [
+                case
+                for case in cases
+                if case.origin == "example"
+                or not (shuffled or case.origin in (USER_ORIGIN, _PADDED_SAMPLES))
+            ]
+        return [case.head(_GOLDEN_ROWS) if self.batched else case for case in cases]
+
+    def _first_accepted(self, traced: int) -> Tensors:
+        """Record the first kind of made-up rows that the source accepts, less those to trace."""
+        for origin, rows in self._kinds_of_rows(traced):
+            if self._try(origin, take_rows(rows, slice(traced, None))):
+                return rows
+        raise UsageError(
+            f"The model rejects rows made up from its signature ({self._reason()}).\n"
+            "Pass a few real rows with --samples FILE, or log the model with an input example."
+        )
+
+    def _kinds_of_rows(self, traced: int) -> Iterator[tuple[str, Tensors]]:
+        generator = self._generator
+        tried: list[RowShapes] = []
+        for size in _OPEN_SIZES:
+            if (shapes := generator.row_shapes(size)) in tried:
+                continue
+            tried.append(shapes)
+            count = traced + self._row_count(shapes)
+            yield "generated", generator.draw(count, shapes)
+            if generator.seen is None:
+                yield "generated", generator.draw(count, shapes, cautious=True)
+            else:
+                yield _SHUFFLED, generator.shuffled(count)
+
+    def _row_count(self, shapes: RowShapes) -> int:
+        values = sum(math.prod(shape) for shape in shapes.values())
+        size = sum(p.stat().st_size for p in self._adapter.folder.rglob("*") if p.is_file())
+        most = 256 if self._adapter.tabular else 64 if size < _LARGE_MODEL_BYTES else 12
+        return max(8, min(most, (1 << 20) // max(values, 1)), 2 * self._batch)
+
+    def _add_awkward_values(self, rows: Tensors) -> None:
+        floats = [name for name, array in rows.items() if array.dtype.kind == "f"]
+        texts = [name for name, array in rows.items() if array.dtype.kind == "U"]
+        if floats:
+            self._try("rounded", generate.rounded(rows, self._rng))
+        few = take_rows(rows, slice(64))
+        for origin, names, value in (
+            ("missing", floats, np.nan),
+            ("missing", texts, ""),
+            ("unseen", texts, generate.UNSEEN_CATEGORY),
+        ):
+            if not names or self._try(origin, generate.with_value(few, names, value, self._rng)):
+                continue
+            # A pipeline may impute some columns and not others.
+            for name in names[:100] if len(names) > 1 else ():
+                self._try(origin, generate.with_value(few, [name], value, self._rng))
+
+    def _add_other_sizes(
+        self, shapes: RowShapes, fixed_shapes: Sequence[Mapping[str, tuple[int, ...]]]
+    ) -> None:
+        def grown(grow: Callable[[int], int]) -> RowShapes:
+            return {
+                spec.name: tuple(
+                    grow(size) if declared == DYNAMIC else size
+                    for size, declared in zip(shapes[spec.name], spec.shape[1:], strict=True)
+                )
+                for spec in self._inputs
+            }
+
+        if any(DYNAMIC in spec.shape[1:] for spec in self._inputs):
+            growths = (lambda n: n + 3, lambda n: n + 32, lambda n: 2 * n, lambda n: max(n // 2, 1))
+            draws = (self._generator.draw(3, grown(grow)) for grow in growths)
+            if not any(self._try("resized", rows) for rows in draws):
+                self.warnings.append(
+                    "The model declares a dynamic size, but rejects the other sizes that were "
+                    f"tried ({self._reason()}), so only one was checked."
+                )
+        real = {"padded example": self._example, _PADDED_SAMPLES: self._samples}
+        for fixed in fixed_shapes:
+            skip = 0 if self._whole_calls else 1
+            wanted = {n: fixed[n][skip:] if n in fixed else shape for n, shape in shapes.items()}
+            count = 8 if self.batched or self._whole_calls else next(iter(fixed.values()))[0]
+            if wanted != shapes or not self.batched:
+                self._try("fixed", self._generator.draw(count, wanted), whole=not self.batched)
+            for origin, rows in real.items():
+                if rows is not None and (padded := self._adapter.padded(rows, wanted)):
+                    self._try(origin, padded)
+
+    def _within_limits(self, samples: Tensors) -> Tensors:
+        rows = count_rows(samples)
+        row_bytes = sum(array.nbytes for array in samples.values()) / rows
+        limit = max(1, min(_MAX_SAMPLE_ROWS, int(_MAX_SAMPLE_BYTES / row_bytes)))
+        if rows > limit:
+            self.warnings.append(f"Only the first {limit:,} of the {rows:,} samples were used.")
+        return take_rows(samples, slice(limit))
+
+    def _require(self, origin: str, rows: Tensors) -> None:
+        if not self._try(origin, rows):
+            raise UsageError(
+                f"The model itself rejects the samples ({self._reason()}).\n"
+                "Pass rows that its own predict call accepts."
+            )
+
+    def _try(self, origin: str, rows: Tensors, whole: bool = False) -> bool:
+        first_row = sum(case.rows for case in self.cases if case.origin == origin)
+        cases = []
+        try:
+            for start, stop in self._calls(rows, whole):
+                part = take_rows(rows, slice(start, stop))
+                cases += self._answer(origin, first_row + start, part)
+        except ExportError:
+            raise
+        except Exception as error:
+            print(f"The model rejects the {origin} rows: {summarize(error)}")
+            self._rejection = error
+            return False
+        self.cases += cases
+        return True
+
+    def _calls(self, rows: Tensors, whole: bool) -> Iterator[tuple[int, int]]:
+        """Split rows into calls: of one row, of a few, and of as many as memory allows."""
+        total = count_rows(rows)
+        values = max(1, sum(array[:1].size for array in rows.values()))
+        most = max(4, min(1024, _VALUES_A_CALL // values))
+        first = [] if whole else [1, min(7, max(total // 2 - 1, 1) | 1, most)]
+        start = 0
+        while start < total:
+            stop = min(total, start + (first.pop(0) if first else total if whole else most))
+            yield start, stop
+            start = stop
+
+    def _answer(self, origin: str, index: int, inputs: Tensors) -> list[Case]:
+        if self._batch <= 0:
+            outputs = self._predict(inputs)
+            self._note_rows(outputs, count_rows(inputs))
+            return [Case(origin, index, inputs, outputs)]
+        if self.batched and not self.cases:
+            self._note_rows(self._predict(self._one_call(inputs)), self._batch)
+        if self.batched:
+            return [Case(origin, index, inputs, self.call(inputs))]
+        calls = {
+            index + offset: self._one_call(take_rows(inputs, slice(offset, None)))
+            for offset in range(0, count_rows(inputs), self._batch)
+        }
+        return [Case(origin, row, call, self._predict(call)) for row, call in calls.items()]
+
+    def _note_rows(self, outputs: Tensors, rows: int) -> None:
+        if any(array.shape[:1] != (rows,) for array in outputs.values()):
+            self.batched = False
+
+    def _one_call(self, rows: Tensors) -> Tensors:
+        """The first rows, as one call takes them."""
+        if self._whole_calls:
+            return {name: np.asarray(array[0]) for name, array in rows.items()}
+        if self._batch > 0:
+            return take_rows(rows, np.arange(self._batch) % count_rows(rows))
+        return rows
+
+    def _predict(self, inputs: Tensors) -> Tensors:
+        # Copies, because a model may write to its input, or reuse its output's memory.
+        answers = self._adapter.predict({name: array.copy() for name, array in inputs.items()})
+        arrays = {name: np.array(values) for name, values in answers.items()}
+        return {name: cast(array, dtype_name(array)) for name, array in arrays.items()}
+
+    def _reason(self) -> str:
+        assert self._rejection is not None
+        return summarize(self._rejection, 300)

@@ -1,0 +1,174 @@
+"""The source worker: load the model once, record its answers, and write what targets start from."""
+
+from __future__ import annotations
+
+import functools
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from mlflow.models import Model
+
+from mlflow_export.comparison.source import require_repeatable, unvarying_outputs
+from mlflow_export.comparison.timing import rough_latency_ms
+from mlflow_export.errors import ExportError, summarize
+from mlflow_export.graphs.onnx.files import save_working
+from mlflow_export.graphs.onnx.interface import with_opset
+from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
+from mlflow_export.records.manifest import DYNAMIC, TensorSpec
+from mlflow_export.records.outcome import attempt
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.runtime.session import dtype_name
+from mlflow_export.samples.cases import Case, write_cases
+from mlflow_export.sources.contract import Adapter
+from mlflow_export.system import dotted
+from mlflow_export.system.versions import installed_versions
+from mlflow_export.workers.record.given_rows import bind_inputs
+from mlflow_export.workers.record.metadata import (
+    complete_metadata,
+    find_metadata,
+    with_normalization,
+)
+from mlflow_export.workers.record.recorder import Recorder
+
+
+def run(job: SourceJob) -> Recording:
+    """Each graph has an outcome of its own, so that a crash spares those written before it."""
+    adapter = load(job)
+    recording, trace = record(adapter, job)
+    for request in sorted(job.graphs, key=lambda request: request.form == "onnx"):
+        step = functools.partial(write_graph, adapter, job, recording, trace, request)
+        attempt(functools.partial(_with_caution, step, job.caution), request.outcome(job.output))
+    return recording
+
+
+def _with_caution(step: Callable[[], Graph], caution: str | None) -> Graph:
+    try:
+        return step()
+    except Exception as error:
+        if caution is None:
+            raise
+        if isinstance(error, ExportError):
+            raise type(error)(f"{error}\n{caution}") from error
+        raise ExportError(f"{summarize(error)}\n{caution}") from error
+
+
+def load(job: SourceJob) -> Adapter:
+    try:
+        adapter: Adapter = dotted.load(job.adapter)(job.model, Model.load(job.model), job.options)
+    except ExportError:
+        raise
+    except Exception as error:
+        raise ExportError(
+            f"The model does not load: {summarize(error)}\n"
+            "Check that mlflow.pyfunc.load_model loads it in this environment."
+        ) from error
+    adapter.warnings += filter(None, [job.caution])
+    return adapter
+
+
+def record(adapter: Adapter, job: SourceJob) -> tuple[Recording, Tensors]:
+    """Return the source's interface and answers, and the rows to trace."""
+    metadata = find_metadata(adapter, job)
+    given = bind_inputs(adapter, job, metadata)
+    recorder = Recorder(adapter, given.samples, given.example)
+    trace = recorder.record(job.shapes)
+    require_repeatable(recorder.cases, recorder.call)
+    write_cases(job.output / "cases", recorder.cases)
+    write_cases(job.output / "golden", recorder.golden(job.golden_from_samples))
+    (assets := job.output / "assets").mkdir()
+    adapter.write_assets(assets)
+    quantization = adapter.output_quantization()
+    recording = Recording(
+        inputs=adapter.inputs,
+        outputs=tuple(
+            spec.model_copy(update={"quantization": quantization.get(spec.name)})
+            for spec in describe_outputs(recorder.cases, adapter.inputs, recorder.batched)
+        ),
+        quantized=adapter.quantized,
+        calling=adapter.calling().model_copy(update={"batched": recorder.batched}),
+        cases=job.output / "cases",
+        golden=job.output / "golden",
+        metadata=metadata,
+        mlmodel=_inherited_fields(adapter, assets),
+        assets=assets,
+        requirements=adapter.requirements,
+        latency_ms=rough_latency_ms(recorder.call, recorder.cases),
+        warnings=(*recorder.warnings, *unvarying_outputs(recorder.cases, recorder.batched)),
+    )
+    return complete_metadata(recording, job), trace
+
+
+def write_graph(
+    adapter: Adapter, job: SourceJob, recording: Recording, trace: Tensors, request: GraphRequest
+) -> Graph:
+    (folder := request.folder(job.output)).mkdir()
+    if request.form == "saved_model":
+        adapter.to_saved_model(recording.outputs, trace, path := folder / "saved_model")
+    else:
+        model = adapter.to_onnx(recording.outputs, trace, request.opset, folder)
+        recording = recording.model_copy(update={"outputs": _as_typed_by(model, recording.outputs)})
+        model, recording = with_normalization(model, recording, adapter, job, request, folder)
+        if request.opset is not None:
+            model = with_opset(model, request.opset)
+        save_working(model, path := folder / "graph.onnx")
+    warnings = tuple(dict.fromkeys((*recording.warnings, *adapter.warnings)))
+    return Graph(
+        path=path,
+        recording=recording.model_copy(update={"warnings": warnings}),
+        converters=installed_versions(adapter.packages),
+    )
+
+
+def describe_outputs(
+    cases: Sequence[Case], inputs: Sequence[TensorSpec], batched: bool
+) -> tuple[TensorSpec, ...]:
+    """A size that differs between the recorded calls is dynamic."""
+    specs = []
+    for name, first in cases[0].outputs.items():
+        sizes = zip(*(case.outputs[name].shape for case in cases), strict=False)
+        shape = [seen[0] if len(set(seen)) == 1 else DYNAMIC for seen in sizes]
+        if batched:
+            shape[0] = inputs[0].shape[0]
+        specs.append(TensorSpec(name=name, dtype=dtype_name(first), shape=tuple(shape)))
+    return tuple(specs)
+
+
+def _as_typed_by(model: ir.Model, outputs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+    """Note where the graph has float32 for float64, or int64 for another kind of whole number.
+
+    Any other difference in type stays, and fails the check.
+    """
+    types = {value.name: value.dtype for value in model.graph.outputs}
+    specs = []
+    for spec in outputs:
+        kind = "U" if spec.dtype == "string" else np.dtype(spec.dtype).kind
+        found = types.get(spec.name)
+        narrowed = found == ir.DataType.FLOAT and spec.dtype == "float64"
+        widened = found == ir.DataType.INT64 and kind in "biu" and spec.dtype != "int64"
+        if narrowed or widened:
+            dtype = "float32" if narrowed else "int64"
+            spec = spec.model_copy(update={"dtype": dtype, "source_dtype": spec.dtype})
+        specs.append(spec)
+    return tuple(specs)
+
+
+def _inherited_fields(adapter: Adapter, assets: Path) -> dict[str, Any]:
+    """The signature and input example, so that an export's pyfunc takes what the source's did."""
+    fields: dict[str, Any] = {}
+    if adapter.logged.signature is not None:
+        fields["signature"] = adapter.logged.signature.to_dict()
+        if adapter.calling().adapter is None:
+            # A graph has no run-time parameters; MLflow warns a caller who passes some.
+            fields["signature"]["params"] = None
+    info = adapter.logged.saved_input_example_info or {}
+    names = [info[key] for key in ("artifact_path", "serving_input_path") if key in info]
+    standard = {"input_example.json", "serving_input_example.json"}
+    if names and all(name in standard and (adapter.folder / name).is_file() for name in names):
+        for name in names:
+            shutil.copyfile(adapter.folder / name, assets / name)
+        fields["saved_input_example_info"] = info
+    return fields

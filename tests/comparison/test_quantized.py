@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mlflow_export.comparison import holdout
+from mlflow_export.comparison.compare import compare
+from mlflow_export.comparison.quantized import compare_closely, compare_quantized
+from mlflow_export.errors import UsageError
+from mlflow_export.jobs.check_options import CheckOptions
+from mlflow_export.samples.cases import Case
+
+INT8 = CheckOptions().tolerance("int8")
+RNG = np.random.default_rng(0)
+
+
+def problems(want, got, name="y", **arguments):
+    case = Case("samples", 0, {"x": want}, {name: want})
+    return " ".join(compare_quantized([case], [{name: got}], INT8, **arguments).problems)
+
+
+@pytest.mark.parametrize("known_by", [{"name": "logits"}, {"classes": 5}, {}])
+def test_one_label_in_a_hundred_may_change_and_no_more(known_by):
+    want = np.eye(5)[RNG.integers(5, size=200)] + np.eye(5)[[0] * 200] * 0.9 + RNG.random((200, 1))
+    others = np.flatnonzero(want.argmax(1) != 0)
+
+    def flipped(count):
+        got = want.copy()
+        got[others[:count], 0] += 0.2
+        return got
+
+    assert not problems(want, flipped(2), **known_by)
+    assert "check.agreement=0.985" in problems(want, flipped(3), **known_by)
+
+
+def test_a_regression_with_several_outputs_is_judged_by_relative_error():
+    want = RNG.normal(size=(2000, 3))
+    noise = RNG.normal(size=want.shape)
+
+    assert not problems(want, want + 0.015 * noise)
+    assert "relative error of 0.1" in problems(want, want * 1.1)
+
+
+def test_fp16_is_offered_only_where_the_export_was_quantized_by_us():
+    want = RNG.normal(size=(20, 1))
+    case = Case("samples", 0, {"x": want}, {"y": want})
+
+    (problem,) = compare_closely([case], [{"y": 2 * want}], INT8).problems
+
+    assert "check.rtol" in problem and "fp16" not in problem
+    assert "precision=fp16" in problems(want, 2 * want)
+
+
+def test_a_constant_does_not_pass_for_values_that_vary_about_a_large_mean():
+    want = RNG.normal(1000, 1, (100, 1))
+
+    assert "relative error" in problems(want, np.full_like(want, 1000))
+
+
+@pytest.mark.parametrize(("name", "width"), [("y", 1), ("logits", 3)])
+def test_nan_in_place_of_a_number_fails(name, width):
+    want = np.tile([[3.0, 2.0, 1.0]], (10, 1))[:, :width]
+
+    assert problems(want, np.full_like(want, np.nan), name)
+
+
+def test_agreement_changes_the_rule_for_int8_alone():
+    options = CheckOptions(agreement=0.9)
+
+    assert options.tolerance("int8").agreement == 0.9
+    assert options.tolerance("fp32").agreement is None
+
+
+def test_a_mask_may_differ_only_where_its_scores_lie_either_side_of_the_threshold():
+    def judge(scores, mask):
+        want = {"anomaly_map": np.array([[0.2, 0.499999, 0.9]]), "pred_mask": np.array([[0, 0, 1]])}
+        got = {"anomaly_map": np.array([scores]), "pred_mask": np.array([mask])}
+        case = Case("samples", 0, {"x": np.zeros(1)}, want)
+        return compare([case], [got], CheckOptions().tolerance("fp32")).problems
+
+    assert not judge([0.2, 0.500001, 0.9], [0, 1, 1])
+    assert judge([0.2, 0.499999, 0.9], [0, 1, 1])
+    assert judge([0.2, 0.500001, 0.9], [1, 1, 1])
+
+
+@given(st.lists(st.integers(1, 30), min_size=4, max_size=8))
+def test_each_sample_either_tunes_or_judges(sizes):
+    starts = np.cumsum([0, *sizes]).tolist()
+    cases = [
+        Case("samples", start, {"x": np.arange(start, start + size)}, {})
+        for start, size in zip(starts, sizes, strict=False)
+    ]
+
+    parts = holdout.split([*cases, Case("generated", 0, {"x": np.array([-1])}, {})], batched=True)
+
+    rows = [*parts.tuning, *parts.judging]
+    assert sorted(row.inputs["x"].item() for row in rows) == list(range(sum(sizes)))
+    assert all(row.inputs["x"].item() == row.first_row for row in rows)
+    assert len(parts.judging) - len(parts.tuning) in (0, 1)
+
+
+def test_too_few_samples_to_halve_are_refused():
+    with pytest.raises(UsageError, match="at least 4 rows"):
+        holdout.split([Case("samples", 0, {"x": np.zeros(3)}, {})], batched=True)
