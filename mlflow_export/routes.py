@@ -1,17 +1,28 @@
-"""The one table of sources and targets. Steps are named by strings, so this imports none."""
+"""The one table of sources and targets. A row holds all that other code may know of one.
+
+Steps are named by strings, so this imports none.
+"""
 
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from mlflow_export.errors import ExportError, UnsupportedError, UsageError, suggest
 
 _SOURCES = "mlflow_export.sources"
 _TARGETS = "mlflow_export.targets"
 _OPTIONS = "mlflow_export.jobs.target_options"
+_PYFUNC_USAGE = """\
+model = mlflow.pyfunc.load_model("$uri")
+model.predict(data)  # takes and returns what the source does"""
+_ANDROID_USAGE = """\
+mlflow artifacts download -u $uri -d $label
+cp $label/*.aar app/libs/    # build.gradle.kts: implementation(fileTree("libs"))"""
+
+Form = Literal["onnx", "saved_model"]
 
 
 @dataclass(frozen=True)
@@ -37,31 +48,64 @@ class Needs:
 
 
 @dataclass(frozen=True)
+class Framework:
+    """A package whose version decides how a saved model is read."""
+
+    package: str
+    stable_parts: int
+    """How many leading parts of the version must agree for a model to be read the same way."""
+    noted_as: str | None = None
+    """The key under which MLmodel notes its version, whatever the requirements were set to."""
+
+
+@dataclass(frozen=True)
 class SourceRoute:
     flavor: str
     adapter: str
     needs: Needs
     packages: tuple[str, ...]
-    """The distributions whose versions decide what converts."""
-    forms: tuple[str, ...] = ("onnx",)
+    """The distributions whose versions decide what converts, and that the manifest records."""
+    frameworks: tuple[Framework, ...] = ()
+    companions: tuple[str, ...] = ()
+    """What else the adapter imports, for a model that is loaded in an environment of its own."""
+    forms: tuple[Form, ...] = ("onnx",)
+    suffix: str | None = None
+    """The extension of the flavor's bare files."""
+    wrap: str | None = None
+    """The step that lays such a file out as an MLflow model."""
 
 
 @dataclass(frozen=True)
 class TargetRoute:
     name: str
-    options: str
     convert: str
-    needs: Needs
-    packages: tuple[str, ...]
-    """The distributions whose versions the manifest records."""
     runner: str | None
     """A class in `runtime`, for targets that load as a pyfunc."""
+    options: str = f"{_OPTIONS}:TargetOptions"
+    needs: Needs = Needs()
+    packages: tuple[str, ...] = ()
+    """The distributions whose versions the manifest records."""
     runtime_packages: tuple[str, ...] = ()
-    """What that class imports."""
+    """What the runner imports."""
     runners: str | None = None
-    """For the others: a function that lists the builds to check."""
-    form: Literal["onnx", "saved_model"] = "onnx"
+    """For a target without a runner: a function that lists the builds to check."""
+    form: Form = "onnx"
     """What the converter starts from."""
+    probe: str | None = None
+    """A `jobs.diagnose.Probe`, which finds the operator at fault after a mismatch."""
+    has_float64: bool = True
+    runs_on_device: bool = False
+    """It is made for a phone, on which `verify --device` runs and times it."""
+    deployed: str | None = None
+    """A pattern for the files that are shipped, where those are not all of the model's."""
+    flavors: Callable[[Mapping[str, str]], dict[str, Any]] | None = None
+    """More flavors for the export's MLmodel file, given the versions of `packages`."""
+    usage: str = _PYFUNC_USAGE
+    """The report's snippet, with `$uri` and `$label`."""
+
+
+def _onnx_flavor(versions: Mapping[str, str]) -> dict[str, Any]:
+    return {"onnx": {"data": "model.onnx", "onnx_version": versions.get("onnx"), "code": None}}
 
 
 _TENSORFLOW = Needs("tensorflow", ("tensorflow", "keras", "tf2onnx"))
@@ -76,46 +120,66 @@ SOURCES = {
             "xgboost",
             f"{_SOURCES}.tabular.boosters:XGBoostAdapter",
             Needs("boosters", ("xgboost",)),
-            ("xgboost",),
+            packages=("xgboost",),
+            frameworks=(Framework("xgboost", 1, "xgb_version"),),
+            companions=("scikit-learn",),
         ),
         SourceRoute(
             "lightgbm",
             f"{_SOURCES}.tabular.boosters:LightGbmAdapter",
             Needs("boosters", ("lightgbm",)),
-            ("lightgbm",),
+            packages=("lightgbm",),
+            frameworks=(Framework("lightgbm", 1, "lgb_version"),),
+            companions=("scikit-learn",),
         ),
         SourceRoute(
             "sklearn",
             f"{_SOURCES}.tabular.adapter:SklearnAdapter",
             Needs("sklearn", ("sklearn", "skl2onnx")),
-            ("scikit-learn", "skl2onnx"),
+            packages=("scikit-learn", "skl2onnx"),
+            frameworks=(Framework("scikit-learn", 2, "sklearn_version"),),
         ),
         SourceRoute(
             "transformers",
             f"{_SOURCES}.transformers:TransformersAdapter",
             Needs("transformers", ("transformers", "torch")),
-            ("transformers", "torch", "onnxscript"),
+            packages=("transformers", "torch", "onnxscript"),
+            frameworks=(Framework("transformers", 1, "transformers_version"),),
         ),
         SourceRoute(
             "pytorch",
             f"{_SOURCES}.torch:TorchAdapter",
             Needs("torch", ("torch",)),
-            ("torch", "onnxscript"),
+            packages=("torch", "onnxscript"),
+            frameworks=(Framework("torch", 2, "pytorch_version"),),
         ),
         *(
             SourceRoute(
                 flavor,
                 f"{_SOURCES}.tensorflow:TensorFlowAdapter",
                 _TENSORFLOW,
-                ("tensorflow", "keras", "tf2onnx"),
-                ("onnx", "saved_model"),
+                packages=("tensorflow", "keras", "tf2onnx"),
+                frameworks=(Framework("tensorflow", 2), Framework("keras", 1)),
+                forms=("onnx", "saved_model"),
             )
             for flavor in ("tensorflow", "keras")
         ),
         SourceRoute(
-            "tflite", f"{_SOURCES}.tflite:TfLiteAdapter", _TFLITE, ("ai-edge-litert", "tf2onnx")
+            "tflite",
+            f"{_SOURCES}.tflite:TfLiteAdapter",
+            _TFLITE,
+            packages=("ai-edge-litert", "tf2onnx"),
+            suffix=".tflite",
+            wrap=f"{_SOURCES}.tflite:wrap",
         ),
-        SourceRoute("onnx", f"{_SOURCES}.onnx:OnnxAdapter", Needs(), ("onnx", "onnxruntime")),
+        SourceRoute(
+            "onnx",
+            f"{_SOURCES}.onnx:OnnxAdapter",
+            Needs(),
+            packages=("onnx", "onnxruntime"),
+            suffix=".onnx",
+            wrap=f"{_SOURCES}.onnx:wrap",
+        ),
     )
 }
 
@@ -124,57 +188,64 @@ TARGETS = {
     for route in (
         TargetRoute(
             "onnx",
-            f"{_OPTIONS}:OnnxOptions",
             f"{_TARGETS}.onnx.convert:convert",
-            Needs(),
-            ("onnx", "onnxruntime"),
             "onnx_runner:OnnxRunner",
-            ("onnxruntime",),
+            options=f"{_OPTIONS}:OnnxOptions",
+            packages=("onnx", "onnxruntime"),
+            runtime_packages=("onnxruntime",),
+            probe=f"{_TARGETS}.onnx.probe:first_divergence",
+            flavors=_onnx_flavor,
         ),
         TargetRoute(
             "openvino",
-            f"{_OPTIONS}:OpenVinoOptions",
             f"{_TARGETS}.openvino.convert:convert",
-            Needs("openvino", ("openvino",)),
-            ("openvino", "nncf"),
             "openvino_runner:OpenVinoRunner",
-            ("openvino",),
+            options=f"{_OPTIONS}:OpenVinoOptions",
+            needs=Needs("openvino", ("openvino",)),
+            packages=("openvino", "nncf"),
+            runtime_packages=("openvino",),
+            probe=f"{_TARGETS}.openvino.probe:first_divergence",
+            has_float64=False,
         ),
         TargetRoute(
             "android",
-            f"{_OPTIONS}:AndroidOptions",
             f"{_TARGETS}.tvm.convert:convert_android",
-            _TVM,
-            ("apache-tvm", "ziglang"),
             None,
+            options=f"{_OPTIONS}:AndroidOptions",
+            needs=_TVM,
+            packages=("apache-tvm", "ziglang"),
             runners=f"{_TARGETS}.tvm.android.runners:android_runners",
+            probe=f"{_TARGETS}.tvm.probe:first_divergence",
+            runs_on_device=True,
+            deployed="*.aar",
+            usage=_ANDROID_USAGE,
         ),
         TargetRoute(
             "tvm",
-            f"{_OPTIONS}:TvmOptions",
             f"{_TARGETS}.tvm.convert:convert_host",
-            _TVM,
-            ("apache-tvm", "ziglang"),
             "tvm_runner:TvmRunner",
+            options=f"{_OPTIONS}:TvmOptions",
+            needs=_TVM,
+            packages=("apache-tvm", "ziglang"),
+            probe=f"{_TARGETS}.tvm.probe:first_divergence",
         ),
         TargetRoute(
             "tflite",
-            f"{_OPTIONS}:TfLiteOptions",
             f"{_TARGETS}.tflite.convert:convert",
-            _TFLITE,
-            ("tensorflow", "ai-edge-litert"),
             "tflite_runner:TfLiteRunner",
-            ("ai-edge-litert",),
+            options=f"{_OPTIONS}:PrecisionOptions",
+            needs=_TFLITE,
+            packages=("tensorflow", "ai-edge-litert"),
+            runtime_packages=("ai-edge-litert",),
             form="saved_model",
         ),
         TargetRoute(
             "tf_frozen",
-            f"{_OPTIONS}:TargetOptions",
             f"{_TARGETS}.tf_frozen.convert:convert",
-            _TENSORFLOW,
-            ("tensorflow",),
             "tf_frozen_runner:TfFrozenRunner",
-            ("tensorflow",),
+            needs=_TENSORFLOW,
+            packages=("tensorflow",),
+            runtime_packages=("tensorflow",),
             form="saved_model",
         ),
     )
@@ -217,8 +288,9 @@ def source_route(flavor: str) -> SourceRoute:
 
 def require_route(source: SourceRoute, target: TargetRoute) -> None:
     if target.form not in source.forms:
+        others = ", ".join(name for name, other in TARGETS.items() if other.form in source.forms)
         raise UnsupportedError(
             f"This target starts from a TensorFlow graph, and the model's flavor is "
-            f"{source.flavor}.\nUse --to onnx, openvino or android."
+            f"{source.flavor}.\nUse --to with one of: {others}."
         )
     target.needs.require(f"The {target.name} target")

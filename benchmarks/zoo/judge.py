@@ -14,9 +14,10 @@ import numpy as np
 
 import mlflow_export
 from benchmarks.zoo.entry import Trained
+from mlflow_export.records.manifest import Manifest
 from mlflow_export.runtime.session import Session
 from mlflow_export.runtime.tables import to_tensors
-from mlflow_export.system import dotted
+from mlflow_export.targets.runners import open_runners
 
 RTOL, ATOL = 1e-3, 1e-4
 
@@ -62,12 +63,7 @@ def _run(trained: Trained, folder: Path) -> list[Any]:
     if trained.read_pyfunc is not None:
         return trained.read_pyfunc(mlflow.pyfunc.load_model(folder).predict(trained.fresh))
     manifest = json.loads((folder / "export.json").read_text("utf-8"))
-    if manifest["target"] == "android":  # the published arm64 file, under qemu
-        from mlflow_export.targets.tvm.android.runners import android_runners
-
-        runner = android_runners(folder, manifest, None, None)[-1]
-    else:
-        runner = dotted.load(f"mlflow_export.runtime.{manifest['runner']}")(folder, manifest)
+    runner = open_runners(folder, Manifest.read(folder))[-1]  # for android: arm64, under qemu
     outputs = Session(runner, manifest).run(to_tensors(trained.fresh, manifest["inputs"]))
     return list(outputs.values())
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from mlflow_export.jobs.check_options import Rule
 from mlflow_export.records.manifest import Check, Record, Tolerance
 
 
 class CheckJob(Record):
     folder: Path
     """The export, with its manifest."""
-    runners: str | None = None
-    """A function that lists the builds to run, for a target without a single runner."""
+    rule: Rule
     tolerance: Tolerance
     cases: Path | None = None
     """The source's recorded answers. Without them, the export's golden data is used."""

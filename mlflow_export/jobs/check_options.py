@@ -6,10 +6,19 @@ from typing import Literal
 
 from pydantic import Field
 
-from mlflow_export.records.manifest import Tolerance
+from mlflow_export.records.manifest import Precision, Tolerance
 from mlflow_export.records.options import Scope
 
-DEFAULT_TOLERANCES = {
+Rule = Literal["each_value", "whole", "held_out", "replay"]
+"""How answers are compared.
+
+each_value: every value against the source's; for fp32 and fp16.
+whole: each output's overall error on all rows; for a source that itself computes in 8 bits.
+held_out: labels and overall error on the samples that did not calibrate it; for int8.
+replay: against the export's own earlier answers; for int8 when it is verified again.
+"""
+
+DEFAULT_TOLERANCES: dict[Precision, Tolerance] = {
     "fp32": Tolerance(rtol=1e-3, atol=1e-4),
     "fp16": Tolerance(rtol=1e-2, atol=1e-2),
     "int8": Tolerance(rtol=5e-2, atol=0, agreement=0.99),
@@ -23,8 +32,15 @@ class CheckOptions(Scope):
     golden: Literal["generated", "samples"] = "generated"
     """`samples` lets rows of the user's samples, which may be private, into `golden/`."""
 
-    def tolerance(self, precision: str) -> Tolerance:
-        """Only int8's has an `agreement`, by which the check knows which rule to apply."""
+    def tolerance(self, precision: Precision) -> Tolerance:
         default = DEFAULT_TOLERANCES[precision]
         fields = set(default.model_dump(exclude_none=True))
         return default.model_copy(update=self.model_dump(include=fields, exclude_none=True))
+
+
+def rule_for(precision: Precision, quantized_source: bool, on_golden: bool = False) -> Rule:
+    if quantized_source:
+        return "whole"
+    if precision == "int8":
+        return "replay" if on_golden else "held_out"
+    return "each_value"

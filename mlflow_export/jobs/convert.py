@@ -9,7 +9,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from mlflow_export.records.manifest import Calling, Record, TensorSpec, Tolerance
+from mlflow_export.jobs.check_options import Rule
+from mlflow_export.records.manifest import Calling, Precision, Record, TensorSpec, Tolerance
 
 
 class ConvertJob(Record):
@@ -31,6 +32,8 @@ class ConvertJob(Record):
     """The content of `meta_data.json`, which the pipeline writes beside every target."""
     cases: Path
     """Inputs with the source's answers; `samples.cases.read_cases` opens them."""
+    precision: Precision = "fp32"
+    rule: Rule = "each_value"
     tolerance: Tolerance
 
 

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+import numpy as np
+
 from mlflow_export.jobs.convert import ConvertJob
 from mlflow_export.records.manifest import Record
+from mlflow_export.runtime.runner import Tensors
 
 
 class DiagnosisJob(Record):
@@ -16,3 +21,9 @@ class DiagnosisJob(Record):
 
 class Diagnosis(Record):
     finding: str
+
+
+Agrees = Callable[[str, np.ndarray], bool]
+Probe = Callable[[ConvertJob, Tensors, Tensors, Agrees], str | None]
+"""Given the ONNX graph's inner values in order, and the inputs that gave them: the name of the
+first value for which what the target computes does not agree."""

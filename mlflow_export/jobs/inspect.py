@@ -20,7 +20,6 @@ class InspectJob(SourceJob):
 
 class ExportJob(Record):
     folder: Path
-    runners: str | None
     samples: Path | None
     fill: Fill
     output: Path

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import hashlib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.normalization.given import Given, NormalizationOptions
 from mlflow_export.records.manifest import Calling, Record, TensorSpec
+from mlflow_export.routes import Form
 
 
 class GraphRequest(Record):
     """A form of the source that a target starts from. Targets that agree share one."""
 
-    form: Literal["onnx", "saved_model"] = "onnx"
+    form: Form = "onnx"
     opset: int | None = None
     embed: tuple[str, ...] = ()
     fixed_shapes: tuple[tuple[str, tuple[int, ...]], ...] | None = None
@@ -31,7 +32,7 @@ class GraphRequest(Record):
 class SourceJob(Record):
     model: Path
     """The MLflow model folder."""
-    adapter: str
+    flavor: str
     options: SourceOptions = SourceOptions()
     samples: Path | None = None
     golden_from_samples: bool = False

@@ -15,13 +15,15 @@ Embedded = Literal["preprocess", "postprocess"]
 
 
 class TargetOptions(Scope):
-    """The options that every target has.
-
-    The pipeline also acts on these fields, where a target declares them: `precision` (tolerance
-    and label), `opset`, and those of the two classes below.
-    """
+    """The options that every target has. The pipeline also acts on those of the next classes."""
 
     variant: str | None = Field(None, pattern=r"^[a-z0-9_]+$", max_length=64)
+
+
+class PrecisionOptions(TargetOptions):
+    """For targets with smaller forms. The precision decides the label and the comparison."""
+
+    precision: Precision = "fp32"
 
 
 class EmbedOptions(TargetOptions):
@@ -38,17 +40,12 @@ class FixedShapeOptions(TargetOptions):
     """Whole shapes by input name. The job's inputs arrive with them applied."""
 
 
-class OnnxOptions(EmbedOptions):
+class OnnxOptions(PrecisionOptions, EmbedOptions):
     opset: int | None = Field(None, ge=13, le=30)
-    precision: Precision = "fp32"
 
 
-class OpenVinoOptions(EmbedOptions):
-    precision: Precision = "fp32"
-
-
-class TfLiteOptions(TargetOptions):
-    precision: Precision = "fp32"
+class OpenVinoOptions(PrecisionOptions, EmbedOptions):
+    pass
 
 
 class TvmOptions(EmbedOptions, FixedShapeOptions):

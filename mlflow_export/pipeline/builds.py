@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mlflow_export.errors import ExportError, MismatchError, UsageError
+from mlflow_export.jobs import steps
 from mlflow_export.jobs.check import Checked, CheckJob
+from mlflow_export.jobs.check_options import rule_for
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.jobs.diagnose import Diagnosis, DiagnosisJob
 from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
@@ -66,7 +68,7 @@ def record_source(
     assert source.folder is not None
     job = SourceJob(
         model=source.folder,
-        adapter=source_route(source.flavor).adapter,
+        flavor=source.flavor,
         options=request.source,
         samples=request.samples,
         golden_from_samples=request.check.golden == "samples",
@@ -81,9 +83,7 @@ def record_source(
         build.worker = crew.start(build.target.route.convert, build.target.label)
     failure = ExportError("The source worker wrote no graph.")
     try:
-        run_source_worker(
-            "mlflow_export.workers.record.step:run", job, Recording, source.flavor, crew
-        )
+        run_source_worker(steps.RECORD, job, Recording, crew)
     except UsageError:
         raise
     except ExportError as error:
@@ -170,6 +170,8 @@ def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
         calling=recording.calling,
         metadata=recording.metadata,
         cases=recording.cases,
+        precision=target.precision,
+        rule=rule_for(target.precision, recording.quantized),
         tolerance=request.check.tolerance("int8" if recording.quantized else target.precision),
     )
     converted = build.worker.run(job, Converted)
@@ -198,13 +200,13 @@ def _check(build: Build, conversion: ConvertJob, crew: Crew) -> None:
     assert build.graph is not None and build.manifest is not None
     job = CheckJob(
         folder=build.folder,
-        runners=build.target.route.runners,
+        rule=conversion.rule,
         tolerance=conversion.tolerance,
         cases=build.graph.recording.cases,
         golden=build.graph.recording.golden,
         scratch=build.scratch,
     )
-    checked = crew.start("mlflow_export.workers.check:run", build.target.label).run(job, Checked)
+    checked = crew.start(steps.CHECK, build.target.label).run(job, Checked)
     warnings = (*build.manifest.warnings, *checked.check.warnings)
     build.check = checked.check.model_copy(update={"warnings": warnings})
     build.latency_ms = checked.latency_ms
@@ -222,7 +224,7 @@ def _diagnose(build: Build, conversion: ConvertJob, crew: Crew) -> str | None:
     rows = (o.worst_rows[0] for o in build.check.outputs if o.worst_rows and not o.passed)
     job = DiagnosisJob(target=build.target.route.name, conversion=conversion, row=next(rows, None))
     try:
-        worker = crew.start("mlflow_export.workers.diagnose.step:run", build.target.label)
+        worker = crew.start(steps.DIAGNOSE, build.target.label)
         return worker.run(job, Diagnosis).finding
     except ExportError:
         return None

@@ -15,7 +15,7 @@ import yaml
 from mlflow_export import runtime
 from mlflow_export.jobs.record import Recording
 from mlflow_export.records.manifest import MANIFEST_FILE, Manifest
-from mlflow_export.routes import TARGETS
+from mlflow_export.routes import TARGETS, TargetRoute
 from mlflow_export.system.hashes import folder_hashes
 from mlflow_export.system.versions import installed_versions
 
@@ -30,6 +30,7 @@ def seal(
     folder: Path, manifest: Manifest, recording: Recording, model_id: str, run_id: str
 ) -> None:
     """Add the MLmodel file, the loader and its requirements, and then the hash of every file."""
+    route = TARGETS[manifest.target]
     flavors: dict[str, Any] = {
         "mlflow_export": {"target": manifest.target, "label": manifest.label}
     }
@@ -40,11 +41,10 @@ def seal(
             "env": {"conda": "conda.yaml", "virtualenv": "python_env.yaml"},
             "python_version": platform.python_version(),
         }
-        packages = ("mlflow", "numpy", "pandas", *TARGETS[manifest.target].runtime_packages)
+        packages = ("mlflow", "numpy", "pandas", *route.runtime_packages)
         _write_environment(folder, (*packages, *recording.requirements))
-    if manifest.target == "onnx":
-        version = manifest.converters.get("onnx")
-        flavors["onnx"] = {"data": "model.onnx", "onnx_version": version, "code": None}
+    if route.flavors is not None:
+        flavors |= route.flavors(manifest.converters)
     description = {
         "flavors": flavors,
         "mlflow_version": installed_versions(["mlflow"]).get("mlflow"),
@@ -59,9 +59,9 @@ def seal(
     manifest.model_copy(update={"files": folder_hashes(folder)}).write(folder)
 
 
-def payload_bytes(folder: Path) -> int:
-    """The size of what is deployed: an android export's AAR, or else the model's own files."""
-    files = list(folder.glob("*.aar")) or [
+def payload_bytes(folder: Path, route: TargetRoute | None = None) -> int:
+    """The size of what is deployed, of a source or of an export to `route`."""
+    files = list(folder.glob(route.deployed) if route and route.deployed else ()) or [
         path
         for path in folder.rglob("*")
         if path.is_file() and path.relative_to(folder).parts[0] not in _PAPERWORK

@@ -108,7 +108,9 @@ class Publication:
         assert result.run_id is not None
         evidence = {entry.label: Evidence(entry) for entry in result.exports}
         for build in self._builds:
-            size = None if build.manifest is None else payload_bytes(build.folder)
+            size = (
+                None if build.manifest is None else payload_bytes(build.folder, build.target.route)
+            )
             entry = result[build.target.label]
             evidence[entry.label] = Evidence(
                 entry, build.manifest, build.latency_ms, size, build.metrics

@@ -14,9 +14,10 @@ from pydantic import ValidationError
 from mlflow_export.errors import UsageError, suggest
 from mlflow_export.jobs.check_options import CheckOptions
 from mlflow_export.jobs.source_options import SourceOptions
-from mlflow_export.jobs.target_options import TargetOptions
+from mlflow_export.jobs.target_options import PrecisionOptions, TargetOptions
 from mlflow_export.normalization.given import Given, NormalizationOptions, read_given
 from mlflow_export.processes import WorkerOptions
+from mlflow_export.records.manifest import Precision
 from mlflow_export.records.options import Scope
 from mlflow_export.routes import TARGETS, TargetRoute, target_route
 from mlflow_export.samples.stage import fingerprint, stage_samples
@@ -34,8 +35,8 @@ class Target:
     options: TargetOptions
 
     @property
-    def precision(self) -> str:
-        return getattr(self.options, "precision", "fp32")
+    def precision(self) -> Precision:
+        return self.options.precision if isinstance(self.options, PrecisionOptions) else "fp32"
 
     @property
     def label(self) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mlflow_export.errors import ExportError, UsageError
+from mlflow_export.jobs import steps
 from mlflow_export.jobs.environment import Environment
 from mlflow_export.jobs.record import SourceJob
 from mlflow_export.processes import Crew
@@ -21,16 +22,14 @@ _ADVICE = "To export it in its own environment, add --env-manager uv (or virtual
 _CODE_SWITCH = "MLFLOW_ALLOW_MODEL_CODE_EXECUTION"
 
 
-def run_source_worker(
-    step: str, job: SourceJob, result_type: type[_Result], flavor: str, crew: Crew
-) -> _Result:
-    logged = read_logged(job.model)
+def run_source_worker(step: str, job: SourceJob, result_type: type[_Result], crew: Crew) -> _Result:
+    route, logged = source_route(job.flavor), read_logged(job.model)
     if job.options.env_manager == "local":
-        source_route(flavor).needs.require(f"A model of the {flavor} flavor")
+        route.needs.require(f"A model of the {job.flavor} flavor")
         python, caution = None, _caution(differences(logged, frameworks_only=True))
         on_failure = _caution(differences(logged, frameworks_only=False))
     else:
-        environment = _own_environment(job, logged, flavor, crew)
+        environment = _own_environment(job, logged, crew)
         python, caution = str(environment.python), " ".join(environment.departures) or None
         on_failure = caution
     try:
@@ -47,7 +46,7 @@ def _caution(found: list[str]) -> str | None:
     return f"The model was logged with {', and '.join(found[:6])}. {_ADVICE}" if found else None
 
 
-def _own_environment(job: SourceJob, logged: Logged, flavor: str, crew: Crew) -> Environment:
+def _own_environment(job: SourceJob, logged: Logged, crew: Crew) -> Environment:
     """Built by a worker, so that the installer has its time limit and its log, and ends with us."""
     if os.environ.get(_CODE_SWITCH, "").lower() in ("false", "0"):
         raise UsageError(
@@ -56,9 +55,13 @@ def _own_environment(job: SourceJob, logged: Logged, flavor: str, crew: Crew) ->
         )
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     plan = plan_environment(
-        job.model, logged, flavor, job.options.env_manager, cache / "mlflow-export" / "environments"
+        job.model,
+        logged,
+        job.flavor,
+        job.options.env_manager,
+        cache / "mlflow-export" / "environments",
     )
     if (ready := plan.ready()) is not None:
         return ready
-    builder = crew.start("mlflow_export.workers.environment:build", "source")
+    builder = crew.start(steps.BUILD_ENVIRONMENT, "source")
     return builder.run(plan, Environment)

@@ -35,7 +35,7 @@ def lower_precision(
 
     Where nothing passes, the closest attempt is left, and the check refuses it with its figures.
     """
-    precision = job.options["precision"]
+    precision = job.precision
     trials = _Trials(job, converted, write, runner)
     best = last = trials.attempt(layers)
     if not best.comfortable and len(layers) > 1:
@@ -95,7 +95,7 @@ class _Trials:
         self._manifest = converted.model_dump() | {"calling": job.calling.model_dump()}
         self._cases = read_cases(job.cases)
         self.calibration: list[Tensors] = []
-        if job.options["precision"] == "int8":
+        if job.precision == "int8":
             self._cases = holdout.split(self._cases, job.calling.batched).tuning
             self.calibration = calibration_feeds(job)
 
@@ -127,7 +127,7 @@ class _Trials:
         return [session.run(case.inputs) for case in cases]
 
     def _passes(self, answers: Sequence[Tensors], tolerance: Tolerance) -> bool:
-        if tolerance.agreement is None:
+        if self._job.rule == "each_value":
             return not compare(self._cases, answers, tolerance).problems
         classes = len(self._job.metadata.get("labels", ())) or None
         return not compare_quantized(self._cases, answers, tolerance, classes).problems

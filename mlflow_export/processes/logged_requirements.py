@@ -15,27 +15,11 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from mlflow_export.errors import UsageError
+from mlflow_export.routes import SOURCES
 from mlflow_export.system.textfile import read_text
 from mlflow_export.system.versions import installed_versions, package_of
 
-# Where each flavor notes its framework's version, whatever the requirements were set to.
-_FLAVOR_VERSIONS = {
-    "sklearn_version": "scikit-learn",
-    "xgb_version": "xgboost",
-    "lgb_version": "lightgbm",
-    "pytorch_version": "torch",
-    "transformers_version": "transformers",
-}
-# How many leading parts of the version must agree for a saved model to be read the same way.
-_FRAMEWORKS = {
-    "scikit-learn": 2,
-    "torch": 2,
-    "tensorflow": 2,
-    "xgboost": 1,
-    "lightgbm": 1,
-    "keras": 1,
-    "transformers": 1,
-}
+_FRAMEWORKS = {own.package: own for route in SOURCES.values() for own in route.frameworks}
 _COMMENT = re.compile(r"(^|\s)#.*")
 _PYTHON = re.compile(r"(\d+)\.(\d+)")
 
@@ -56,7 +40,8 @@ def read_logged(folder: Path) -> Logged:
     lines = list(_requirement_lines(folder))
     named = {package_of(line) for line in lines}
     pins = dict(filter(None, map(_pin, lines)))
-    for key, package in _FLAVOR_VERSIONS.items():
+    for package, framework in _FRAMEWORKS.items():
+        key = framework.noted_as or ""
         # A local version, such as +cpu, is on no index.
         line = f"{package}=={str(notes.get(key)).partition('+')[0]}"
         if key in notes and not {package, f"{package}-cpu"} & pins.keys() and (pin := _pin(line)):
@@ -74,7 +59,7 @@ def differences(logged: Logged, frameworks_only: bool) -> list[str]:
     for name, version in logged.pins.items():
         package = name.removesuffix("-cpu")
         installed = next(iter(installed_versions([package]).values()), None)
-        parts = _FRAMEWORKS.get(package, 1)
+        parts = _FRAMEWORKS[package].stable_parts if package in _FRAMEWORKS else 1
         if installed is None:
             others.append(f"{package} {version} (not installed)")
         elif package != "mlflow" and _release(version)[:parts] != _release(installed)[:parts]:

@@ -29,9 +29,8 @@ def plan_environment(
     """Models with the same requirements get the same folder."""
     requirements = tuple(line for line in logged.lines if package_of(line) not in _MLFLOW)
     named = {(package_of(line) or "").removesuffix("-cpu") for line in requirements}
-    wanted = ["onnx-ir", "onnxscript", *source_route(flavor).packages]
-    if flavor in ("xgboost", "lightgbm"):  # their estimators are scikit-learn's too
-        wanted += ["scikit-learn"]
+    route = source_route(flavor)
+    wanted = ["onnx-ir", "onnxscript", *route.packages, *route.companions]
     held = installed_versions(name for name in wanted if name in CONVERTERS)
     additions = (
         f"mlflow-skinny=={installed_versions(['mlflow'])['mlflow']}",

@@ -150,6 +150,11 @@ class Manifest(Record):
     files: dict[str, str] = {}
     """The SHA-256 of each file, by its path in the folder."""
 
+    @property
+    def precision(self) -> Precision:
+        chosen: Precision = self.options.get(self.target, {}).get("precision", "fp32")
+        return chosen
+
     def write(self, folder: Path) -> None:
         (folder / MANIFEST_FILE).write_text(self.model_dump_json(indent=2) + "\n", "utf-8")
 

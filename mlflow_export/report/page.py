@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ import jinja2
 from mlflow_export.records.manifest import Manifest, SourceInfo
 from mlflow_export.records.results import Export
 from mlflow_export.report import plot, units
+from mlflow_export.routes import target_route
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ class Evidence:
     latency_ms: float | None = None
     size_bytes: int | None = None
     metrics: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def usage(self) -> str:
+        snippet = string.Template(target_route(self.entry.target).usage)
+        return snippet.substitute(uri=self.entry.model_uri, label=self.entry.label)
 
 
 @dataclass(frozen=True)

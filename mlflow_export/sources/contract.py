@@ -24,8 +24,8 @@ class Adapter(ABC):
     """Rows are cheap, and are also tried rounded, with missing values and unseen categories."""
     quantized = False
     """The model computes in 8 bits, so that its exports are judged by the rule for int8."""
-    packages: tuple[str, ...] = ()
-    """The distributions whose versions the manifest records."""
+    spaces_as_underscores = False
+    """It remembers a column's name with underscores for its spaces."""
     requirements: tuple[str, ...] = ()
     """What the export's pyfunc needs beside its runtime."""
     inputs: tuple[TensorSpec, ...]
@@ -39,6 +39,10 @@ class Adapter(ABC):
 
     def declared_inputs(self) -> tuple[TensorSpec, ...] | None:
         """The inputs that the model itself declares, for when it has no signature or example."""
+        return None
+
+    def written_interface(self) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]] | None:
+        """The inputs and outputs that the model's file states, which `inspect` needs no run for."""
         return None
 
     def declared_example(self) -> Data | None:

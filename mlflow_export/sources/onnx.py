@@ -24,8 +24,6 @@ from mlflow_export.sources.contract import Adapter, merge_columns
 
 
 class OnnxAdapter(Adapter):
-    packages = ("onnx", "onnxruntime")
-
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
         self._path = folder / logged.flavors["onnx"]["data"]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from mlflow_export.errors import ExportError
+from mlflow_export.jobs import steps
 from mlflow_export.jobs.bench import TimeExportJob, Timing
 from mlflow_export.jobs.record import SourceJob
 from mlflow_export.pipeline.model_folder import payload_bytes
@@ -17,7 +17,7 @@ from mlflow_export.pipeline.resolve.model import find_source
 from mlflow_export.pipeline.source_worker import run_source_worker
 from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import Manifest, Record
-from mlflow_export.routes import source_route, target_route
+from mlflow_export.routes import target_route
 from mlflow_export.system.scratch import scratch_folder
 from mlflow_export.tracking.lookup import Published, find_all
 from mlflow_export.tracking.measurements import log_measurement
@@ -69,34 +69,34 @@ def _measure_source(source: Source, request: Request, crew: Crew, work: Path) ->
         assert source.folder is not None
         job = SourceJob(
             model=source.folder,
-            adapter=source_route(source.flavor).adapter,
+            flavor=source.flavor,
             options=request.source,
             samples=request.samples,
             output=work,
         )
-        step = "mlflow_export.workers.bench.source:time_source"
-        return run_source_worker(step, job, Timing, source.flavor, crew)
+        return run_source_worker(steps.TIME_SOURCE, job, Timing, crew)
 
     assert source.folder is not None
-    return _measurement("source", source.uri, source.folder, timing)
+    return _measurement("source", source.uri, payload_bytes(source.folder), timing)
 
 
 def _measure_export(found: Published, store: Store, crew: Crew, work: Path) -> Measurement:
     folder = fetch(store, found.uri, work)
-    return _measurement(found.label, found.uri, folder, functools.partial(_time, folder, crew))
-
-
-def _time(folder: Path, crew: Crew) -> Timing:
     manifest = Manifest.read(folder)
-    if manifest.runner is None:
+    size = payload_bytes(folder, target_route(manifest.target))
+    return _measurement(found.label, found.uri, size, lambda: _time(folder, manifest, crew))
+
+
+def _time(folder: Path, manifest: Manifest, crew: Crew) -> Timing:
+    if (route := target_route(manifest.target)).runs_on_device:
         raise ExportError("Only a phone can time it: use `verify --device`.")
-    target_route(manifest.target).needs.require(f"Timing a {manifest.target} export")
-    worker = crew.start("mlflow_export.workers.bench.timing:time_export", manifest.label)
+    route.needs.require(f"Timing a {route.name} export")
+    worker = crew.start(steps.TIME_EXPORT, manifest.label)
     return worker.run(TimeExportJob(folder=folder), Timing)
 
 
-def _measurement(label: str, uri: str, folder: Path, timing: Callable[[], Timing]) -> Measurement:
-    row = Measurement(label=label, model_uri=uri, size_bytes=payload_bytes(folder))
+def _measurement(label: str, uri: str, size: int, timing: Callable[[], Timing]) -> Measurement:
+    row = Measurement(label=label, model_uri=uri, size_bytes=size)
     try:
         return row.model_copy(update=timing().model_dump())
     except ExportError as error:

@@ -8,19 +8,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mlflow.models import Model
-
-from mlflow_export.errors import UsageError, summarize
+from mlflow_export.errors import UsageError
+from mlflow_export.jobs import steps
 from mlflow_export.jobs.inspect import GOLDEN_FILES, ExportJob, Fill, InspectJob, Interface
 from mlflow_export.pipeline.delivery import find_damage
 from mlflow_export.pipeline.request import Request, make_request
-from mlflow_export.pipeline.resolve.model import find_source, wrap_bare
+from mlflow_export.pipeline.resolve.model import find_folder
 from mlflow_export.pipeline.source_worker import run_source_worker
 from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import MANIFEST_FILE, Manifest, Record
-from mlflow_export.routes import flavor_of, source_route, target_route
 from mlflow_export.system.scratch import scratch_folder
-from mlflow_export.tracking.resolve import downloaded, local_path
+from mlflow_export.tracking.resolve import flavor_in
 from mlflow_export.tracking.store import Store
 
 
@@ -54,7 +52,7 @@ def inspect_model(
         request = make_request(work, samples=samples, options=options)
         (output := work / "golden").mkdir()
         with Crew(work, request.worker) as crew:
-            folder = _folder_of(os.fspath(model), request, crew, work)
+            folder = find_folder(model, request.source, Store(), crew, work)
             describe = _of_export if (folder / MANIFEST_FILE).exists() else _of_source
             inspection = describe(folder, request, fill if golden else None, crew, output)
         if golden:
@@ -62,36 +60,19 @@ def inspect_model(
     return inspection
 
 
-def _folder_of(model: str, request: Request, crew: Crew, work: Path) -> Path:
-    """A model on this machine is read without opening a store, which would create one."""
-    store = Store()
-    if wrapped := wrap_bare(model, request.source, store, crew, work):
-        return wrapped.folder
-    if (path := local_path(model)) is not None and (path / "MLmodel").is_file():
-        return path
-    folder = downloaded(store, find_source(model, request.source, store, crew, work), work).folder
-    assert folder is not None
-    return folder
-
-
 def _of_source(
     folder: Path, request: Request, fill: Fill | None, crew: Crew, output: Path
 ) -> Inspection:
-    try:
-        flavor = flavor_of(Model.load(folder).flavors)
-    except Exception as error:
-        raise UsageError(f"The model has an unreadable MLmodel file: {summarize(error)}") from error
+    flavor = flavor_in(folder)
     job = InspectJob(
         model=folder,
-        adapter=source_route(flavor).adapter,
+        flavor=flavor,
         options=request.source,
         samples=request.samples,
         output=output,
         fill=fill,
     )
-    found = run_source_worker(
-        "mlflow_export.workers.inspect.source:run", job, Interface, flavor, crew
-    )
+    found = run_source_worker(steps.INSPECT_SOURCE, job, Interface, crew)
     return Inspection(flavor=flavor, inputs=found.inputs, outputs=found.outputs)
 
 
@@ -102,11 +83,8 @@ def _of_export(
     if fill is not None:
         if damage := find_damage(folder):
             raise UsageError(f"{damage}\nDownload the export again.")
-        runners = target_route(manifest.target).runners
-        job = ExportJob(
-            folder=folder, runners=runners, samples=request.samples, fill=fill, output=output
-        )
-        crew.start("mlflow_export.workers.inspect.export:run", "inspect").run(job, Record)
+        job = ExportJob(folder=folder, samples=request.samples, fill=fill, output=output)
+        crew.start(steps.INSPECT_EXPORT, "inspect").run(job, Record)
     return Inspection(
         flavor="mlflow_export",
         target=manifest.target,

@@ -25,6 +25,7 @@ from mlflow_export.tracking import tags
 from mlflow_export.tracking.store import Store, all_pages, if_visible, is_refusal, store_errors
 
 _URI_FORMS = "runs:/RUN/NAME, models:/NAME/3, models:/NAME@ALIAS, models:/NAME/STAGE, models:/m-ID"
+_RUNS_URI = re.compile(r"runs:/+([^/]+)/(.+?)/?")
 _NOT_CONTENT = {"registered_model_meta"}  # MLflow adds it to a download from the registry
 _MAX_COPIES = 32
 
@@ -66,15 +67,23 @@ class Source:
 
 
 def resolve(store: Store, uri: str, work: Path) -> Source:
+    """Resolve a `models:` or `runs:` URI."""
     with store_errors(f"look up {uri}"):
         if uri.startswith("models:"):
             return _from_models_uri(store, uri, work)
-        if uri.startswith("runs:"):
-            return _from_runs_uri(store, uri, work)
-        folder = local_path(uri) or fetch(store, uri, work)
-        if folder.name == "MLmodel":
-            folder = folder.parent
-        return resolve_folder(store, folder, name=folder.name, origin=uri, work=work)
+        return _from_runs_uri(store, uri, work)
+
+
+def plain_artifacts(store: Store, uri: str) -> set[str] | None:
+    """The names in the folder that a `runs:` URI names. None for a model, or if there is no run."""
+    if (match := _RUNS_URI.fullmatch(uri)) is None:
+        return None
+    with store_errors(f"look up {uri}"):
+        if (run := if_visible(store.client.get_run, match[1])) is None:
+            return None
+        names = _artifact_names(store, run, match[2])
+        is_model = "MLmodel" in names or any(m.name == match[2] for m in _models_of(store, run))
+    return None if is_model else names
 
 
 def resolve_version(store: Store, version: Any, work: Path) -> Source:
@@ -116,7 +125,12 @@ def downloaded(store: Store, source: Source, work: Path) -> Source:
         if source.version is None:
             raise
         folder = fetch(store, source.uri, work)
-    return replace(source, folder=folder, flavor=flavor_of(_description(folder)["flavors"]))
+    return replace(source, folder=folder, flavor=flavor_in(folder))
+
+
+def flavor_in(folder: Path, what: str = "The model") -> str:
+    """The flavor that the MLflow model in `folder` is exported through."""
+    return flavor_of(_description(folder, what)["flavors"])
 
 
 def local_path(uri: str) -> Path | None:
@@ -233,14 +247,14 @@ def _logged_model_behind(store: Store, version: Any) -> Any:
 
 
 def _from_runs_uri(store: Store, uri: str, work: Path) -> Source:
-    if (match := re.fullmatch(r"runs:/+([^/]+)/(.+?)/?", uri)) is None:
+    if (match := _RUNS_URI.fullmatch(uri)) is None:
         raise UsageError(f"Cannot read the URI '{uri}'. Write runs:/RUN_ID/NAME.")
     run_id, path = match.groups()
     if (run := if_visible(store.client.get_run, run_id)) is None:
         raise UsageError(f"There is no run '{run_id}'. Check the id, and MLFLOW_TRACKING_URI.")
     if (model := _logged_model_in(store, run, path)) is not None:
         return Source(f"models:/{model.model_id}", model.model_id, model.name, model=model)
-    if not _holds_model(store, run_id, path):
+    if "MLmodel" not in _artifact_names(store, run, path):
         names = {model.name for model in _models_of(store, run)}
         names |= {item.path for item in store.client.list_artifacts(run_id) if item.is_dir}
         raise UsageError(f"The run {run_id} has no model '{path}'. {suggest(path, names)}")
@@ -262,19 +276,18 @@ def _logged_model_in(store: Store, run: Any, path: str, as_of: int | None = None
         for model in _models_of(store, run)
         if model.name == path and (as_of is None or model.creation_timestamp <= as_of)
     ]
-    if not named or _holds_model(store, run.info.run_id, path):
+    if not named or "MLmodel" in _artifact_names(store, run, path):
         return None
     return max(named, key=lambda model: model.creation_timestamp)
 
 
-def _holds_model(store: Store, run_id: str, path: str) -> bool:
+def _artifact_names(store: Store, run: Any, path: str) -> set[str]:
     # `MlflowClient.list_artifacts` would mix in the files of a LoggedModel with that name.
-    uri = store.client.get_run(run_id).info.artifact_uri
     repository = mlflow.store.artifact.artifact_repository_registry.get_artifact_repository(
-        uri, tracking_uri=store.tracking_uri
+        run.info.artifact_uri, tracking_uri=store.tracking_uri
     )
     files = if_visible(repository.list_artifacts, path) or []
-    return any(Path(item.path).name == "MLmodel" for item in files)
+    return {Path(item.path).name for item in files}
 
 
 def _original(store: Store, copy: Source, work: Path) -> Source | None:
@@ -302,7 +315,7 @@ def _same_place(first: str, second: str) -> bool:
 
 
 def _by_content(uri: str, name: str, folder: Path, **holders: Any) -> Source:
-    flavor = flavor_of(_description(folder, uri)["flavors"])
+    flavor = flavor_in(folder, uri)
     return Source(uri, _content_hash(folder), name, flavor, folder, **holders)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,18 +18,15 @@ from mlflow_export.comparison.quantized import (
     dequantized,
 )
 from mlflow_export.comparison.timing import rough_latency_ms
-from mlflow_export.errors import ExportError, UnsupportedError, summarize
+from mlflow_export.errors import ExportError, summarize
 from mlflow_export.jobs.check import Checked, CheckJob
+from mlflow_export.jobs.check_options import Rule
 from mlflow_export.records.manifest import Check, Manifest, Tolerance
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import USER_ORIGIN, Case, fitting, read_cases
-from mlflow_export.system import dotted
+from mlflow_export.targets.runners import open_runners
 
-# How ONNX Runtime and OpenVINO's CPU plug-in say that they lack an operator.
-_NO_KERNEL = re.compile(
-    "NOT_IMPLEMENTED|is not a registered function/op|Unsupported operation of type|doesn't support"
-)
 _ENOUGH_ROWS = 100
 _NO_SAMPLES = "No sample has the shape that this export is fixed to, so none was in its check."
 
@@ -41,10 +37,12 @@ def run(job: CheckJob) -> Checked:
     recorded = [] if job.cases is None else read_cases(job.cases)
     cases, scales = _cases(job, manifest, recorded)
     lost_samples = _has_samples(recorded) and not _has_samples(cases)
-    classes = None if job.tolerance.agreement is None else _count_labels(job.folder)
+    classes = None if job.rule == "each_value" else _count_labels(job.folder)
     checks: list[Check] = []
-    for runner in (runners := _open_runners(job, manifest)):
-        checks.append(check_runner(runner, manifest, cases, job.tolerance, scales, classes))
+    for runner in (runners := open_runners(job.folder, manifest, job.scratch, job.device)):
+        checks.append(
+            check_runner(runner, manifest, cases, job.rule, job.tolerance, scales, classes)
+        )
         if not checks[-1].passed:
             break
     runs = tuple(
@@ -60,7 +58,7 @@ def run(job: CheckJob) -> Checked:
     if job.golden is not None:
         check = _with_golden(check, job, manifest, runner)
     latency_ms = getattr(runner, "latency_ms", None)
-    if job.runners is None:
+    if manifest.runner is not None:
         latency_ms = rough_latency_ms(Session(runner, manifest.model_dump()).run, cases)
     return Checked(check=check, latency_ms=latency_ms)
 
@@ -69,6 +67,7 @@ def check_runner(
     runner: Runner,
     manifest: Manifest,
     cases: Sequence[Case],
+    rule: Rule,
     tolerance: Tolerance,
     scales: Mapping[str, float] | None = None,
     classes: int | None = None,
@@ -99,13 +98,13 @@ def check_runner(
                 f"({case.origin} rows): {summarize(error)}"
             )
             return check.model_copy(update={"passed": False, "problem": problem})
-    if tolerance.agreement is None:
+    if rule == "each_value":
         comparison = compare(cases, answers, tolerance, scales)
-    elif manifest.source.quantized:  # nothing was calibrated, so every row counts
+    elif rule == "whole":
         real = [replace(c, outputs=dequantized(c.outputs, manifest.outputs)) for c in cases]
         answers = [dequantized(answer, manifest.outputs) for answer in answers]
         comparison = compare_closely(real, answers, tolerance)
-    elif cases[0].origin == "golden":
+    elif rule == "replay":
         comparison = compare_replayed(cases[0], answers[0], tolerance)
     else:
         check, comparison = _judge_held_out(check, cases, answers, manifest, tolerance, classes)
@@ -140,10 +139,6 @@ def _judge_held_out(
     )
 
 
-def _is_calibrated(job: CheckJob, manifest: Manifest) -> bool:
-    return job.tolerance.agreement is not None and not manifest.source.quantized
-
-
 def _count_labels(folder: Path) -> int | None:
     path = folder / "meta_data.json"
     labels = json.loads(path.read_text("utf-8")).get("labels") if path.exists() else None
@@ -159,7 +154,7 @@ def _cases(
 ) -> tuple[list[Case], dict[str, float]]:
     if job.cases is None:
         # Golden rows are few; they are held to the scales that the export passed with.
-        cases = [(read_replay if _is_calibrated(job, manifest) else read_golden)(job.folder)]
+        cases = [(read_replay if job.rule == "replay" else read_golden)(job.folder)]
         passed = manifest.check.outputs if manifest.check else ()
         return cases, output_scales(cases) | {o.name: o.scale for o in passed if o.scale}
     if not (cases := fitting(recorded, manifest.inputs, manifest.calling.batched)):
@@ -180,28 +175,11 @@ def _first_rows(cases: Sequence[Case], limit: int, batched: bool) -> list[Case]:
     return chosen
 
 
-def _open_runners(job: CheckJob, manifest: Manifest) -> list[Runner]:
-    described = manifest.model_dump(mode="json")
-    try:
-        if job.runners is not None:
-            return list(dotted.load(job.runners)(job.folder, described, job.scratch, job.device))
-        return [dotted.load(f"mlflow_export.runtime.{manifest.runner}")(job.folder, described)]
-    except ExportError:
-        raise
-    except Exception as error:
-        if _NO_KERNEL.search(str(error)):
-            raise UnsupportedError(
-                f"This target's runtime lacks an operator of the graph: {summarize(error)}\n"
-                "Try another target, or replace that operator in the model."
-            ) from error
-        raise ExportError(f"The export's files do not load: {summarize(error)}") from error
-
-
 def _with_golden(check: Check, job: CheckJob, manifest: Manifest, runner: Runner) -> Check:
     assert job.golden is not None
     if cases := fitting(read_cases(job.golden), manifest.inputs, manifest.calling.batched):
         write_golden(job.folder, cases, manifest.calling.batched)
-        if _is_calibrated(job, manifest):
+        if job.rule == "held_out":
             session = Session(runner, manifest.model_dump())
             write_replay(job.folder, session.run(read_golden(job.folder).inputs))
         return check

@@ -33,7 +33,6 @@ _VALUES_A_CALL = 1 << 22
 
 class SklearnAdapter(Adapter):
     tabular = True
-    packages: tuple[str, ...] = ("scikit-learn", "skl2onnx")
 
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)

@@ -8,8 +8,6 @@ from mlflow_export.sources.tabular.adapter import SklearnAdapter
 
 
 class XGBoostAdapter(SklearnAdapter):
-    packages = ("xgboost",)
-
     def _load(self) -> Any:
         import mlflow.xgboost
 
@@ -24,6 +22,7 @@ class XGBoostAdapter(SklearnAdapter):
 
 
 class LightGbmAdapter(SklearnAdapter):
+    spaces_as_underscores = True
     packages = ("lightgbm",)
 
     def _load(self) -> Any:

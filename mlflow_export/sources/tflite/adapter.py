@@ -30,8 +30,6 @@ _MAX_CHOICES = 4096
 
 
 class TfLiteAdapter(Adapter):
-    packages = ("ai-edge-litert", "tf2onnx")
-
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
         self._path = folder / logged.flavors["tflite"]["data"]

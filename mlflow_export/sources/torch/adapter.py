@@ -39,8 +39,6 @@ _MAX_PROBE_VALUES = 1 << 20
 
 
 class TorchAdapter(Adapter):
-    packages = ("torch", "onnxscript")
-
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
         self._loaded = loading.load(folder)

@@ -62,8 +62,6 @@ class _Head(torch.nn.Module):
 
 
 class TransformersAdapter(Adapter):
-    packages = ("transformers", "torch", "onnxscript")
-
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
         if (task := logged.flavors["transformers"]["task"]) not in _TASKS:

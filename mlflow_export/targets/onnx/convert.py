@@ -14,7 +14,6 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.files import save_final
 from mlflow_export.jobs.convert import Converted, ConvertJob
-from mlflow_export.jobs.target_options import OnnxOptions
 from mlflow_export.normalization.model_info import model_info
 from mlflow_export.precision.half import write_half
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
@@ -28,7 +27,7 @@ def convert(job: ConvertJob) -> Converted:
     details = {"opset": model.opset_imports.get("")}
     converted = Converted(inputs=job.inputs, outputs=job.outputs, details=details)
     save = functools.partial(_save, job)
-    match OnnxOptions.model_validate(job.options).precision:
+    match job.precision:
         case "fp16":
             converted = write_half(job, converted, job.onnx, save, OnnxRunner)
         case "int8":

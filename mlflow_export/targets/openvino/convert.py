@@ -16,7 +16,6 @@ from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx import to_tensor_graph
 from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.jobs.convert import Converted, ConvertJob
-from mlflow_export.jobs.target_options import OpenVinoOptions
 from mlflow_export.normalization.model_info import model_info
 from mlflow_export.precision.half import write_half
 from mlflow_export.precision.narrow import narrow_everything
@@ -40,7 +39,7 @@ def convert(job: ConvertJob) -> Converted:
         for spec in job.outputs
     )
     converted = Converted(inputs=job.inputs, outputs=outputs)
-    match OpenVinoOptions.model_validate(job.options).precision:
+    match job.precision:
         case "fp16":
             save_graph = functools.partial(_save_graph, job)
             converted = write_half(job, converted, graph.path, save_graph, OpenVinoRunner)

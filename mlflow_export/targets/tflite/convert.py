@@ -13,7 +13,6 @@ from mlflow_export.graphs.tensorflow.frozen import FrozenGraph
 from mlflow_export.graphs.tensorflow.loops import unrolled
 from mlflow_export.graphs.tensorflow.stand_ins import with_stand_ins
 from mlflow_export.jobs.convert import Converted, ConvertJob
-from mlflow_export.jobs.target_options import TfLiteOptions
 from mlflow_export.precision.search import lower_precision
 from mlflow_export.runtime.tflite_runner import TfLiteRunner
 from mlflow_export.targets.tflite import precision
@@ -22,7 +21,6 @@ from mlflow_export.targets.tflite.tensor_lists import with_batch_sized_lists
 
 def convert(job: ConvertJob) -> Converted:
     assert job.saved_model is not None
-    options = TfLiteOptions.model_validate(job.options)
     frozen = with_stand_ins(FrozenGraph.load(job.saved_model))
     if table := next((node for node in frozen.graph.node if node.op == "HashTableV2"), None):
         raise UnsupportedError(
@@ -34,14 +32,14 @@ def convert(job: ConvertJob) -> Converted:
     frozen.save(prepared := job.scratch / "prepared", job.inputs, job.outputs)
     path = job.folder / "model.tflite"
     converted = Converted(inputs=job.inputs, outputs=job.outputs)
-    if options.precision == "fp32":
+    if job.precision == "fp32":
         path.write_bytes(_run(_converter(prepared)))
         return converted
-    if options.precision == "fp16":
+    if job.precision == "fp16":
         content = _run(_converter(prepared))
     else:
         content = _run(precision.calibrating(_converter(prepared), job))
-    lower = precision.to_fp16 if options.precision == "fp16" else precision.to_int8
+    lower = precision.to_fp16 if job.precision == "fp16" else precision.to_int8
 
     def write(layers: Any, calibration: Any) -> None:
         path.write_bytes(lower(content, layers))

@@ -13,7 +13,7 @@ from mlflow_export.records.manifest import Manifest
 from mlflow_export.runtime.batching import count_rows, take_rows
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import Session
-from mlflow_export.system import dotted
+from mlflow_export.targets.runners import open_runners
 
 _WARM_UP_CALLS = 3
 _MIN_CALLS, _MAX_CALLS = 20, 2000
@@ -24,10 +24,9 @@ _VALUES_A_BATCH = 1 << 20
 
 def time_export(job: TimeExportJob) -> Timing:
     manifest = Manifest.read(job.folder)
-    described = manifest.model_dump(mode="json")
-    runner = dotted.load(f"mlflow_export.runtime.{manifest.runner}")(job.folder, described)
+    runner = open_runners(job.folder, manifest)[-1]
     inputs = read_golden(job.folder).inputs
-    return measure(Session(runner, described).run, inputs, manifest.calling.batched)
+    return measure(Session(runner, manifest.model_dump()).run, inputs, manifest.calling.batched)
 
 
 def measure(call: Callable[[Tensors], object], inputs: Tensors, batched: bool) -> Timing:

@@ -11,17 +11,19 @@ import onnx_ir as ir
 
 from mlflow_export.comparison.compare import compare
 from mlflow_export.graphs.onnx.builder import PRODUCER
+from mlflow_export.graphs.onnx.inner_values import onnx_values
 from mlflow_export.graphs.onnx.splits import choosing_nodes
 from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
 from mlflow_export.jobs.convert import ConvertJob
-from mlflow_export.jobs.diagnose import Diagnosis, DiagnosisJob
+from mlflow_export.jobs.diagnose import Diagnosis, DiagnosisJob, Probe
 from mlflow_export.records.manifest import Manifest, Tolerance
+from mlflow_export.routes import target_route
 from mlflow_export.runtime.batching import take_rows
 from mlflow_export.runtime.onnx_runner import open_session, run_session
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import Case, fitting, read_cases
-from mlflow_export.workers.diagnose import probes
+from mlflow_export.system import dotted
 
 
 def run(job: DiagnosisJob) -> Diagnosis:
@@ -37,7 +39,7 @@ def run(job: DiagnosisJob) -> Diagnosis:
             "The ONNX step itself is at fault: the ONNX graph made from the source, from which "
             "this target starts, already differs from the source."
         )
-    cause = _likely_cause(model, narrowed=agrees and job.target == "openvino")
+    cause = _likely_cause(model, narrowed=agrees and not target_route(job.target).has_float64)
     return Diagnosis(finding=f"{finding}\n{cause}" if cause else finding)
 
 
@@ -61,19 +63,16 @@ def _likely_cause(model: ir.Model, narrowed: bool) -> str | None:
 def _divergence(job: DiagnosisJob, model: ir.Model, inputs: Tensors) -> str:
     conversion = job.conversion
     assert conversion.onnx is not None
+    if (probe_name := target_route(job.target).probe) is None:
+        return "The ONNX graph is right, so the fault is in what this target made of it."
     producers = {v.name: node for node in model.graph for v in node.outputs if v.name}
-    wanted = probes.onnx_values(conversion.onnx, list(producers), inputs, conversion.scratch)
+    wanted = onnx_values(conversion.onnx, list(producers), inputs, conversion.scratch)
 
     def agrees(name: str, got: np.ndarray) -> bool:
         return _agrees(got, wanted[name], conversion.tolerance)
 
-    if job.target in ("onnx", "openvino"):
-        read = probes.onnx_values if job.target == "onnx" else probes.openvino_values
-        path = conversion.folder / ("model.onnx" if job.target == "onnx" else "model.xml")
-        found = read(path, list(wanted), inputs, conversion.scratch)
-        first = next((n for n in wanted if n in found and not agrees(n, found[n])), None)
-    else:
-        first = probes.bisect_compiled(conversion, wanted, inputs, agrees)
+    probe: Probe = dotted.load(probe_name)
+    first = probe(conversion, wanted, inputs, agrees)
     if first is None:
         return "The ONNX graph is right, and no single operator could be shown to diverge."
     node = producers[first]
@@ -94,8 +93,7 @@ class _GraphRunner(Runner):
 
 def _graph_agrees(job: ConvertJob, cases: Sequence[Case]) -> bool:
     # The graph is in full precision, so a variant's wider tolerance would hide its fault.
-    precise = job.options.get("precision", "fp32") == "fp32"
-    tolerance = job.tolerance if precise else DEFAULT_TOLERANCES["fp32"]
+    tolerance = job.tolerance if job.precision == "fp32" else DEFAULT_TOLERANCES["fp32"]
     usable = fitting(cases, job.inputs, job.calling.batched)
     try:
         session = Session(_GraphRunner(job), job.model_dump())

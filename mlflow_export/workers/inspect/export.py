@@ -8,12 +8,12 @@ from mlflow_export.errors import UsageError
 from mlflow_export.jobs.inspect import GOLDEN_FILES, ExportJob
 from mlflow_export.records.manifest import Manifest, Record
 from mlflow_export.runtime.batching import count_rows, take_rows
-from mlflow_export.runtime.runner import Runner, Tensors
+from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import read_npz
 from mlflow_export.samples.fit import fit
 from mlflow_export.samples.read import read_samples
-from mlflow_export.system import dotted
+from mlflow_export.targets.runners import open_runners
 from mlflow_export.workers.inspect.golden import filled, write_golden
 
 
@@ -28,7 +28,8 @@ def run(job: ExportJob) -> Record:
         if job.fill == "seeded":
             write_golden(job.output, stored, lambda _: answers)
             return Record()
-    write_golden(job.output, inputs, Session(_runner(job, manifest), manifest.model_dump()).run)
+    runner = open_runners(job.folder, manifest, job.output)[-1]
+    write_golden(job.output, inputs, Session(runner, manifest.model_dump()).run)
     return Record()
 
 
@@ -40,14 +41,3 @@ def _stored(job: ExportJob, manifest: Manifest) -> list[Tensors]:
     if manifest.calling.batched and (batch := manifest.inputs[0].shape[0]) > 0:
         return [take_rows(rows, np.arange(batch) % count_rows(rows)) for rows in stored]
     return stored
-
-
-def _runner(job: ExportJob, manifest: Manifest) -> Runner:
-    described = manifest.model_dump(mode="json")
-    if job.runners is None:
-        runner: Runner = dotted.load(f"mlflow_export.runtime.{manifest.runner}")(
-            job.folder, described
-        )
-    else:
-        *_, runner = dotted.load(job.runners)(job.folder, described, job.output, None)
-    return runner

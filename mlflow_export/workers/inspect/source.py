@@ -20,9 +20,9 @@ def run(job: InspectJob) -> Interface:
         return _by_running(adapter, job)
     except UnsupportedError:
         # A TFLite file says what it takes and gives, even if it has operators that LiteRT lacks.
-        if job.fill is not None or not hasattr(adapter, "written_interface"):
+        if job.fill is not None or (written := adapter.written_interface()) is None:
             raise
-        inputs, outputs = adapter.written_interface()
+        inputs, outputs = written
         return Interface(inputs=inputs, outputs=outputs)
 
 

@@ -96,7 +96,7 @@ def _by_name(
             raise lacking("columns", absent, given)
         return None
     names = list(found)
-    if "lightgbm" in adapter.logged.flavors:  # it remembers a space as an underscore
+    if adapter.spaces_as_underscores:
         names = [given[p] if given[p].replace(" ", "_") == n else n for n, p in found.items()]
     return samples.iloc[:, list(found.values())].set_axis(names, axis=1)
 

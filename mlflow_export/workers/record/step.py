@@ -20,6 +20,7 @@ from mlflow_export.graphs.onnx.interface import with_opset
 from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.records.outcome import attempt
+from mlflow_export.routes import source_route
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import dtype_name
 from mlflow_export.samples.cases import Case, write_cases
@@ -58,7 +59,8 @@ def _with_caution(step: Callable[[], Graph], caution: str | None) -> Graph:
 
 def load(job: SourceJob) -> Adapter:
     try:
-        adapter: Adapter = dotted.load(job.adapter)(job.model, Model.load(job.model), job.options)
+        kind = dotted.load(source_route(job.flavor).adapter)
+        adapter: Adapter = kind(job.model, Model.load(job.model), job.options)
     except ExportError:
         raise
     except Exception as error:
@@ -119,7 +121,7 @@ def write_graph(
     return Graph(
         path=path,
         recording=recording.model_copy(update={"warnings": warnings}),
-        converters=installed_versions(adapter.packages),
+        converters=installed_versions(source_route(job.flavor).packages),
     )
 
 

@@ -1,0 +1,15 @@
+"""Finds the operator at which the written `model.onnx` goes wrong."""
+
+from __future__ import annotations
+
+from mlflow_export.graphs.onnx.inner_values import onnx_values
+from mlflow_export.jobs.convert import ConvertJob
+from mlflow_export.jobs.diagnose import Agrees
+from mlflow_export.runtime.runner import Tensors
+
+
+def first_divergence(
+    job: ConvertJob, wanted: Tensors, inputs: Tensors, agrees: Agrees
+) -> str | None:
+    found = onnx_values(job.folder / "model.onnx", list(wanted), inputs, job.scratch)
+    return next((name for name, value in found.items() if not agrees(name, value)), None)
