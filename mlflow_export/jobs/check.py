@@ -5,23 +5,30 @@ from __future__ import annotations
 from pathlib import Path
 
 from mlflow_export.jobs.check_options import Rule
-from mlflow_export.records.manifest import Check, Record, Tolerance
+from mlflow_export.records.manifest import Check, Limit, Precision, Record, Tolerance
 
 
 class CheckJob(Record):
     folder: Path
     """The export, with its manifest."""
     rule: Rule
+    precision: Precision = "fp32"
+    onnx: Path | None = None
+    """The graph that the target started from, which shows whether its runtime is at fault."""
     tolerance: Tolerance
     cases: Path | None = None
     """The source's recorded answers. Without them, the export's golden data is used."""
     golden: Path | None = None
     """The cases from which to write the export's golden data."""
+    published: bool = False
+    """The export is judged as it stands: nothing is written to it, and it gets no new limits."""
     scratch: Path | None = None
     device: str | None = None
 
 
 class Checked(Record):
     check: Check
+    limits: tuple[Limit, ...] = ()
+    """The limits that the export needs in order to pass."""
     latency_ms: float | None = None
     """A rough figure for the smallest call. None for an emulator or a stand-in build."""

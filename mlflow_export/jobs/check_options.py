@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, get_args
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from mlflow_export.records.manifest import Precision, Tolerance
-from mlflow_export.records.options import Scope
+from mlflow_export.records.options import CommaList, Scope
+
+EdgeName = Literal[
+    "zeros", "constant", "single_zero", "negative", "tiny", "large", "nan", "infinity", "ties",
+    "padding", "large_integer", "boundary", "strings", "sizes",
+]  # fmt: skip
+EDGE_KINDS: tuple[str, ...] = get_args(EdgeName)
 
 Rule = Literal["each_value", "whole", "held_out", "replay"]
 """How answers are compared.
@@ -31,6 +37,14 @@ class CheckOptions(Scope):
     agreement: float | None = Field(None, gt=0, le=1)
     golden: Literal["generated", "samples"] = "generated"
     """`samples` lets rows of the user's samples, which may be private, into `golden/`."""
+    skip: CommaList[EdgeName] = ()
+    """The kinds of edge row that never occur, and that the promise then leaves out."""
+
+    @field_validator("skip")
+    @classmethod
+    def _as_set(cls, kinds: tuple[EdgeName, ...]) -> tuple[EdgeName, ...]:
+        """Neither order nor repeats make a different export."""
+        return tuple(sorted(set(kinds)))
 
     def tolerance(self, precision: Precision) -> Tolerance:
         default = DEFAULT_TOLERANCES[precision]

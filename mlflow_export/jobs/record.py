@@ -8,7 +8,7 @@ from typing import Any
 
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.normalization.given import Given, NormalizationOptions
-from mlflow_export.records.manifest import Calling, Record, TensorSpec
+from mlflow_export.records.manifest import Calling, Limit, Record, TensorSpec
 from mlflow_export.routes import Form
 
 
@@ -35,6 +35,8 @@ class SourceJob(Record):
     flavor: str
     options: SourceOptions = SourceOptions()
     samples: Path | None = None
+    skip: tuple[str, ...] = ()
+    """The kinds of edge row to leave out."""
     golden_from_samples: bool = False
     given: Given = Given()
     normalization: NormalizationOptions = NormalizationOptions()
@@ -58,6 +60,8 @@ class Recording(Record):
     """See `samples.cases`."""
     golden: Path
     """The cases that may be published."""
+    rejected: tuple[Limit, ...] = ()
+    """The inputs for which the source raises."""
     metadata: dict[str, Any] = {}
     """The content of `meta_data.json`."""
     mlmodel: dict[str, Any] = {}

@@ -71,6 +71,7 @@ def record_source(
         flavor=source.flavor,
         options=request.source,
         samples=request.samples,
+        skip=request.check.skip,
         golden_from_samples=request.check.golden == "samples",
         given=request.given,
         normalization=request.normalization,
@@ -189,6 +190,7 @@ def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
         calling=recording.calling,
         runner=target.route.runner,
         details=converted.details,
+        rejected=recording.rejected,
         notes=converted.notes,
         warnings=(*recording.warnings, *converted.warnings),
     )
@@ -201,6 +203,8 @@ def _check(build: Build, conversion: ConvertJob, crew: Crew) -> None:
     job = CheckJob(
         folder=build.folder,
         rule=conversion.rule,
+        precision=conversion.precision,
+        onnx=conversion.onnx,
         tolerance=conversion.tolerance,
         cases=build.graph.recording.cases,
         golden=build.graph.recording.golden,
@@ -210,7 +214,9 @@ def _check(build: Build, conversion: ConvertJob, crew: Crew) -> None:
     warnings = (*build.manifest.warnings, *checked.check.warnings)
     build.check = checked.check.model_copy(update={"warnings": warnings})
     build.latency_ms = checked.latency_ms
-    build.manifest = build.manifest.model_copy(update={"check": build.check, "warnings": warnings})
+    build.manifest = build.manifest.model_copy(
+        update={"check": build.check, "warnings": warnings, "limits": checked.limits}
+    )
     if not build.check.passed:
         findings = (build.check.problem, _diagnose(build, conversion, crew))
         raise MismatchError("\n".join((*filter(None, findings), "Nothing was published.")))

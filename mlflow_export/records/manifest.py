@@ -11,6 +11,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from mlflow_export.errors import UsageError, summarize
 
 FORMAT_VERSION = 1
+CHECK_REVISION = 2
+"""Raised whenever the check comes to refuse what it passed before."""
 MANIFEST_FILE = "export.json"
 DYNAMIC = -1
 
@@ -100,6 +102,38 @@ class OutputCheck(Record):
     """For labels: the share of rows that agree."""
 
 
+class EdgeKind(Record):
+    """What became of the edge rows of one kind."""
+
+    kind: str
+    compared: int = 0
+    left_out: int = 0
+    """The source's answer is not finite, is unspecified, or is lost in rounding."""
+    rejected: int = 0
+    """The source raises, so the export must give no finite answer."""
+    limited: int = 0
+    """Outside the export's `limits`."""
+    differing: int = 0
+
+
+class Limit(Record):
+    """What one input must keep to. The loader raises for anything else."""
+
+    input: str
+    reason: str
+    columns: tuple[int, ...] | None = None
+    """The places on the input's last axis that this is about; all of them when None."""
+    axis: int | None = None
+    """`low` and `high` bound the size of this axis, and not the values."""
+    low: int | float | None = None
+    high: int | float | None = None
+    nan: bool = True
+    infinity: bool = True
+    """False where that value is not allowed."""
+    values: tuple[int | float | str, ...] | None = None
+    """The only values that are allowed, beside NaN."""
+
+
 class Check(Record):
     """The evidence that an export gives the source's answers, or that it does not."""
 
@@ -114,6 +148,11 @@ class Check(Record):
     warnings: tuple[str, ...] = ()
     runs: tuple[str, ...] = ()
     """Where several builds were run (one for each ABI, say): a line on each."""
+    revision: int = 1
+    """The `CHECK_REVISION` of the release that judged it."""
+    edges: tuple[EdgeKind, ...] = ()
+    skipped: tuple[str, ...] = ()
+    """The kinds of edge row that `check.skip` says never occur."""
 
 
 class SourceInfo(Record):
@@ -144,6 +183,10 @@ class Manifest(Record):
     """The class in the export's `code/` folder that runs it, as `module:Class`."""
     details: dict[str, Any] = {}
     """Facts that belong to one target, such as the library's name."""
+    limits: tuple[Limit, ...] = ()
+    """Inputs that the source answers, and that this target's runtime cannot answer rightly."""
+    rejected: tuple[Limit, ...] = ()
+    """Inputs for which the source itself raises."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     check: Check | None = None

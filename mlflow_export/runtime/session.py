@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .batching import count_rows, join_rows, run_in_batches, take_rows
+from .limits import require_within
 from .runner import Runner, Tensors
 
 Spec = Mapping[str, Any]
@@ -62,11 +63,13 @@ class Session:
         self._batched: bool = manifest["calling"]["batched"]
         self._splits = self._batched and not runner.chunks_itself
         self._most_rows: int | None = manifest["calling"].get("most_rows")
+        self._limits = [*manifest.get("rejected", ()), *manifest.get("limits", ())]
 
     def run(self, inputs: Mapping[str, Any]) -> Tensors:
         tensors = {spec["name"]: self._prepare(inputs, spec) for spec in self._inputs}
         if self._batched and len({len(array) for array in tensors.values()}) > 1:
             raise ValueError("The inputs have different numbers of rows.")
+        require_within(self._limits, tensors)
         if self._batched and count_rows(tensors) == 0:
             outputs = {spec["name"]: _no_rows(spec) for spec in self._outputs}
         elif self._splits and (batch := self._inputs[0]["shape"][0]) > 0:

@@ -72,6 +72,10 @@ class Adapter(ABC):
     def predict(self, inputs: Tensors) -> Tensors:
         """Return the framework's own answers, by the names that the graph's outputs will have."""
 
+    def predict_in_float64(self, inputs: Tensors) -> Tensors | None:
+        """The same answers with less rounding, where the framework can; this shows the noise."""
+        return None
+
     @abstractmethod
     def calling(self) -> Calling:
         """Describe the source's pyfunc. Called after `predict`; `batched` is found by trial."""

@@ -21,7 +21,7 @@ from mlflow_export.comparison.timing import rough_latency_ms
 from mlflow_export.errors import ExportError, summarize
 from mlflow_export.jobs.check import Checked, CheckJob
 from mlflow_export.jobs.check_options import Rule
-from mlflow_export.records.manifest import Check, Manifest, Tolerance
+from mlflow_export.records.manifest import CHECK_REVISION, Check, Manifest, Tolerance
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import USER_ORIGIN, Case, fitting, read_cases
@@ -83,6 +83,7 @@ def check_runner(
             "max_abs_error": None,
             "batch_sizes": sorted({case.rows for case in cases}),
             "tolerance": tolerance,
+            "revision": CHECK_REVISION,
         }
     )
     answers = []
