@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf import config_pb2, meta_graph_pb2, saved_model_pb2
-from tensorflow.python.grappler import tf_optimizer
 
+from mlflow_export.graphs.tensorflow.private import OptimizeGraph, SavedModel
 from mlflow_export.records.manifest import TensorSpec
 
 SIGNATURE = "serving_default"
@@ -35,15 +34,15 @@ class FrozenGraph:
 
     def optimized(self, passes: Sequence[str]) -> FrozenGraph:
         """Run these Grappler passes, which keep the inputs and outputs."""
-        config = config_pb2.ConfigProto()
+        config = tf.compat.v1.ConfigProto()
         options = config.graph_options.rewrite_options
         options.optimizers.extend(passes)
         options.min_graph_nodes = -1
         options.experimental_disable_folding_quantization_emulation = True
-        meta_graph = meta_graph_pb2.MetaGraphDef(graph_def=self.graph)
+        meta_graph = tf.compat.v1.MetaGraphDef(graph_def=self.graph)
         kept = meta_graph.collection_def["train_op"].node_list.value
         kept.extend([*self.inputs.values(), *self.outputs.values()])
-        return replace(self, graph=tf_optimizer.OptimizeGraph(config, meta_graph))
+        return replace(self, graph=OptimizeGraph(config, meta_graph))
 
     def pruned(self) -> FrozenGraph:
         """Drop the nodes that no output needs."""
@@ -60,7 +59,7 @@ class FrozenGraph:
 
     def save(self, path: Path, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:
         """Write a plain graph, which holds none of the checkpoint code of TensorFlow 2's form."""
-        saved = saved_model_pb2.SavedModel(saved_model_schema_version=1)
+        saved = SavedModel(saved_model_schema_version=1)
         meta_graph = saved.meta_graphs.add(graph_def=self.graph)
         meta_graph.meta_info_def.tags.append(tf.saved_model.SERVING)
         meta_graph.meta_info_def.tensorflow_version = tf.__version__
@@ -99,7 +98,7 @@ class FrozenGraph:
     @classmethod
     def load(cls, path: Path) -> FrozenGraph:
         """Read what `save` wrote."""
-        saved = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes())
+        saved = SavedModel.FromString((path / "saved_model.pb").read_bytes())
         graph, signature = saved.meta_graphs[0].graph_def, saved.meta_graphs[0].signature_def
         nodes = {node.name: node for node in graph.node}
         tables = {}

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
 from mlflow_export.graphs.tensorflow.frozen import FrozenGraph
+from mlflow_export.graphs.tensorflow.private import function_def_to_graph
 
 LOOPS = ("While", "StatelessWhile")
 MAX_STEPS = 512

@@ -9,21 +9,21 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, RemoveUnusedOpsetsPass
-from tf2onnx import constants, optimizer, tfonnx
 
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET, rename_interface
 from mlflow_export.graphs.tf2onnx.loops import tidy_loops
 from mlflow_export.graphs.tf2onnx.missing_operators import lower_leftovers
+from mlflow_export.graphs.tf2onnx.private import NEWEST_OPSET, optimize_graph, process_tf_graph
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 
 
 def run_tf2onnx(graph: Any, opset: int | None, **arguments: Any) -> ir.Model:
     """Convert at `opset`, or at tf2onnx's newest, from which the pipeline moves the graph up."""
-    opset = min(opset or DEFAULT_OPSET, max(constants.OPSET_TO_IR_VERSION))
+    opset = min(opset or DEFAULT_OPSET, NEWEST_OPSET)
     try:
-        converted = tfonnx.process_tf_graph(graph, opset=opset, **arguments)
-        model = ir.from_proto(optimizer.optimize_graph(converted).make_model(""))
+        converted = process_tf_graph(graph, opset=opset, **arguments)
+        model = ir.from_proto(optimize_graph(converted).make_model(""))
     except Exception as error:
         raise UnsupportedError(
             f"tf2onnx cannot convert the graph at opset {opset}: {summarize(error)}\n"

@@ -17,6 +17,7 @@ import tensorflow as tf
 from mlflow_export.errors import ExportError, UnsupportedError, UsageError, summarize
 from mlflow_export.graphs.tensorflow import footprint
 from mlflow_export.graphs.tensorflow.frozen import FrozenGraph, tf_spec
+from mlflow_export.graphs.tensorflow.private import flat_paths
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
 from mlflow_export.runtime.runner import Tensors
@@ -180,7 +181,7 @@ class TensorFlowAdapter(Adapter):
     @functools.cached_property
     def _output_names(self) -> list[str]:
         """In the order of `tf.nest.flatten`, which sorts a dict."""
-        paths = list(tf.__internal__.nest.yield_flat_paths(self._answer))
+        paths = flat_paths(self._answer)
         if any(isinstance(step, str) for path in paths for step in path):
             return ["_".join(map(str, path)) for path in paths]
         schema = self.logged.get_output_schema()

@@ -10,11 +10,17 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import convert_to_constants
-from tf2onnx import tf_loader
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.tensorflow.frozen import FrozenGraph, node_name, value_of
+from mlflow_export.graphs.tensorflow.private import (
+    COLOCATION,
+    convert_variables_to_constants_from_session_graph,
+)
+from mlflow_export.graphs.tf2onnx.private import (
+    convert_variables_to_constants_large_model,
+    fix_freezing_errors_part2,
+)
 
 _TABLES = {"HashTableV2", "MutableHashTableV2", "MutableDenseHashTableV2", "AnonymousHashTable"}
 _TABLE_WRITES = {"LookupTableInsertV2", "LookupTableRemoveV2", "LookupTableImportV2"}
@@ -23,9 +29,9 @@ _TABLE_WRITES = {"LookupTableInsertV2", "LookupTableRemoveV2", "LookupTableImpor
 def freeze_function(function: Any, names: Sequence[str]) -> FrozenGraph:
     """Freeze a concrete function whose arguments stand for the inputs `names`."""
     # Unlike `convert_variables_to_constants_v2`, this leaves the original function working.
-    graph = tf_loader.convert_variables_to_constants_large_model(function)
+    graph = convert_variables_to_constants_large_model(function)
     # The check shows whether a write to a variable, such as a call counter, mattered.
-    graph = tf_loader.fix_freezing_errors_part2(_without_variable_writes(graph))
+    graph = fix_freezing_errors_part2(_without_variable_writes(graph))
     frozen = FrozenGraph(
         graph,
         inputs={name: tensor.name for name, tensor in zip(names, function.inputs, strict=False)},
@@ -57,12 +63,12 @@ def freeze_session(
             given = tf.compat.v1.placeholder(spec.dtype, spec.shape, f"export_input_{index}")
             inputs[name] = given.name
             replaced[tensor] = tf.cast(given, session.graph.get_tensor_by_name(tensor).dtype)
-        constant = convert_to_constants.convert_variables_to_constants_from_session_graph(
+        constant = convert_variables_to_constants_from_session_graph(
             session, session.graph.as_graph_def(), [node_name(t) for t in (*fetches, *replaced)]
         )
         for node in constant.node:
             node.device = ""
-            node.attr.pop("_class", None)
+            node.attr.pop(COLOCATION, None)
             if node.op == "PlaceholderWithDefault":  # such as `is_training`: nobody can feed it now
                 node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
                 del node.attr["dtype"], node.attr["shape"]

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import mlflow.keras
 import mlflow.tensorflow
 import tensorflow as tf
-from tensorflow.python.saved_model import loader_impl
 
 from mlflow_export.errors import UsageError, summarize
+from mlflow_export.graphs.tensorflow.private import parse_saved_model
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.records.saved_model import is_saved_model
 from mlflow_export.sources.signatures import SERVE, SERVING_DEFAULT, choose_signature
@@ -81,7 +81,7 @@ def _choose_tags(known: Collection[tuple[str, ...]], wanted: Collection[str]) ->
 
 def _read_meta_graphs(path: Path) -> dict[tuple[str, ...], Any]:
     try:
-        graphs = loader_impl.parse_saved_model(str(path)).meta_graphs
+        graphs = parse_saved_model(str(path)).meta_graphs
         if not graphs:
             raise ValueError("it holds no graph")
     except (OSError, ValueError) as error:

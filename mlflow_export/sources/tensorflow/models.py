@@ -13,10 +13,10 @@ import tensorflow as tf
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.tensorflow.frozen import FrozenGraph, all_nodes
+from mlflow_export.graphs.tensorflow.private import flat_paths
 from mlflow_export.samples.specs import UNNAMED_INPUT
-from mlflow_export.sources.tensorflow import freezing
+from mlflow_export.sources.tensorflow import freezing, private
 
-_IS_KERAS_2 = not hasattr(keras, "ops")  # in an old model's own environment
 _AUTOMATIC_NAME = re.compile(r"(input_layer|keras_tensor|args)(_\d+)*")
 
 
@@ -79,12 +79,12 @@ class KerasModel(_TracedModel):
         """`takes_dict` settles it for a subclassed model that recorded nothing of its inputs."""
         self.model = model
         self._takes_dict = takes_dict
-        graph = getattr(model, "_functional", None) or model
-        self._structure = graph.input if _is_functional(graph) else None
+        graph = private.functional_form(model)
+        self._structure = None if graph is None else graph.input
         if self._structure is not None:
             # A Sequential model without an Input declares the batch that it was first called with.
             any_batch = isinstance(model, keras.Sequential) and not any(
-                getattr(layer, "stateful", False) for layer in model._flatten_layers()
+                getattr(layer, "stateful", False) for layer in private.all_layers(model)
             )
 
             def describe(tensor: Any) -> Any:
@@ -92,8 +92,8 @@ class KerasModel(_TracedModel):
                 return tf.TensorSpec(shape, tensor.dtype, tensor.name)
 
             self.declared = _by_name(_leaves(tf.nest.map_structure(describe, self._structure)))
-        for layer in model._flatten_layers():
-            if type(layer) is keras.layers.TimeDistributed and not _IS_KERAS_2:
+        for layer in private.all_layers(model):
+            if type(layer) is keras.layers.TimeDistributed and not private.IS_KERAS_2:
                 layer.call = _with_any_length(layer)
                 model.run_eagerly = True  # so that the answers to check against are Keras's own
 
@@ -101,7 +101,7 @@ class KerasModel(_TracedModel):
         return self.model.predict_on_batch(self._packed(self.typed(inputs)))
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
-        keywords = {"training": False} if _IS_KERAS_2 or self.model._call_has_training_arg else {}
+        keywords = {"training": False} if private.takes_training(self.model) else {}
         return self.model(self._packed(inputs), **keywords)
 
     def default_output_names(self, count: int) -> list[str]:
@@ -178,10 +178,6 @@ class SessionModel(Model):
         return self._nodes
 
 
-def _is_functional(model: Any) -> bool:
-    return bool(model._is_graph_network) if _IS_KERAS_2 else isinstance(model, keras.Function)
-
-
 def _with_any_length(layer: Any) -> Callable[..., Any]:
     """Where the length is open, Keras's TimeDistributed makes as many steps as there are rows."""
     with_known_length, inner = layer.call, layer.layer
@@ -193,8 +189,8 @@ def _with_any_length(layer: Any) -> Callable[..., Any]:
         def as_rows(steps: Any) -> Any:
             return tf.reshape(steps, [-1, *keras.ops.shape(steps)[2:]])
 
-        keywords = {"training": training} if inner._call_has_training_arg else {}
-        if inner._call_has_mask_arg and mask is not None:
+        keywords = {"training": training} if private.takes_training(inner) else {}
+        if private.takes_mask(inner) and mask is not None:
             keywords["mask"] = as_rows(mask)
         rows = inner.call(as_rows(inputs), **keywords)
         return tf.reshape(rows, [*keras.ops.shape(inputs)[:2], *keras.ops.shape(rows)[1:]])
@@ -203,8 +199,7 @@ def _with_any_length(layer: Any) -> Callable[..., Any]:
 
 
 def _leaves(structure: Any) -> list[tuple[tuple[Any, ...], Any]]:
-    paths = tf.__internal__.nest.yield_flat_paths(structure)
-    return list(zip(paths, tf.nest.flatten(structure), strict=True))
+    return list(zip(flat_paths(structure), tf.nest.flatten(structure), strict=True))
 
 
 def _by_name(specs: Sequence[tuple[tuple[Any, ...], Any]]) -> dict[str, Any]:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 import tensorflow as tf
-from tf2onnx import tf_loader
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.tensorflow.frozen import FrozenGraph
 from mlflow_export.graphs.tensorflow.loops import unrolled
 from mlflow_export.graphs.tensorflow.stand_ins import with_stand_ins
 from mlflow_export.graphs.tf2onnx.call import run_tf2onnx, with_interface
+from mlflow_export.graphs.tf2onnx.private import tf_optimize
 from mlflow_export.records.manifest import TensorSpec
 
 
@@ -44,7 +44,7 @@ def _convert(
     input_names = [frozen.inputs[spec.name] for spec in inputs]
     output_names = [frozen.outputs[spec.name] for spec in outputs]
     with tf.Graph().as_default():
-        graph_def = tf_loader.tf_optimize(input_names, output_names, frozen.graph)
+        graph_def = tf_optimize(input_names, output_names, frozen.graph)
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(graph_def, name="")
         model = run_tf2onnx(

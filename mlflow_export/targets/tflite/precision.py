@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.lite.python.convert import mlir_quantize
 
 from mlflow_export.graphs.tensorflow.flatbuffer import LiteModel
+from mlflow_export.graphs.tensorflow.private import calibrate_only, mlir_quantize
 from mlflow_export.jobs.convert import ConvertJob
 from mlflow_export.precision.layers import Layer, Operator, find_layers
 from mlflow_export.precision.search import calibration_feeds
@@ -79,7 +79,7 @@ def calibrating(converter: Any, job: ConvertJob) -> Any:
     feeds = calibration_feeds(job)
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.representative_dataset = lambda: iter(feeds)
-    converter._experimental_calibrate_only = True
+    calibrate_only(converter)
     return converter
 
 
