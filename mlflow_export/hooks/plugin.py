@@ -12,7 +12,6 @@ import inspect
 import json
 import logging
 import os
-import sys
 import threading
 import time
 import urllib.request
@@ -22,6 +21,7 @@ from typing import Any
 
 from mlflow_export.errors import UsageError, summarize
 from mlflow_export.hooks.signing import required_secret, signed_headers
+from mlflow_export.tracking import private
 
 URL_VARIABLE = "MLFLOW_EXPORT_WEBHOOK_URL"
 
@@ -86,24 +86,12 @@ atexit.register(_messenger.linger)
 def open_store(store_uri: str, tracking_uri: str | None = None) -> Any:
     """Return a new store of the usual class, so that MLflow's checks of its type still hold."""
     uri = store_uri.partition("+")[2]
-    build = _builder(uri)
+    build = private.registry_store_builder(uri)
     takes_tracking_uri = "tracking_uri" in inspect.signature(build).parameters
     store = build(store_uri=uri, **({"tracking_uri": tracking_uri} if takes_tracking_uri else {}))
     for method, (entity, action) in _EVENTS.items():
         setattr(store, method, _announcing(getattr(store, method), entity, action))
     return store
-
-
-def _builder(uri: str) -> Callable[..., Any]:
-    # Not `get_store`: it holds a lock while it calls us, and shares its stores between callers.
-    from mlflow.tracking._model_registry.utils import _get_store_registry
-
-    server = sys.modules.get("mlflow.server.handlers")  # its builders know of read replicas
-    registry = getattr(server, "_model_registry_store_registry", None)
-    if registry is None or uri.startswith("http"):
-        registry = _get_store_registry()
-    builder: Callable[..., Any] = registry.get_store_builder(uri)
-    return builder
 
 
 def _announcing(method: Callable[..., Any], entity: str, action: str) -> Callable[..., Any]:

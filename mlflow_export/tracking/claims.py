@@ -77,7 +77,7 @@ class Claim:
         if f"{self.subject}_{self._number + 1}" in params:
             raise ClaimedError("Another watcher has taken the model over.")
 
-    def _keep(self, on_loss: Callable[[], None]) -> None:
+    def keep(self, on_loss: Callable[[], None]) -> None:
         while not self._ended.wait(RENEW_SECONDS):
             try:
                 self.renew()
@@ -86,7 +86,7 @@ class Claim:
             except StoreError:
                 continue  # if the lease runs out meanwhile, the next renewal tells
 
-    def _release(self) -> None:
+    def release(self) -> None:
         self._ended.set()
         with contextlib.suppress(Exception):  # then the lease runs out instead
             self._write(0)
@@ -108,10 +108,10 @@ def claimed(store: Store, identity: str, on_loss: Callable[[], None]) -> Iterato
         with store_errors(f"claim the model in the experiment {EXPERIMENT}"):
             claim = _take(store, subject, holder)
         try:
-            threading.Thread(target=claim._keep, args=(on_loss,), daemon=True).start()
+            threading.Thread(target=claim.keep, args=(on_loss,), daemon=True).start()
             yield claim
         finally:
-            claim._release()
+            claim.release()
     finally:
         _held_here.discard(holder.token)
 

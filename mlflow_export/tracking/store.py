@@ -13,6 +13,7 @@ import mlflow
 from mlflow.exceptions import MlflowException
 
 from mlflow_export.errors import ExportError, StoreError, summarize
+from mlflow_export.tracking import private
 
 OWN_EXPERIMENT = "mlflow-export"
 
@@ -30,8 +31,7 @@ class Store:
 
     def own_experiments(self) -> list[str]:
         """Where we write when not in the source's experiment: the caller's, and then ours."""
-        # MLflow has no public way to read the active experiment without creating it.
-        chosen = mlflow.tracking.fluent._active_experiment_id or os.getenv("MLFLOW_EXPERIMENT_ID")
+        chosen = private.active_experiment_id() or os.getenv("MLFLOW_EXPERIMENT_ID")
         lookups = [(self.client.get_experiment, chosen)] + [
             (self.client.get_experiment_by_name, name)
             for name in (os.getenv("MLFLOW_EXPERIMENT_NAME"), OWN_EXPERIMENT)

@@ -55,7 +55,7 @@ def test_a_silent_holder_elsewhere_loses_the_claim_when_its_lease_ends(monkeypat
         with claim():
             with pytest.raises(ClaimedError):
                 silent.renew()
-            silent._release()
+            silent.release()
             assert is_claimed(Store(), silent.subject)
     assert not is_claimed(Store(), silent.subject)
 

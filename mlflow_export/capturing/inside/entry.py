@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import sys
+import inspect
 from types import FrameType
 from typing import Any
 
@@ -25,7 +25,7 @@ class Entry:
 
     def notice(self) -> None:
         """Called whenever a model is fed. A frame that is held keeps its variables when it ends."""
-        own, frame = [], sys._getframe().f_back
+        own, frame = [], inspect.currentframe()
         while frame is not None:
             if frame.f_globals is self._top_level:
                 own.append(frame)

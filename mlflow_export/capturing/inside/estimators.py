@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from mlflow_export.capturing.inside import tables
+from mlflow_export.capturing.inside import private, tables
 from mlflow_export.capturing.inside.feeds import feed_of
 from mlflow_export.capturing.inside.saving import Written, requirements
 
@@ -41,7 +41,7 @@ def parts(model: Any) -> Iterable[Any]:
     """An ensemble or a search fits copies, so the estimators that it was given are not parts."""
     fitted = _estimators_in([value for name, value in vars(model).items() if name.endswith("_")])
     direct = fitted or _estimators_in(list(vars(model).values()))
-    booster = [vars(model)["_Booster"]] if "_Booster" in vars(model) else []
+    booster = private.sklearn_boosters(model)
     return [*direct, *booster, *(part for estimator in direct for part in parts(estimator))]
 
 
@@ -65,8 +65,8 @@ def _keep_output_setting(model: Any) -> None:
     """`set_config(transform_output=...)` ends with the script, and a pipeline may depend on it."""
     if (output := sklearn.get_config()["transform_output"]) != "default":
         for step in filter(is_model, [model, *parts(model)]):
-            if hasattr(step, "set_output") and not getattr(step, "_sklearn_output_config", None):
-                step._sklearn_output_config = {"transform": output}
+            if hasattr(step, "set_output"):
+                private.sklearn_default_output(step, output)
 
 
 def _method(model: Any) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from mlflow_export.capturing.inside import saving
+from mlflow_export.capturing.inside import private, saving
 from mlflow_export.capturing.inside.feeds import Place, feed_of, keep_call
 from mlflow_export.capturing.inside.saving import Arrays, Inputs, Written
 
@@ -33,7 +33,7 @@ def why_skipped(model: Any) -> str | None:
 
 
 def parts(model: Any) -> Iterable[Any]:
-    return model._flatten_layers(include_self=False)
+    return private.keras_inner_layers(model)
 
 
 def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
@@ -62,7 +62,7 @@ def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
             raise
         print(f"Saving the graph, since Keras's own format fails: {type(error).__name__}: {error}")
         shutil.rmtree(folder, ignore_errors=True)
-        keywords = {"training": False} if model._call_has_training_arg else {}
+        keywords = {"training": False} if private.keras_takes_training(model) else {}
         save_function(model, lambda x: model(_packed(names, x), **keywords), inputs, folder)
     return Written("tensorflow", inputs is not None, inputs and inputs.samples)
 
@@ -88,7 +88,7 @@ def _find_inputs(model: Any) -> tuple[Inputs | None, dict[Place, str]]:
 
 
 def _declared(model: Any) -> dict[Place, Any]:
-    graph = getattr(model, "_functional", None) or model
+    graph = private.keras_graph(model)
     if not isinstance(graph, keras.Function):
         return {}
     return {(0, *path): tensor for path, tensor in keras.tree.flatten_with_path(graph.input)}
@@ -99,7 +99,7 @@ def _name(place: Place, declared: Mapping[Place, Any]) -> str:
         return place[-1]
     # The layer's name, because the tensor's is not saved.
     known = place in declared
-    return str(declared[place]._keras_history.operation.name) if known else f"input_{place[-1]}"
+    return private.keras_layer_name(declared[place]) if known else f"input_{place[-1]}"
 
 
 def _as_declared(inputs: Inputs, declared: Mapping[Place, Any]) -> Inputs:

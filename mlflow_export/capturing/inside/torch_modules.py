@@ -11,7 +11,7 @@ from typing import Any
 import mlflow.pytorch
 import torch
 
-from mlflow_export.capturing.inside import saving
+from mlflow_export.capturing.inside import private, saving
 from mlflow_export.capturing.inside.feeds import Calls, Place, feed_of
 from mlflow_export.capturing.inside.saving import Arrays, Inputs, Written
 
@@ -25,7 +25,7 @@ def unwrap(model: Any) -> Any:
     if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         inner = model.module
     elif type(model).__name__ == "OptimizedModule":
-        inner = model._orig_mod
+        inner = private.torch_uncompiled(model)
     else:
         return model
     feed_of(inner).forms.update(feed_of(model).forms)
@@ -34,7 +34,7 @@ def unwrap(model: Any) -> Any:
 
 def why_skipped(model: Any) -> str | None:
     tensors = [*model.parameters(), *model.buffers()]
-    if isinstance(model, torch.nn.modules.loss._Loss):
+    if private.torch_is_loss(model):
         return "it is a loss"
     if not tensors:
         return "it has no weights"

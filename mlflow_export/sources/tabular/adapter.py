@@ -24,6 +24,7 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples import generate
 from mlflow_export.samples.columns import positions_as_names
 from mlflow_export.sources.contract import Adapter
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.graph import Draft, translate
 
 _OUTPUTS = ("label", "probabilities", "scores", "output")
@@ -77,7 +78,9 @@ class SklearnAdapter(Adapter):
         if not hasattr(first, "transformers_") or not names:
             return False
         read = (name for name, step, _ in first.transformers_ if step != "drop")
-        return all(names[i] != column for n in read for i in first._transformer_to_input_indices[n])
+        return all(
+            names[i] != column for n in read for i in private.columns_by_transformer(first)[n]
+        )
 
     def bind(self, inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
         """Any number of rows will do, and a column may share its name with an output."""

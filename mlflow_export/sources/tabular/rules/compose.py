@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.errors import UsageError
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.table import Answer, Rule, Table
 
 
@@ -25,7 +26,7 @@ def _column_transformer(model: Any, table: Table) -> Table:
     fitted_names = getattr(model, "feature_names_in_", None)
     parts = []
     for name, step, _ in model.transformers_:
-        indices = model._transformer_to_input_indices[name]
+        indices = private.columns_by_transformer(model)[name]
         if step == "drop" or not len(indices):
             continue
         if fitted_names is not None and table.names is not None:

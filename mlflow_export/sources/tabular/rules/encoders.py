@@ -11,6 +11,7 @@ import pandas as pd
 
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
 from mlflow_export.graphs.onnx.lowering.simple import position_in
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.linear_and_kernel import dense
 from mlflow_export.sources.tabular.rules.table import Column, Rule, Table
 from mlflow_export.sources.tabular.rules.tokens import numbered
@@ -67,7 +68,7 @@ def _asked_values(model: Any, feature: int) -> list[Any]:
 def _one_hot(model: Any, table: Table) -> Table:
     parts, start = [], 0
     for feature, (column, count) in enumerate(
-        zip(table.columns, model._n_features_outs, strict=True)
+        zip(table.columns, private.one_hot_widths(model), strict=True)
     ):
         values = _asked_values(model, feature)
         hot = np.full(len(values), -1, np.int32)

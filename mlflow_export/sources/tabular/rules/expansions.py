@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.graphs.onnx.builder import Tensor, concat
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.linear_and_kernel import dense, pairwise_kernel
 from mlflow_export.sources.tabular.rules.table import Rule, Table
 
@@ -50,7 +51,7 @@ def _basis(model: Any, x: Tensor, spline: Any, knots: np.ndarray) -> Tensor:
 
 
 def _nystroem(model: Any, table: Table) -> Table:
-    kernel = pairwise_kernel(model, model._get_kernel_params(), len(table))
+    kernel = pairwise_kernel(model, private.kernel_settings(model)(), len(table))
     mapped = kernel.weighted(table.floats(), dense(model.components_), model.normalization_.T)
     return table.of(mapped, len(model.normalization_))
 

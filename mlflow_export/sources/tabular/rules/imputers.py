@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.linear_and_kernel import dense
 from mlflow_export.sources.tabular.rules.neighbors import closeness
 from mlflow_export.sources.tabular.rules.preprocessing import clipped
@@ -51,7 +52,7 @@ def _simple_imputer(model: Any, table: Table) -> Table:
     if all(column.matrix.dtype != STRING for column in table.columns):
         x = table.floats()
         missing = _is_missing(x, marker)
-        fillings = fillings.astype(np.float64).astype(getattr(model, "_fill_dtype", None) or float)
+        fillings = fillings.astype(np.float64).astype(private.filling_type(model) or float)
         columns = columns_of(x.replace(missing, np.nan_to_num(fillings.astype(float))), len(table))
     else:
         pairs = [_impute_column(c, marker, v) for c, v in zip(table.columns, fillings, strict=True)]
@@ -86,7 +87,11 @@ def _missing_indicator(model: Any, table: Table) -> Table:
 def _neighbor_imputer(model: Any, table: Table) -> Table:
     if callable(model.weights) or model.metric != "nan_euclidean":
         raise refuse(model, "a function for `weights` or `metric`")
-    x, points, known = table.floats(), dense(model._fit_X), ~model._mask_fit_X
+    x, points, known = (
+        table.floats(),
+        dense(private.training_rows(model)),
+        ~private.missing_in_training(model),
+    )
     table.translation.note_width(len(points))
     missing = _is_missing(x, model.missing_values)
     means = np.where(known, points, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
@@ -119,7 +124,7 @@ def _iterative_imputer(model: Any, table: Table) -> Table:
     for feature, others, estimator in model.imputation_sequence_:
         x = filled.floats()
         guess = filled.select(others).answer(estimator).prediction.cast(x.dtype).reshape(-1, 1)
-        guess = clipped(guess, model._min_value[feature], model._max_value[feature])
+        guess = clipped(guess, *(ends[feature] for ends in private.imputed_range(model)))
         wanted = missing.take([places[feature]]) & (np.arange(len(places)) == feature)
         filled = filled.of(x.replace(wanted, guess))
     return _with_indicator(model, filled, missing)

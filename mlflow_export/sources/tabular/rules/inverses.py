@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.graphs.onnx.builder import Tensor
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.preprocessing import (
     apply_function,
     expm1,
@@ -32,7 +33,7 @@ def _undone(model: Any, step: Any, table: Table) -> Table:
     if name == "FunctionTransformer":
         return apply_function(model, step.inverse_func, table)
     if name == "PowerTransformer":
-        y = _undone(model, step._scaler, table).floats() if step.standardize else y
+        y = _undone(model, private.power_scaler(step), table).floats() if step.standardize else y
         return table.of(_without_power(step, y))
     if name == "QuantileTransformer":
         if step.output_distribution == "normal":

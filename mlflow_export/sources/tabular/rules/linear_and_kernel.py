@@ -10,6 +10,7 @@ import numpy as np
 
 from mlflow_export.graphs.onnx.builder import Tensor
 from mlflow_export.graphs.onnx.lowering import svm
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules import fallback
 from mlflow_export.sources.tabular.rules.table import (
     Answer,
@@ -33,7 +34,9 @@ def _linear(model: Any, table: Table) -> Tensor:
 
 def _generalized_linear(model: Any, table: Table) -> Answer:
     raw = _linear(model, table)
-    return Answer(raw.apply("Exp") if type(model._base_loss.link).__name__ == "LogLink" else raw)
+    return Answer(
+        raw.apply("Exp") if type(private.linear_link(model)).__name__ == "LogLink" else raw
+    )
 
 
 def by_scores(table: Table, classes: Any, scores: Tensor) -> Tensor:
@@ -44,7 +47,7 @@ def by_scores(table: Table, classes: Any, scores: Tensor) -> Tensor:
 
 def _linear_classifier(model: Any, table: Table) -> Answer:
     scores, count = _linear(model, table), len(model.classes_)
-    if getattr(getattr(model, "_label_binarizer", None), "y_type_", "").startswith("multilabel"):
+    if private.has_several_labels(model):
         return Answer((scores > 0).cast(np.int64), scores=scores)
     answer = Answer(by_scores(table, model.classes_, scores), scores=scores)
     if not hasattr(model, "predict_proba"):
@@ -67,9 +70,9 @@ def _linear_classifier(model: Any, table: Table) -> Answer:
 def _kernel_sums(model: Any, table: Table, weights: np.ndarray) -> Tensor:
     if model.kernel not in ("linear", "poly", "rbf", "sigmoid"):
         raise refuse(model, "a custom or precomputed kernel")
-    kernel = svm.Kernel(model.kernel, model._gamma, model.coef0, model.degree)
+    kernel = svm.Kernel(model.kernel, private.kernel_gamma(model), model.coef0, model.degree)
     vectors = _support(model, table)
-    return kernel.weighted(table.floats(), vectors, weights) + model._intercept_
+    return kernel.weighted(table.floats(), vectors, weights) + private.dual_intercepts(model)
 
 
 def _support(model: Any, table: Table) -> np.ndarray:
@@ -80,7 +83,7 @@ def _support(model: Any, table: Table) -> np.ndarray:
 
 
 def _support_vector_regressor(model: Any, table: Table) -> Answer:
-    scores = _kernel_sums(model, table, dense(model._dual_coef_).T)
+    scores = _kernel_sums(model, table, dense(private.dual_coefficients(model)).T)
     if type(model).__name__ != "OneClassSVM":
         return Answer(scores)
     return Answer(by_scores(table, [-1, 1], scores), scores=scores)
@@ -95,14 +98,19 @@ def one_against_rest(confidence: Tensor, first_wins: Tensor, classes: int) -> Te
 
 def _support_vector_classifier(model: Any, table: Table) -> Answer:
     count = len(model.classes_)
-    pairs = _kernel_sums(model, table, svm.pair_weights(dense(model._dual_coef_), model._n_support))
+    pairs = _kernel_sums(
+        model,
+        table,
+        svm.pair_weights(dense(private.dual_coefficients(model)), private.support_counts(model)),
+    )
     scores = -pairs if count == 2 else pairs
     if count > 2 and model.decision_function_shape == "ovr":
         scores = one_against_rest(pairs, pairs >= 0, count)
     ranking = scores if count > 2 and model.break_ties else svm.votes(pairs > 0, count)
     shares = None
     if hasattr(model, "predict_proba"):
-        shares = svm.coupled_probabilities(pairs, model._probA, model._probB, count)
+        slopes, offsets = private.platt_coefficients(model)
+        shares = svm.coupled_probabilities(pairs, slopes, offsets, count)
     return Answer(table.labels(model.classes_, ranking.argmax()), shares, scores)
 
 
@@ -118,7 +126,7 @@ def _perceptron(model: Any, table: Table) -> Answer:
             x = x.softmax() if name == "softmax" else x.sigmoid()
     if not hasattr(model, "classes_"):
         return Answer(x)
-    if model._label_binarizer.y_type_.startswith("multilabel"):
+    if private.has_several_labels(model):
         return Answer((x > 0.5).cast(np.int64), x)
     return most_probable(table, model.classes_, two_columns(x) if model.n_outputs_ == 1 else x)
 
@@ -172,7 +180,7 @@ def _quadratic_discriminant(model: Any, table: Table) -> Answer:
 def _mixture(model: Any, table: Table) -> Answer:
     factors, means = model.precisions_cholesky_, model.means_
     factors = [factors] * len(means) if model.covariance_type == "tied" else factors
-    base = np.diag(model._estimate_weighted_log_prob(means))  # each density at its own mean
+    base = np.diag(private.log_density_function(model)(means))  # each density at its own mean
     joint = _quadratic_forms(table.floats(), means, factors) * -0.5 + base
     return most_probable(table, np.arange(len(means)), joint.softmax())
 
@@ -213,7 +221,7 @@ def _linear_one_class(model: Any, table: Table) -> Answer:
     return inliers(table.floats() @ model.coef_.reshape(-1, 1) - model.offset_)
 
 
-TRANSFORMERS: dict[str, Rule] = {"_BaseKMeans": _centre_distances}
+TRANSFORMERS: dict[str, Rule] = {private.K_MEANS: _centre_distances}
 PREDICTORS: dict[str, Rule] = {
     **dict.fromkeys(("BernoulliNB", "ComplementNB", "MultinomialNB"), _counting_bayes),
     **dict.fromkeys(
@@ -222,8 +230,10 @@ PREDICTORS: dict[str, Rule] = {
     **dict.fromkeys(
         ("BaseSGDRegressor", "LinearModel"), lambda model, table: Answer(_linear(model, table))
     ),
-    "_GeneralizedLinearRegressor": _generalized_linear,
-    "_PLS": lambda model, table: Answer(fallback.affine(model, table, "predict").floats()),
+    private.GENERALIZED_LINEAR: _generalized_linear,
+    private.PARTIAL_LEAST_SQUARES: lambda model, table: Answer(
+        fallback.affine(model, table, "predict").floats()
+    ),
     "BaseLibSVM": _support_vector_regressor,
     "BaseMixture": _mixture,
     "BaseMultilayerPerceptron": _perceptron,

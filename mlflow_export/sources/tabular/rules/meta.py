@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.linear_and_kernel import by_scores, one_against_rest
 from mlflow_export.sources.tabular.rules.preprocessing import interpolate
 from mlflow_export.sources.tabular.rules.table import (
@@ -37,7 +38,7 @@ def _confidence(model: Any, answer: Answer) -> Tensor:
 
 
 def _voting(model: Any, table: Table) -> Answer:
-    answers, weights = [table.answer(m) for m in model.estimators_], model._weights_not_none
+    answers, weights = [table.answer(m) for m in model.estimators_], private.voting_weights(model)
     if not hasattr(model, "classes_"):
         return Answer(weighted_mean([a.prediction.reshape(-1) for a in answers], weights))
     if model.voting == "soft":
@@ -50,7 +51,7 @@ def _voting(model: Any, table: Table) -> Answer:
 
 def _stacking(model: Any, table: Table) -> Answer:
     count, parts = len(getattr(model, "classes_", ())), []
-    if isinstance(getattr(model, "_label_encoder", None), list):
+    if private.has_several_labels(model):
         raise refuse(model, "several labels a row")
     for member, method in zip(model.estimators_, model.stack_method_, strict=True):
         answer, width = table.answer(member), count if count > 2 and method != "predict" else 1
@@ -162,7 +163,7 @@ def _thresholded(model: Any, table: Table) -> Answer:
     method = model.response_method
     by_share = method == "predict_proba" or (method == "auto" and answer.probabilities is not None)
     if hasattr(model, "best_threshold_"):
-        threshold, chosen = model.best_threshold_, model._curve_scorer._get_pos_label()
+        threshold, chosen = model.best_threshold_, private.positive_label_function(model)()
     else:
         threshold = model.threshold if model.threshold != "auto" else 0.5 * by_share
         chosen = model.pos_label
@@ -192,10 +193,10 @@ def _constant(model: Any, table: Table) -> Answer:
 
 PREDICTORS: dict[str, Rule] = {
     **dict.fromkeys(("DummyClassifier", "DummyRegressor"), _constant),
-    "_BaseChain": _chain,
-    "_BaseStacking": _stacking,
-    "_BaseVoting": _voting,
-    "_MultiOutputEstimator": _multi_output,
+    private.CHAIN: _chain,
+    private.STACKING: _stacking,
+    private.VOTING: _voting,
+    private.MULTI_OUTPUT: _multi_output,
     "BaseThresholdClassifier": _thresholded,
     "CalibratedClassifierCV": _calibrated,
     "IsotonicRegression": lambda model, table: Answer(_isotonic(model, table.floats())),

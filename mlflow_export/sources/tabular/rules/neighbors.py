@@ -10,6 +10,7 @@ import numpy as np
 
 from mlflow_export.graphs.onnx.builder import Tensor
 from mlflow_export.graphs.onnx.lowering.svm import power, squared_distances
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.linear_and_kernel import dense
 from mlflow_export.sources.tabular.rules.table import (
     Answer,
@@ -29,7 +30,7 @@ _TRIED_FOR_TIES = 1000
 
 def _nearest(model: Any, table: Table, count: int) -> tuple[Tensor, Tensor]:
     """The distances to each row's neighbours, and their places in the training data."""
-    x, points = table.floats(), dense(model._fit_X)
+    x, points = table.floats(), dense(private.training_rows(model))
     table.translation.note_typical(table, points.mean(axis=0), points.std(axis=0))
     table.translation.note_width(len(points) * math.ceil(len(table) / _STEPS))
     metric, settings = model.effective_metric_, model.effective_metric_params_
@@ -76,12 +77,14 @@ def closeness(distances: Tensor) -> Tensor:
 
 def _warn_of_ties(model: Any, table: Table) -> None:
     """Which of two equally far points scikit-learn keeps depends on the state of its heap."""
-    count, points = model.n_neighbors, model._fit_X[:_TRIED_FOR_TIES]
+    count, points = model.n_neighbors, private.training_rows(model)[:_TRIED_FOR_TIES]
     if count is None or model.n_samples_fit_ < count + 2:
         return
     with warnings.catch_warnings(action="ignore"):  # that the columns have no names
         distances, places = model.kneighbors(points, count + 2)  # the first is the point itself
-    targets = model._y.reshape(len(model._y), -1)[places[:, -2:]]
+    targets = private.training_targets(model).reshape(len(private.training_targets(model)), -1)[
+        places[:, -2:]
+    ]
     matters = (targets[:, 0] != targets[:, 1]).any(axis=1)
     if tied := int(np.sum(matters & (distances[:, -2] == distances[:, -1]))):
         table.translation.warnings.append(
@@ -108,7 +111,7 @@ def _neighbors(model: Any, table: Table) -> Answer:
             return values.reduce("Sum") / model.n_neighbors
         return (values * weights.unsqueeze(2)).reduce("Sum") / weights.reduce("Sum", keep=True)
 
-    targets = model._y.reshape(len(model._y), -1)
+    targets = private.training_targets(model).reshape(len(private.training_targets(model)), -1)
     if not hasattr(model, "classes_"):
         return Answer(mean(places.look_up(targets, distances.dtype)))
     answers = []
@@ -124,9 +127,11 @@ def _neighbors(model: Any, table: Table) -> Answer:
 
 def _local_outlier_factor(model: Any, table: Table) -> Answer:
     distances, places = _nearest(model, table, model.n_neighbors_)
-    radii = places.look_up(model._distances_fit_X_[:, model.n_neighbors_ - 1])
+    radii = places.look_up(private.training_distances(model)[:, model.n_neighbors_ - 1])
     reach = distances.apply("Max", radii).reduce("Mean") + 1e-10
-    scores = -model.offset_ - reach * places.look_up(model._lrd).reduce("Mean")
+    scores = -model.offset_ - reach * places.look_up(private.reachability_densities(model)).reduce(
+        "Mean"
+    )
     return inliers(scores)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special, stats
 
 from mlflow_export.graphs.onnx.builder import Tensor
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules import fallback
 from mlflow_export.sources.tabular.rules.forest import count_edges, note_curves
 from mlflow_export.sources.tabular.rules.table import Rule, Table, refuse
@@ -121,7 +122,7 @@ def _power_transformer(model: Any, table: Table) -> Table:
         powers = _box_cox(logarithm, lambdas).replace(x < 0, -_box_cox(logarithm, 2 - lambdas))
     result = table.of(_still_missing(powers, x))
     note_curves(result.floats(), x, [functools.partial(_powered, model, n) for n in lambdas])
-    return result.transform(model._scaler) if model.standardize else result
+    return result.transform(private.power_scaler(model)) if model.standardize else result
 
 
 def _powered(model: Any, exponent: float, values: np.ndarray) -> np.ndarray:
@@ -155,7 +156,7 @@ def interpolate(
 
 def _quantile_transformer(model: Any, table: Table) -> Table:
     def ranked(knots: np.ndarray, values: np.ndarray) -> Any:
-        return model._transform_col(values.copy(), knots, False)
+        return private.quantile_function(model)(values.copy(), knots, False)
 
     x, knots = table.floats(), model.quantiles_
     table.translation.note_typical(table, knots.mean(axis=0), knots.std(axis=0))
@@ -241,8 +242,11 @@ def _normalizer(model: Any, table: Table) -> Table:
 
 
 TRANSFORMERS: dict[str, Rule] = {
-    **dict.fromkeys(("_BasePCA", "BaseRandomProjection", "FastICA", "TruncatedSVD"), _projection),
-    **dict.fromkeys(("FactorAnalysis", "LinearDiscriminantAnalysis", "_PLS"), fallback.affine),
+    **dict.fromkeys((private.PCA, "BaseRandomProjection", "FastICA", "TruncatedSVD"), _projection),
+    **dict.fromkeys(
+        ("FactorAnalysis", "LinearDiscriminantAnalysis", private.PARTIAL_LEAST_SQUARES),
+        fallback.affine,
+    ),
     "Binarizer": _binarizer,
     "FunctionTransformer": lambda model, table: apply_function(model, model.func, table),
     "KBinsDiscretizer": _discretizer,

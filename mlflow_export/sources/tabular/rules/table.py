@@ -15,6 +15,7 @@ from packaging.version import Version
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.builder import STRING, Builder, Tensor, concat
 from mlflow_export.samples.generate import Cell
+from mlflow_export.sources.tabular import private
 
 _METHODS = {"predict", "predict_proba", "decision_function", "transform"}
 _LIBRARIES = ("sklearn", "xgboost", "lightgbm", "imblearn")
@@ -78,8 +79,7 @@ class Table:
         if estimator is None or estimator == "passthrough":
             return self
         result: Table = self.translation.apply(estimator, self, transforms=True)
-        wraps = getattr(estimator, "_sklearn_output_config", {}).get("transform", "default")
-        if result.names is None and wraps != "default":
+        if result.names is None and private.output_container(estimator) != "default":
             return replace(result, names=tuple(estimator.get_feature_names_out()))
         return result
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from mlflow_export.errors import UsageError
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules import characters, tokens
 from mlflow_export.sources.tabular.rules.characters import Run
 from mlflow_export.sources.tabular.rules.table import Rule, Table, refuse
@@ -139,7 +140,9 @@ def _tfidf_transformer(model: Any, table: Table, dtype: Any = np.float64) -> Tab
 
 def _tfidf_vectorizer(model: Any, table: Table) -> Table:
     dtype = np.float32 if model.dtype == np.float32 else np.float64
-    return _tfidf_transformer(model._tfidf, _count_vectorizer(model, table), dtype)
+    return _tfidf_transformer(
+        private.tfidf_transformer(model), _count_vectorizer(model, table), dtype
+    )
 
 
 TRANSFORMERS: dict[str, Rule] = {

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.graphs.onnx.builder import Tensor
+from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.forest import LEAF, Tree, sum_trees
 from mlflow_export.sources.tabular.rules.table import (
     Answer,
@@ -59,7 +60,9 @@ def _forest(model: Any, table: Table) -> Answer:
 
 
 def _linked(model: Any, table: Table, raw: Tensor, zero_is_positive: bool) -> Answer:
-    link = type(getattr(model._loss, "link", None)).__name__  # from scikit-learn 1.4 on
+    link = type(
+        getattr(private.boosting_loss(model), "link", None)
+    ).__name__  # from scikit-learn 1.4 on
     if not hasattr(model, "classes_"):
         return Answer(raw.apply("Exp") if link == "LogLink" else raw)
     if len(model.classes_) > 2:
@@ -77,18 +80,18 @@ def _gradient_boosting(model: Any, table: Table) -> Answer:
         for stage in model.estimators_
         for target, tree in enumerate(stage)
     ]
-    base = model._raw_predict_init(np.zeros((1, len(table)), np.float32))[0]
+    base = private.initial_score_function(model)(np.zeros((1, len(table)), np.float32))[0]
     return _linked(model, table, sum_trees(_narrow(table), trees, len(base)) + base, True)
 
 
 def _histogram_boosting(model: Any, table: Table) -> Answer:
-    encoded = table.transform(getattr(model, "_preprocessor", None))
+    encoded = table.transform(private.category_encoder(model))
     trees = [
         _read_predictor(predictor, target)
-        for stage in model._predictors
+        for stage in private.histogram_trees(model)
         for target, predictor in enumerate(stage)
     ]
-    base = model._baseline_prediction.ravel()
+    base = private.histogram_baseline(model).ravel()
     return _linked(model, table, sum_trees(encoded.floats(), trees, len(base)) + base, False)
 
 
@@ -111,15 +114,13 @@ def _read_predictor(predictor: Any, target: int) -> Tree:
 
 
 def _isolation_forest(model: Any, table: Table) -> Answer:
-    from sklearn.ensemble._iforest import _average_path_length
-
     trees = []
     for member, features in zip(model.estimators_, model.estimators_features_, strict=True):
-        remaining = _average_path_length(member.tree_.n_node_samples)
+        remaining = private.average_path_length(member.tree_.n_node_samples)
         tree = read_tree(member, (_depths(member.tree_) + remaining)[:, None])
         subset = len(features) != len(table)
         trees.append(on_features(tree, features) if subset else tree)
-    expected = len(trees) * _average_path_length([model.max_samples_])[0]
+    expected = len(trees) * private.average_path_length([model.max_samples_])[0]
     depth = sum_trees(_narrow(table), trees, 1).reshape(-1)
     return inliers(-model.offset_ - (depth * (-np.log(2) / expected)).apply("Exp"))
 

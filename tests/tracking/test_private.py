@@ -1,0 +1,20 @@
+"""Fails, naming it, when a release of MLflow drops a private name that is used."""
+
+import mlflow
+import pytest
+
+from mlflow_export.tracking import private
+
+
+def test_the_active_experiment_is_read(monkeypatch):
+    monkeypatch.setattr(mlflow.tracking.fluent, "_active_experiment_id", "7")
+    assert private.active_experiment_id() == "7"
+
+
+@pytest.mark.slow
+def test_the_server_and_the_client_both_have_builders_of_registry_stores():
+    from mlflow.server import handlers
+
+    own = handlers._model_registry_store_registry.get_store_builder("sqlite:///unused.db")
+    assert private.registry_store_builder("sqlite:///unused.db") == own
+    assert callable(private.registry_store_builder("http://unused.invalid"))
