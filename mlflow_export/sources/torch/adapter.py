@@ -24,6 +24,7 @@ from mlflow_export.samples.specs import UNNAMED_INPUT, Data
 from mlflow_export.sources.contract import Adapter, merge_columns
 from mlflow_export.sources.torch import inner, loading, programs, trials
 from mlflow_export.sources.torch.conversion import Conversion
+from mlflow_export.sources.torch.float64 import Float64Copy
 from mlflow_export.sources.torch.network import (
     Network,
     Place,
@@ -89,10 +90,10 @@ class TorchAdapter(Adapter):
         return inputs
 
     def predict(self, inputs: Tensors) -> Tensors:
-        arrays = {spec.name: inputs[spec.name] for spec in self.inputs}
-        if trials.has_open_batch(self.inputs) and len(next(iter(arrays.values()))) == 1:
-            return self._predict_one_row(arrays)
-        return self._predict(arrays)
+        return self._predict_with(self._network, inputs)
+
+    def predict_in_float64(self, inputs: Tensors) -> Tensors | None:
+        return self._float64.predict(self._predict_with, inputs)
 
     def calling(self) -> Calling:
         if self._answers_with_tensor and len(self.inputs) == 1:
@@ -150,6 +151,7 @@ class TorchAdapter(Adapter):
 
     def _use(self, module: torch.nn.Module, inputs: Sequence[TensorSpec]) -> None:
         self._network = Network(module, [spec.name for spec in inputs], self._constants)
+        self._float64 = Float64Copy(self._network)
         self._conversion = Conversion(self._network, self._saved)
 
     def _as_saved(
@@ -231,9 +233,15 @@ class TorchAdapter(Adapter):
                     f"{before.shape}: {because}."
                 )
 
-    def _predict(self, arrays: Tensors) -> Tensors:
+    def _predict_with(self, network: Network, inputs: Tensors) -> Tensors:
+        arrays = {spec.name: inputs[spec.name] for spec in self.inputs}
+        if trials.has_open_batch(self.inputs) and len(next(iter(arrays.values()))) == 1:
+            return self._predict_one_row(network, arrays)
+        return self._predict(network, arrays)
+
+    def _predict(self, network: Network, arrays: Tensors) -> Tensors:
         with torch.no_grad():
-            answer = self._network.answer(*to_tensors(arrays))
+            answer = network.answer(*to_tensors(arrays))
         self._answers_with_tensor = isinstance(answer, torch.Tensor)
         for place, value in leaves(answer):
             if value is not None and not isinstance(value, torch.Tensor):
@@ -247,18 +255,18 @@ class TorchAdapter(Adapter):
             )
         return dict(zip(self._names(list(tensors)), map(to_array, tensors.values()), strict=True))
 
-    def _predict_one_row(self, arrays: Tensors) -> Tensors:
+    def _predict_one_row(self, network: Network, arrays: Tensors) -> Tensors:
         """A bare `squeeze()` also takes the batch axis off a single row, or breaks the model then.
 
         A graph's outputs have one rank, so there the row is answered as it is in any larger batch.
         """
         try:
-            answer = self._predict(arrays)
+            answer = self._predict(network, arrays)
             if self._ranks in (None, [array.ndim for array in answer.values()]):
                 return answer
         except (RuntimeError, IndexError, ValueError, AssertionError):
             pass  # a fault that is not the single row's comes again below
-        twice = self._predict({name: np.concatenate([a, a]) for name, a in arrays.items()})
+        twice = self._predict(network, {name: np.concatenate([a, a]) for name, a in arrays.items()})
         return {name: a[:1] if a.shape[:1] == (2,) else a for name, a in twice.items()}
 
     def _leave_out(self, place: Place, value: Any) -> None:

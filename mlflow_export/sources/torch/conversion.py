@@ -17,7 +17,14 @@ from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET, rename_interface
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.sources.torch import idioms, programs, recurrent, torchscript, translations
+from mlflow_export.sources.torch import (
+    idioms,
+    private,
+    programs,
+    recurrent,
+    torchscript,
+    translations,
+)
 from mlflow_export.sources.torch.attention import padding_as_in_inference
 from mlflow_export.sources.torch.network import Network, to_tensors
 
@@ -107,15 +114,12 @@ class Conversion:
 def _export(
     network: Network, inputs: Sequence[TensorSpec], arrays: Tensors, strict: bool
 ) -> torch.export.ExportedProgram:
-    from torch.fx.experimental import _config
-
     dynamic = tuple(
         {axis: torch.export.Dim.AUTO for axis, size in enumerate(spec.shape) if size == DYNAMIC}
         for spec in inputs
     )
-    # Without this setting the graph may rely on no dynamic size ever being 1.
     with (
-        _config.patch(backed_size_oblivious=True),
+        private.sizes_that_may_be_one(),
         recurrent.shapes_without_unrolling(),
         padding_as_in_inference(network),
         contextlib.nullcontext() if strict else idioms.sizes_left_open(),

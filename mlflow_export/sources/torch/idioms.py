@@ -6,11 +6,11 @@ import contextlib
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from mlflow_export.sources.torch import private
 from mlflow_export.sources.torch.programs import operator_name
 
 _POOLS = {f"{kind}_pool{axes}d": axes for kind in ("max", "avg") for axes in (1, 2, 3)}
@@ -20,15 +20,7 @@ _MEAN, _MAX = 1, 2  # modes of an embedding bag
 @contextlib.contextmanager
 def sizes_left_open() -> Iterator[None]:
     """Keep capture from fixing a dynamic size, or from giving up, where the model needs neither."""
-
-    def is_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
-        """A transformer looks at its mask's values only to choose a faster kernel."""
-        return is_causal is True
-
-    with (
-        mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", is_causal, create=True),
-        _PoolingOverEverything(),
-    ):
+    with private.causal_masks_unread(), _PoolingOverEverything():
         yield
 
 

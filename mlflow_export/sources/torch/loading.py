@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import mlflow.pytorch
 import numpy as np
 import torch
 
+from mlflow_export.sources.torch import private
 from mlflow_export.sources.torch.network import to_array
 
 
@@ -49,32 +49,18 @@ def load(folder: Path) -> Loaded:
     MLflow drops a pt2 file's program and returns a module made from it. The program is kept on
     the way, because to load or capture it again costs as much time and memory as the first time.
     """
-    programs = []
     if next(folder.glob("*/model.pt2"), None) is None:
         module = mlflow.pytorch.load_model(str(folder), map_location="cpu", weights_only=False)
         return Loaded(_unwrapped(module).eval(), None)
-    load_program = torch.export.load
-
-    def keep(*arguments: Any, **keywords: Any) -> torch.export.ExportedProgram:
-        programs.append(_for_any_memory_layout(load_program(*arguments, **keywords)))
-        return programs[-1]
-
-    with mock.patch.object(torch.export, "load", keep):
+    with private.programs_loaded() as programs:
         module = mlflow.pytorch.load_model(str(folder))
     return Loaded(module, programs[-1])
-
-
-def _for_any_memory_layout(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
-    """Saved from a sliced or transposed example, a program rejects dense arrays."""
-    if guards := getattr(program, "_guards_code", None):
-        guards[:] = [g for g in guards if ".stride()" not in g and ".storage_offset()" not in g]
-    return program
 
 
 def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
     """Take off `torch.compile` and `DataParallel`, which change no answer and defeat capture."""
     if isinstance(module, torch.nn.DataParallel):
         return _unwrapped(module.module)
-    if type(module).__name__ == "OptimizedModule":
-        return _unwrapped(module._orig_mod)
+    if (inner := private.uncompiled(module)) is not None:
+        return _unwrapped(inner)
     return module

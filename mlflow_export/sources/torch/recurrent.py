@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from onnxscript import opset18 as op
 
+from mlflow_export.sources.torch import private
+
 _OPERATORS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
@@ -20,13 +22,8 @@ def shapes_without_unrolling() -> Iterator[None]:
     That fixes the sequence length, and takes seconds for each hundred steps. The operator itself
     is what gets translated, so here it only says its shapes.
     """
-    # An old model's own environment has a torch without it, which then unrolls.
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(ImportError):
-            from torch.export._patches import _register_rnn_while_loop_decomposition as replaced
-
-            for name in _OPERATORS:
-                stack.enter_context(replaced(getattr(torch.ops.aten, name).input, _shapes))
+    operators = [getattr(torch.ops.aten, name).input for name in _OPERATORS]
+    with private.recurrent_operators_as(operators, _shapes):
         yield
 
 

@@ -18,6 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
+from mlflow_export.sources.torch import private
 from mlflow_export.sources.torch.attention import padding_as_in_inference
 from mlflow_export.sources.torch.network import Network, tensors_in
 from mlflow_export.sources.torch.pooling import adaptive_pool
@@ -170,12 +171,10 @@ def _own_pooling() -> Iterator[None]:
 
 def _pool(name: str) -> Callable[..., Any]:
     def symbolic(graph: Any, x: Any, output_size: Any) -> Any:
-        from torch.onnx import symbolic_helper
-
         axes, maximum = int(name[-2]), "max" in name
-        wanted = symbolic_helper._parse_arg(output_size, "is")
-        wanted = list(wanted) * (axes // len(wanted))
-        shape = symbolic_helper._get_tensor_sizes(x) or [None] * (axes + 2)
+        wanted = private.scripted_integers(output_size)
+        wanted = wanted * (axes // len(wanted))
+        shape = private.scripted_shape(x) or [None] * (axes + 2)
         values = adaptive_pool(_Nodes(graph), x, shape[-axes:], wanted, len(shape), maximum)
         return (values, None) if maximum else values
 

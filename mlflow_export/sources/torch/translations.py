@@ -11,7 +11,7 @@ import torch
 from onnxscript import opset18 as op
 
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.sources.torch import recurrent
+from mlflow_export.sources.torch import private, recurrent
 from mlflow_export.sources.torch.pooling import adaptive_pool
 from mlflow_export.sources.torch.programs import operator_name
 
@@ -22,9 +22,7 @@ def table(program: torch.export.ExportedProgram) -> dict[Any, Any]:
     found = recurrent.translations() | {aten.squeeze.default: _squeeze_fixed_axes}
     pools = [node for node in program.graph.nodes if operator_name(node).startswith("adaptive_")]
     if all(_suits_own_pooling(node) for node in pools):
-        found |= dict.fromkeys(
-            (aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default), _average_pool
-        )
+        found |= dict.fromkeys(private.adaptive_average_pools(), _average_pool)
         found |= dict.fromkeys(
             (aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default), _max_pool
         )

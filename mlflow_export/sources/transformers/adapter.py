@@ -25,9 +25,10 @@ from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import Data
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.sources.torch.conversion import Conversion
+from mlflow_export.sources.torch.float64 import Float64Copy
 from mlflow_export.sources.torch.network import Network, to_array, to_tensors
 from mlflow_export.sources.torch.trials import Trial, first_accepted
-from mlflow_export.sources.transformers import trials
+from mlflow_export.sources.transformers import private, trials
 from mlflow_export.sources.transformers.settings import (
     FEATURES,
     IMAGE,
@@ -88,6 +89,7 @@ class TransformersAdapter(Adapter):
         self._around = self._lightest_pyfunc()
         names = [spec.name for spec in self._specs]
         self._network = Network(_Head(model, names, self._settings), names, {})
+        self._float64 = Float64Copy(self._network)
         self._conversion = Conversion(self._network)
 
     def declared_inputs(self) -> tuple[TensorSpec, ...]:
@@ -123,11 +125,10 @@ class TransformersAdapter(Adapter):
             raise UsageError(f"Cannot prepare the rows for the model: {error}") from error
 
     def predict(self, inputs: Tensors) -> Tensors:
-        with torch.no_grad():
-            answer = self._network.answer(
-                *to_tensors({s.name: inputs[s.name] for s in self.inputs})
-            )
-        return {name: to_array(tensor) for name, tensor in answer.items()}
+        return self._predict_with(self._network, inputs)
+
+    def predict_in_float64(self, inputs: Tensors) -> Tensors | None:
+        return self._float64.predict(self._predict_with, inputs)
 
     def calling(self) -> Calling:
         settings = self._settings.model_dump(mode="json")
@@ -172,8 +173,13 @@ class TransformersAdapter(Adapter):
         self._require_the_sources_answers()
         save_preprocessor(self._pipeline, self._task, folder)
 
+    def _predict_with(self, network: Network, inputs: Tensors) -> Tensors:
+        with torch.no_grad():
+            answer = network.answer(*to_tensors({s.name: inputs[s.name] for s in self.inputs}))
+        return {name: to_array(tensor) for name, tensor in answer.items()}
+
     def _as_the_pipeline_does(self, item: Any) -> Tensors:
-        options = self._pipeline._sanitize_parameters(**self._settings.options)[0]
+        options = private.preprocessing_options(self._pipeline, self._settings.options)
         if template := self._settings.prompt_template:
             item = template.format(prompt=item)
         taken = inspect.signature(self._pipeline.model.forward).parameters

@@ -1,0 +1,87 @@
+"""Every use of a name that torch keeps private, and every patch of torch.
+
+A model's own environment may hold an older torch, so each name is looked up when it is used.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+
+def sizes_that_may_be_one() -> contextlib.AbstractContextManager[Any]:
+    """Without this setting a captured graph may rely on no dynamic size ever being 1."""
+    from torch.fx.experimental import _config
+
+    return _config.patch(backed_size_oblivious=True)
+
+
+def causal_masks_unread() -> contextlib.AbstractContextManager[Any]:
+    """A transformer reads its mask's values to choose a faster kernel, which stops capture."""
+
+    def as_told(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+        return is_causal is True
+
+    return mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", as_told, create=True)
+
+
+@contextlib.contextmanager
+def recurrent_operators_as(
+    operators: Iterable[Any], stand_in: Callable[..., Any]
+) -> Iterator[None]:
+    """Have capture call `stand_in` for these. An older torch lacks the hook, and unrolls them."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(ImportError):
+            from torch.export._patches import _register_rnn_while_loop_decomposition as replaced
+
+            for operator in operators:
+                stack.enter_context(replaced(operator, stand_in))
+        yield
+
+
+@contextlib.contextmanager
+def programs_loaded() -> Iterator[list[torch.export.ExportedProgram]]:
+    """Collect what `torch.export.load` returns, without its guards on the memory layout.
+
+    With them, a program saved from a sliced or transposed example rejects dense arrays.
+    """
+    programs: list[torch.export.ExportedProgram] = []
+    load = torch.export.load
+
+    def keep(*arguments: Any, **keywords: Any) -> torch.export.ExportedProgram:
+        programs.append(program := load(*arguments, **keywords))
+        if guards := getattr(program, "_guards_code", None):
+            guards[:] = [g for g in guards if ".stride()" not in g and ".storage_offset()" not in g]
+        return program
+
+    with mock.patch.object(torch.export, "load", keep):
+        yield programs
+
+
+def uncompiled(module: torch.nn.Module) -> torch.nn.Module | None:
+    """The module that `torch.compile` was given, if `module` is its result."""
+    return module._orig_mod if type(module).__name__ == "OptimizedModule" else None
+
+
+def adaptive_average_pools() -> tuple[Any, ...]:
+    """The operators that `adaptive_avg_pool2d` and its kin become before they are translated."""
+    aten = torch.ops.aten
+    return aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default
+
+
+def scripted_integers(value: Any) -> list[int]:
+    """The constant list of integers that a value in a TorchScript graph holds."""
+    from torch.onnx import symbolic_helper
+
+    return list(symbolic_helper._parse_arg(value, "is"))
+
+
+def scripted_shape(value: Any) -> list[int | None] | None:
+    from torch.onnx import symbolic_helper
+
+    shape: list[int | None] | None = symbolic_helper._get_tensor_sizes(value)
+    return shape

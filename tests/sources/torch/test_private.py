@@ -1,0 +1,41 @@
+"""Each test fails when a new torch drops or changes a private name that we use."""
+
+import pkgutil
+
+import pytest
+import torch
+from torch import nn
+
+from mlflow_export.sources.torch import private
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "torch.fx.experimental._config:backed_size_oblivious",
+        "torch.nn.modules.transformer:_detect_is_causal_mask",
+        "torch.export._patches:_register_rnn_while_loop_decomposition",
+        "torch.onnx.symbolic_helper:_parse_arg",
+        "torch.onnx.symbolic_helper:_get_tensor_sizes",
+        "torch:ops.aten._adaptive_avg_pool2d",
+        "torch:ops.aten._adaptive_avg_pool3d",
+    ],
+)
+def test_torch_still_has(name):
+    assert pkgutil.resolve_name(name) is not None
+
+
+def test_a_loaded_program_is_kept_and_still_lists_its_guards(tmp_path):
+    torch.export.save(torch.export.export(nn.ReLU(), (torch.ones(2),)), tmp_path / "relu.pt2")
+    with private.programs_loaded() as programs:
+        loaded = torch.export.load(tmp_path / "relu.pt2")
+    assert programs == [loaded]
+    assert isinstance(loaded._guards_code, list)
+
+
+def test_a_compiled_module_still_holds_the_original():
+    module = nn.Linear(1, 1)
+    assert private.uncompiled(torch.compile(module, backend="eager")) is module
+    assert private.uncompiled(module) is None
