@@ -6,11 +6,13 @@ Steps are named by strings, so this imports none.
 from __future__ import annotations
 
 import importlib.util
+import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from mlflow_export.errors import ExportError, UnsupportedError, UsageError, suggest
+from mlflow_export.runtime import openvino_runner
 
 _SOURCES = "mlflow_export.sources"
 _TARGETS = "mlflow_export.targets"
@@ -18,6 +20,13 @@ _OPTIONS = "mlflow_export.jobs.target_options"
 _PYFUNC_USAGE = """\
 model = mlflow.pyfunc.load_model("$uri")
 model.predict(data)  # takes and returns what the source does"""
+_OPENVINO_USAGE = f"""\
+{_PYFUNC_USAGE}
+
+# Or with OpenVINO alone. Without this configuration some CPUs round, and give other answers.
+config = {json.dumps(openvino_runner.CONFIG)}
+folder = mlflow.artifacts.download_artifacts("$uri")
+compiled = openvino.Core().compile_model(folder + "/model.xml", "CPU", config)"""
 _ANDROID_USAGE = """\
 mlflow artifacts download -u $uri -d $label
 cp $label/*.aar app/libs/    # build.gradle.kts: implementation(fileTree("libs"))"""
@@ -206,6 +215,7 @@ TARGETS = {
             runtime_packages=("openvino",),
             probe=f"{_TARGETS}.openvino.probe:first_divergence",
             has_float64=False,
+            usage=_OPENVINO_USAGE,
         ),
         TargetRoute(
             "android",

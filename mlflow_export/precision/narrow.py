@@ -35,37 +35,6 @@ def narrow_products(model: ir.Model) -> bool:
     return True
 
 
-def narrow_everything(model: ir.Model) -> bool:
-    """Turn float64 into float32, inputs and outputs included. Return whether there was any.
-
-    OpenVINO computes in float32 anyway, and cannot compile float64 beside quantized layers.
-    """
-    graph = model.graph
-    ends = [value for value in (*graph.inputs, *graph.outputs) if value.dtype == _WIDE]
-    if not ends and not any(map(_has_wide_weights, graph)):
-        return False
-    for node in graph.all_nodes():
-        for name, attribute in list(node.attributes.items()):
-            if attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == _WIDE:
-                node.attributes[name] = ir.AttrTensor(name, _narrowed(attribute.value))
-            elif name in ("to", "dtype") and attribute.value == _WIDE:
-                node.attributes[name] = ir.AttrInt64(name, int(ir.DataType.FLOAT))
-        for value in node.outputs:
-            if value.dtype == _WIDE:
-                value.type = ir.TensorType(ir.DataType.FLOAT)
-    for value in (value for part in model.graphs() for value in part.initializers.values()):
-        if value.const_value is not None and value.const_value.dtype == _WIDE:
-            value.type = ir.TensorType(ir.DataType.FLOAT)
-            value.const_value = _narrowed(value.const_value)
-    for value in ends:
-        value.type = ir.TensorType(ir.DataType.FLOAT)
-    return True
-
-
-def _narrowed(tensor: ir.TensorProtocol) -> ir.Tensor:
-    return ir.Tensor(tensor.numpy().astype(np.float32), name=tensor.name)
-
-
 def _has_wide_weights(node: ir.Node) -> bool:
     if node.op_type not in ("MatMul", "Gemm") or node.inputs[1] is None:
         return False

@@ -10,6 +10,11 @@ from typing import Any
 
 from .runner import Runner, Tensors
 
+CONFIG = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
+"""What `compile_model` must be given, since the IR cannot hold it. Left to itself, OpenVINO
+computes in bfloat16 or float16 on some CPUs, and rounds the inputs of layers with compressed
+weights to 8 bits."""
+
 
 def import_openvino() -> Any:
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # read on import
@@ -21,13 +26,7 @@ def import_openvino() -> Any:
 class OpenVinoRunner(Runner):
     def __init__(self, folder: Path, manifest: Mapping[str, Any], threads: int = 0) -> None:
         super().__init__(folder, manifest, threads)
-        # Left to itself, OpenVINO computes in bfloat16 or float16 on some CPUs, and rounds the
-        # inputs of layers with compressed weights to 8 bits.
-        config = {
-            "INFERENCE_PRECISION_HINT": "f32",
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
-            "INFERENCE_NUM_THREADS": threads,
-        }
+        config = CONFIG | {"INFERENCE_NUM_THREADS": str(threads)}
         self.model = import_openvino().Core().compile_model(folder / "model.xml", "CPU", config)
         self._request = self.model.create_infer_request()
         self._lock = threading.Lock()  # a request serves one call at a time

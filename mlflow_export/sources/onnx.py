@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -22,6 +23,9 @@ from mlflow_export.runtime.onnx_runner import open_session, run_session
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.sources.contract import Adapter, merge_columns
 
+# ONNX's operators on 8-bit values, and those that ONNX Runtime's quantizers add.
+_QUANTIZED = re.compile(r"[Qq]uantize|Integer|^Q(Linear|Gemm|Attention|Embed|MoE)|NBits|Bnb4")
+
 
 class OnnxAdapter(Adapter):
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
@@ -34,6 +38,9 @@ class OnnxAdapter(Adapter):
         for value in model.graph.outputs:
             _describe(value, needs_shape=False)
         self.tabular = any(node.domain == "ai.onnx.ml" for node in model.graph)
+        graphs = (model.graph, *model.functions.values())
+        nodes = (node for graph in graphs for node in graph.all_nodes())
+        self.quantized = any(_QUANTIZED.search(node.op_type) for node in nodes)
         with tempfile.TemporaryDirectory() as scratch:
             if self._has_zipmap:
                 save_working(model, path := Path(scratch, "without_zipmap.onnx"))

@@ -67,7 +67,7 @@ def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> Tenso
     RemoveUnusedNodesPass()(model)
     if classical and not float64:
         squeeze_after_reducing(model.graph)
-        narrow_to_float32(model)
+        narrow_to_float32(model, keep_interface=True)
     used = {"", *(node.domain for node in model.graph.all_nodes())}
     for domain in set(model.opset_imports) - used:
         del model.opset_imports[domain]

@@ -13,6 +13,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.files import save_final
+from mlflow_export.graphs.onnx.versions import use_lowest_ir_version
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.normalization.model_info import model_info
 from mlflow_export.precision.half import write_half
@@ -53,6 +54,7 @@ def _save(job: ConvertJob, model: ir.Model) -> None:
         _name_the_batch(model)
     # torch leaves a stack trace on each node, with the paths of the machine that exported it.
     ClearMetadataAndDocStringPass()(model)
+    use_lowest_ir_version(model)
     model.graph.name = model.graph.name or "model"
     if job.metadata:
         model.metadata_props["meta_data"] = json.dumps(job.metadata)

@@ -15,12 +15,12 @@ import openvino
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx import to_tensor_graph
 from mlflow_export.graphs.onnx.files import save_working
+from mlflow_export.graphs.onnx.lowering.narrowing import narrow_to_float32
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.normalization.model_info import model_info
 from mlflow_export.precision.half import write_half
-from mlflow_export.precision.narrow import narrow_everything
 from mlflow_export.records.manifest import TensorSpec
-from mlflow_export.runtime.openvino_runner import OpenVinoRunner
+from mlflow_export.runtime.openvino_runner import CONFIG, OpenVinoRunner
 from mlflow_export.targets.openvino.float32_effect import with_measured_rounding
 
 _MISSING_OPERATORS = re.compile(r"No conversion rule found for operations?: ([^\n]+)")
@@ -38,7 +38,7 @@ def convert(job: ConvertJob) -> Converted:
         else spec
         for spec in job.outputs
     )
-    converted = Converted(inputs=job.inputs, outputs=outputs)
+    converted = Converted(inputs=job.inputs, outputs=outputs, details={"config": CONFIG})
     match job.precision:
         case "fp16":
             save_graph = functools.partial(_save_graph, job)
@@ -46,7 +46,7 @@ def convert(job: ConvertJob) -> Converted:
         case "int8":
             from mlflow_export.targets.openvino.quantize import write_int8  # NNCF is slow to load
 
-            if narrow_everything(source := ir.load(path := graph.path)):
+            if narrow_to_float32(source := ir.load(path := graph.path), keep_interface=False):
                 save_working(source, path := job.scratch / "narrow.onnx")
                 converted = _in_float32(converted)
             return write_int8(job, converted, _read(path, job), functools.partial(_save, job))
@@ -63,7 +63,7 @@ def _in_float32(converted: Converted) -> Converted:
         return tuple(s.model_copy(update=update) if s.dtype == "float64" else s for s in specs)
 
     outputs = narrowed(converted.outputs, source_dtype="float64")
-    return Converted(inputs=narrowed(converted.inputs), outputs=outputs)
+    return converted.model_copy(update={"inputs": narrowed(converted.inputs), "outputs": outputs})
 
 
 def _read(path: Path, job: ConvertJob) -> openvino.Model:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlflow_export.jobs.convert import ConvertJob
 from mlflow_export.jobs.diagnose import Agrees
-from mlflow_export.runtime.openvino_runner import import_openvino
+from mlflow_export.runtime.openvino_runner import CONFIG, import_openvino
 from mlflow_export.runtime.runner import Tensors
 
 
@@ -16,7 +16,7 @@ def first_divergence(
     ports = {n: port for op in model.get_ops() for port in op.outputs() for n in port.get_names()}
     present = [name for name in wanted if name in ports]
     model.add_outputs(present)
-    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = core.compile_model(model, "CPU", CONFIG)
     taken = {name for port in compiled.inputs for name in port.get_names()}
     results = compiled({name: array for name, array in inputs.items() if name in taken})
     return next((name for name in present if not agrees(name, results[name])), None)

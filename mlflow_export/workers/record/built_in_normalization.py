@@ -109,12 +109,19 @@ def _with_preprocess(
         signature["outputs"] = _schema(recording.outputs, named=True)
     return _Embedding(embed_preprocess(state.model, plan, images), recording, cases, golden).noting(
         *_unlike_images(state.cases, plan),
-        in_graph=_STEPS,
+        in_graph=_steps_applied(plan, images),
         inputs=inputs,
         calling=calling,
         assets=None if recording.assets is None else folder / "assets",
         mlmodel={"signature": signature},
     )
+
+
+def _steps_applied(plan: Preprocess, images: TensorSpec) -> list[str]:
+    """A graph that takes images of the model's own size has nothing to cut off."""
+    if plan.crop is None or plan.size in (None, images.shape[1:3]):
+        return _STEPS
+    return [*_STEPS, "crop", "keep_aspect"]
 
 
 def _plan_preprocess(recording: Recording) -> Preprocess:

@@ -210,3 +210,16 @@ def test_private_images_stay_out_of_the_golden_data(tmp_path):
     golden = np.load(tmp_path / "out/onnx/golden/inputs.npz")["image"]
     assert golden.dtype == np.uint8
     assert max((row == image).mean() for row in golden for image in private) < 0.1
+
+
+@pytest.mark.parametrize("cut", [{}, {"crop": 0.875, "keep_aspect": True}])
+def test_in_graph_lists_the_crop_where_the_graph_cuts(tmp_path, cut):
+    source = graphs.classifier(tmp_path / "m.onnx")
+    arguments = {"normalization": {"preprocess": IMAGENET | cut}}
+
+    out = graphs.export_to(
+        tmp_path, source, "onnx", options={"onnx.embed": "preprocess"}, **arguments
+    )
+
+    in_graph = graphs.read_json(out / "onnx/meta_data.json")["in_graph"]
+    assert {"crop", "keep_aspect"}.intersection(in_graph) == set(cut)

@@ -51,3 +51,26 @@ def test_an_operator_that_the_runtime_lacks_at_that_opset_is_named(tmp_path):
 
     assert result["onnx"].status == "unsupported"
     assert "Mish" in result["onnx"].error
+
+
+@pytest.mark.parametrize(("opset", "version"), [(13, 7), (18, 8), (21, 10)])
+def test_the_ir_version_is_the_lowest_that_the_opset_allows(tmp_path, opset, version):
+    source = onnx.load(path := classifier(tmp_path / "m.onnx", opset=opset))
+    source.ir_version = 11
+    source.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 5))  # not used
+    onnx.save(source, path)
+
+    assert onnx.load(export_to(tmp_path, path, "onnx") / "onnx/model.onnx").ir_version == version
+
+
+def test_an_int8_export_given_back_as_a_source_is_judged_as_quantized(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(64, 3, 16, 16)).astype(np.float32)
+    options = {"onnx.precision": "int8", "check.agreement": 0.8}
+    out = export_to(
+        tmp_path, classifier(tmp_path / "m.onnx"), "onnx", samples=rows, options=options
+    )
+
+    again = export_to(tmp_path / "again", out / "onnx_int8/model.onnx", "openvino", samples=rows)
+
+    assert read_json(again / "openvino/export.json")["source"]["quantized"]
+    assert not read_json(out / "onnx_int8/export.json")["source"].get("quantized")

@@ -1,10 +1,13 @@
+import string
+
 import mlflow
 import numpy as np
 import pytest
 
 import mlflow_export
+from mlflow_export.routes import TARGETS
 from mlflow_export.runtime.openvino_runner import import_openvino
-from tests.support.graphs import classifier, export_to, save_graph
+from tests.support.graphs import classifier, export_to, read_json, save_graph
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store", "inline")]
 
@@ -84,3 +87,15 @@ def test_vector_added_after_a_reduction_goes_along_the_last_axis(tmp_path, axis)
 
     x = np.random.default_rng(0).normal(size=(5, 3, 3)).astype(np.float32)
     np.testing.assert_allclose(model.predict(x)["y"], x.sum(axis) + np.array([1, 20, 300]), 1e-5)
+
+
+def test_the_manifest_and_the_snippet_give_the_configuration_for_plain_openvino(tmp_path):
+    folder = export_to(tmp_path, classifier(tmp_path / "m.onnx"), "openvino") / "openvino"
+    rows = np.ones((1, 3, 16, 16), np.float32)
+    names = {"mlflow": mlflow, "openvino": import_openvino(), "data": rows}
+
+    exec(string.Template(TARGETS["openvino"].usage).substitute(uri=folder), names)
+
+    assert read_json(folder / "export.json")["details"]["config"] == names["config"]
+    assert names["compiled"].get_property("INFERENCE_PRECISION_HINT").get_type_name() == "f32"
+    assert np.array_equal(names["compiled"](rows)[0], names["model"].predict(rows)["logits"])
