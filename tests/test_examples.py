@@ -15,7 +15,9 @@ SCRIPTS = sorted(path for path in EXAMPLES.glob("*.py") if path.name != "resnet1
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 def test_example_publishes_an_export(store, tmp_path, script):
-    run(sys.executable, script, cwd=tmp_path)
+    printed = run(sys.executable, script, cwd=tmp_path).stdout
+    if counts := re.search(r"the source's answer for (\d+) of (\d+) rows", printed):
+        assert counts[1] == counts[2]
     experiments = [experiment.experiment_id for experiment in store.search_experiments()]
     models = store.search_logged_models(experiments)
     assert [m for m in models if "mlflow_export_key" in m.tags and m.status == "READY"]
