@@ -26,8 +26,8 @@ from mlflow_export.tracking.store import Store
 _log = logging.getLogger("mlflow_export")
 
 _UNKNOWN_INPUT = (
-    "Its input is unknown: the script fed it nothing that it accepts again as tensors or a table, "
-    "and its attributes do not say.\nCall it once in the script; or run "
+    "Its input is unknown: the script passed it no tensors or table that could be replayed, "
+    "and the model does not declare its input.\nCall it once in the script, or run "
     "`mlflow-export convert {uri} --samples FILE`."
 )
 
@@ -55,7 +55,7 @@ def capture(
         output_dir: Also leave arrays.h5, and each export in `<variable>/<label>/`, here.
         zip_file: Also pack those into this file.
 
-    A script or a model that fails is reported in the result. A wrong call raises `UsageError`.
+    A script or a model that fails is reported in the result. Bad arguments raise `UsageError`.
     """
     with scratch_folder() as work:
         call = make_call(work, script, to, args, path_map, register, options, output_dir, zip_file)
@@ -67,7 +67,7 @@ def capture(
 
 
 def run(call: Call, work: Path, progress: Progress, run_id: str | None = None) -> CaptureResult:
-    """`run_id` is a run to log to, which its maker will end."""
+    """`run_id` is an existing run to log to. The caller ends it."""
     (folder := work / "script").mkdir()
     with CaptureRun(Store(), call.script, run_id) as tracked:
         ending = run_script(call.script, call.arguments, call.paths, folder)
@@ -139,7 +139,7 @@ def _export(
     output_dir: Path | None,
     progress: Progress,
 ) -> ExportResult:
-    """Whatever stops one model is that model's result, and the others go on."""
+    """An error becomes this model's result, so that the other models are still exported."""
     try:
         if uri is None:
             raise ExportError(model.error)

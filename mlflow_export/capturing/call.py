@@ -102,7 +102,7 @@ def parse_paths(mappings: Iterable[str]) -> dict[PathLike, PathLike]:
 
 
 def _split_mapping(mapping: str) -> tuple[str, str]:
-    """At the first `=` after which a path exists, since folders such as `year=2024` have one."""
+    """Split at the first `=` that an existing path follows: a folder may be `year=2024`."""
     splits = [(mapping[:n], mapping[n + 1 :]) for n, sign in enumerate(mapping) if sign == "="]
     existing = (split for split in splits if os.path.lexists(_expanded(split[1])))
     return next(existing, splits[0] if splits else (mapping, ""))

@@ -29,7 +29,7 @@ class Ending:
     failure: str | None
     """The script's traceback, or how else it ended badly."""
     unmatched: Sequence[str]
-    """The old paths that no literal had."""
+    """The `--map` paths that matched no string literal."""
 
 
 def run_script(
@@ -80,7 +80,7 @@ def _run(folder: Path) -> int:
 
 
 def _destination(stream: TextIO) -> Any:
-    """The process's own streams are handed on, so that a terminal stays one; a notebook's not."""
+    """Pass real streams on, so that the script sees a terminal. A notebook's need a pipe."""
     stream.flush()
     return stream if stream in (sys.__stdout__, sys.__stderr__) else subprocess.PIPE
 

@@ -8,7 +8,7 @@ from mlflow_export.records.manifest import Record
 
 ARRAYS_FILE = "arrays.h5"
 ARRAYS_MARK = "mlflow_export_variables"
-"""An attribute of the root: the number of keys. A later call replaces a file where that holds."""
+"""A root attribute with the number of keys. A later call replaces the file only if it matches."""
 
 
 class SavedModel(Record):

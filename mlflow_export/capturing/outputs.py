@@ -115,5 +115,5 @@ def _pack(folder: Path, path: Path) -> None:
 
 
 def _comment(archive: zipfile.ZipFile) -> bytes:
-    """With the count, an archive to which someone has added a file is no longer ours."""
+    """It includes the file count, so an archive that someone has added to is not replaced."""
     return _ZIP_MARK + str(len(archive.infolist())).encode()

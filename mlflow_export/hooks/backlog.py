@@ -1,4 +1,4 @@
-"""The versions that wait for a job, shared by the threads that find them and those that work."""
+"""The queue of versions to export. Sweeps add to it, and job threads take from it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Ticket:
 
 
 class Backlog:
-    """A version waits at most once, and is never in two threads' hands."""
+    """A version waits at most once, and only one thread works on it at a time."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -62,7 +62,7 @@ class Backlog:
             self._changed.notify_all()
 
     def close(self) -> None:
-        """Drop what waits. It is still due in the registry, where the next sweep finds it."""
+        """Hand out no more tickets. The next watcher's sweep finds the waiting versions again."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()

@@ -1,4 +1,7 @@
-"""Runs jobs on a Ray cluster. A job claims its model itself, so a lost node is a dead watcher."""
+"""Runs jobs on a Ray cluster.
+
+Each job holds its own claim on a model, so the claim of a lost node expires like any other.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from mlflow_export.system.telemetry import OPT_OUTS
 from mlflow_export.tracking.store import Store
 
 _Files = Mapping[str, bytes]
-"""By path, from the folder that holds the samples' file or folder."""
+"""File contents by path, relative to the parent of the samples' file or folder."""
 
 _NOT_FORWARDED = ("MLFLOW_EXPORT_WEBHOOK_", "MLFLOW_RUN_ID")
 
@@ -95,7 +98,7 @@ def connected(address: str) -> Iterator[Cluster]:
 
 
 def _variables() -> dict[str, str]:
-    """MLflow's settings go as an argument, because Ray shows a runtime environment to all."""
+    """MLflow's settings go as a task argument: every Ray user can read a runtime environment."""
     store = Store()
     own = {
         name: value

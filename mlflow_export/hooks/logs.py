@@ -17,7 +17,7 @@ def event(name: str, message: str, level: int = logging.INFO, **fields: Any) -> 
 
 
 def log_to_stderr(as_json: bool) -> None:
-    """For the command line, which owns the process: libraries' messages take the same form."""
+    """Format all logging this way, libraries' included. Only the command line may call this."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if as_json else _Text())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
@@ -28,7 +28,7 @@ def log_to_stderr(as_json: bool) -> None:
 
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        # Names come from users, and must neither steer a terminal nor pass for a line of the log.
+        # Names come from users, so control characters are removed and further lines are indented.
         message = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", record.getMessage())
         indented = message.replace("\n", "\n  ")
         return f"{iso_time(record.created)} {record.levelname.lower()} {indented}"

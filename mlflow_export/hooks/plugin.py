@@ -1,4 +1,4 @@
-"""The registry store behind `export+<scheme>://…`: the usual one, which also wakes the watcher.
+"""The `export+<scheme>://…` registry store: MLflow's own, which also notifies the watcher.
 
 MLflow imports this in every process that opens a registry, so it keeps to the standard library.
 """
@@ -40,7 +40,7 @@ _log = logging.getLogger(__name__)
 
 
 class _Messenger:
-    """Sends each hint from a thread of its own. One that is lost waits for the next sweep."""
+    """Sends each notification in a thread. If one is lost, the next sweep finds the change."""
 
     def __init__(self) -> None:
         self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
@@ -53,7 +53,7 @@ class _Messenger:
             self._threads.add(thread)
 
     def linger(self) -> None:
-        """Without this, a script whose last line is the transition ends before its hint leaves."""
+        """Wait briefly at exit, or a script that ends with a transition would notify nobody."""
         deadline = time.monotonic() + _EXIT_WAIT_SECONDS
         for thread in list(self._threads):
             thread.join(max(0, deadline - time.monotonic()))
@@ -100,7 +100,7 @@ def _announcing(method: Callable[..., Any], entity: str, action: str) -> Callabl
     @functools.wraps(method)
     def announce(*arguments: Any, **keywords: Any) -> Any:
         result = method(*arguments, **keywords)
-        with contextlib.suppress(Exception):  # the change is made, and nothing may say otherwise
+        with contextlib.suppress(Exception):  # the change succeeded, so the call must not raise
             given = signature.bind(*arguments, **keywords).arguments
             name = given.get("new_name") or given["name"]
             _messenger.send({"entity": entity, "action": action, "data": {"name": name}})

@@ -1,4 +1,7 @@
-"""The watcher's door: `POST /webhook` and `GET /health`. A payload only says where to look."""
+"""The watcher's HTTP endpoints: `POST /webhook` and `GET /health`.
+
+A webhook only names a model to look at. The registry and the rules decide what is exported.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ from mlflow_export.hooks.signing import MAX_AGE_SECONDS, is_fresh, is_signed
 
 MAX_BODY_BYTES = 1_000_000
 
-# A sender that is cut off while it writes sees a broken connection instead of our answer.
+# An oversized body is read up to this size, or its sender would see a reset instead of the 413.
 _MAX_DISCARDED_BYTES = 16 * MAX_BODY_BYTES
 _READ_SECONDS = 10
 _MAX_CONNECTIONS = 256
@@ -122,7 +125,7 @@ async def _body(request: Request) -> bytes:
 
 def _payload(secret: str, headers: Mapping[str, str], body: bytes) -> dict[str, Any]:
     if not is_signed(secret, headers, body):
-        raise _Refusal(401, "The signature is missing or wrong. Do both sides have one secret?")
+        raise _Refusal(401, "The signature is missing or wrong. Use one secret on both sides.")
     try:
         payload = json.loads(body)
     except (ValueError, RecursionError):

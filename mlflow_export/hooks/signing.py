@@ -1,4 +1,4 @@
-"""Webhook signatures, in MLflow's form and Databricks'. It needs only the standard library."""
+"""Webhook signatures in MLflow's and Databricks' formats, with the standard library alone."""
 
 from __future__ import annotations
 

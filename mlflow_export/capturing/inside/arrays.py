@@ -28,7 +28,7 @@ _TIMES = datetime.date | datetime.timedelta
 
 
 class NotStorableError(Exception):
-    """Its message is the reason, as a clause."""
+    """A value cannot be stored. The message is the reason, such as "its items differ in length"."""
 
 
 def store(file: h5py.File, name: str, value: Any) -> str | None:
@@ -147,7 +147,7 @@ def _store_sparse(group: h5py.Group, matrix: Any) -> None:
 def _store_frame(group: h5py.Group, frame: pd.DataFrame) -> str | None:
     """A dataset for each column, for any HDF5 reader, and the whole frame in Arrow's format.
 
-    HDF5 has no dates, categories or missing values; Arrow's format is the way back to pandas.
+    HDF5 has no dates, categories or missing values; pandas restores them from the Arrow copy.
     """
     group.attrs["type"] = "DataFrame"
     plain = frame.copy(deep=False)
@@ -203,7 +203,7 @@ def _to_arrow(frame: pd.DataFrame) -> np.ndarray:
 
 
 def _read_frame(group: h5py.Group) -> pd.DataFrame:
-    """The way back that docs/capture.md gives."""
+    """Read a frame back, as `read_frame` in docs/capture.md does."""
     frame = pd.read_feather(io.BytesIO(group[".arrow"][()]))
     for position, stored in group[".categories"].items():
         categories = pd.read_feather(io.BytesIO(stored[()]))["v"].array

@@ -134,7 +134,7 @@ def _save(
     try:
         samples = None if written.samples is None else stage_samples(written.samples, folder)
     except ExportError as error:
-        warnings += (f"Its rows could not be kept, so it is checked on made-up ones: {error}",)
+        warnings += (f"Its rows could not be kept, so it is checked on synthetic ones: {error}",)
     return SavedModel(
         name=name,
         folder=folder / "model",
@@ -169,7 +169,7 @@ def _store_arrays(values: Mapping[str, Any], path: Path) -> Collected:
 
 @contextlib.contextmanager
 def _output_to(log: Path) -> Iterator[None]:
-    """Keep what frameworks say while they save out of the script's own output."""
+    """Keep the frameworks' messages during saving out of the script's own output."""
     originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     streams = sys.stdout, sys.stderr  # the script may have closed or replaced them
     with log.open("ab") as file:

@@ -36,6 +36,6 @@ class Entry:
                 self._frame = named[-1] if named else own[-2]
 
     def take_variables(self) -> dict[str, Any]:
-        """They are let go with the result, so that a file that was left open is still written."""
+        """Releases the frame, so that a file left open is flushed when the result is dropped."""
         frame, self._frame = self._frame, None
         return {} if frame is None else dict(frame.f_locals)

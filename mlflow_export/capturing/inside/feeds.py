@@ -1,4 +1,4 @@
-"""A few rows of what each model was fed, held beside the model for as long as it lives."""
+"""Records a few of the rows that each model receives, for as long as the model exists."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def keep_rows(model: Any, rows: Any) -> None:
 
 
 def keep_table(dataset: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
-    """For a booster library's own form of a table, until `pass_rows` knows the model."""
+    """Keep the rows of a `DMatrix` or `Dataset`, until `pass_rows` gives them to a model."""
     feed_of(dataset).rows = _some_rows(arguments[0] if arguments else keywords["data"])
 
 

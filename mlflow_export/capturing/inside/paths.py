@@ -1,4 +1,4 @@
-"""`--map`: redirects the paths that the script, and the modules beside it, spell as literals."""
+"""`--map`: redirects the paths in string literals of the script and its own modules."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Redirects(ast.NodeTransformer):
         return spec
 
     def redirect(self, text: str, whole: bool = True) -> str:
-        """`whole` is false for the start of an f-string, whose last name may go on."""
+        """`whole` is false for the start of an f-string, whose last path part may be incomplete."""
         for old, new in self._paths.items():
             stem = (old.rstrip(_SEPARATORS) or old).removeprefix("./")
             path = text if stem == "." else text.removeprefix("./")
@@ -120,7 +120,7 @@ class _RedirectingLoader(importlib.machinery.SourceFileLoader):
         self._redirects = redirects
 
     def get_code(self, fullname: str) -> CodeType:
-        """Past the bytecode cache, which must neither supply old paths nor keep the new ones."""
+        """Bypass the bytecode cache, which would supply old paths or keep the new ones."""
         return self._redirects.compile(self.get_data(self.path), self.path)
 
 

@@ -47,7 +47,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def _supervise(script: int, lifeline: int) -> NoReturn:
-    """Wait until the script ends or the caller does, however it does, and leave no process."""
+    """Wait until the script or the caller ends, then end every process that the script started."""
     import psutil
 
     status = -signal.SIGKILL.value

@@ -26,7 +26,7 @@ class Written:
     flavor: str
     has_input: bool
     samples: Any = None
-    """Real rows, which may be private: they are checked on, and never put in the model."""
+    """Real rows, which may be private: the check uses them, and the model never stores them."""
     predicts: bool = True
     warnings: tuple[str, ...] = ()
 
@@ -68,7 +68,7 @@ class Inputs:
 def try_calls(
     calls: Calls, names: Mapping[Place, str], run: Callable[[Arrays], Any]
 ) -> Inputs | None:
-    """The inputs that `calls` show, if `run` accepts them. A batch is open if another one works."""
+    """The inputs in `calls`, if `run` accepts them. The batch is dynamic if another size works."""
     shapes = {name: calls.shapes[place] for place, name in names.items()}
     kept = [{name: call[place] for place, name in names.items()} for call in calls.kept]
     if not kept:

@@ -18,7 +18,7 @@ Answer = Callable[[Any], Any]
 def find_input(
     model: Any, answer: Answer, names: Sequence[str] | None, count: int | None
 ) -> tuple[Any, ModelSignature | None]:
-    """The rows that `model` was fed, and their signature; else that of the features it recalls."""
+    """The rows that `model` received and their signature, or else one from its feature names."""
     rows = _without_unused_columns(_as_samples(feed_of(model).rows), answer)
     if rows is not None and (signature := _signature(rows, answer)) is not None:
         return rows, signature
@@ -28,7 +28,7 @@ def find_input(
 
 
 def _as_samples(rows: Any) -> Any:
-    """In the types that a signature has, and that a file of samples holds."""
+    """Convert the rows to types that both a signature and a samples file can hold."""
     if isinstance(rows, pd.DataFrame) and not all(isinstance(name, str) for name in rows.columns):
         rows = rows.to_numpy()
     if isinstance(rows, pd.DataFrame):

@@ -21,7 +21,7 @@ def is_model(value: Any) -> bool:
 
 
 def unwrap(model: Any) -> Any:
-    """Take off `torch.compile` and `DataParallel`, and keep what they were fed."""
+    """Unwrap `torch.compile` and `DataParallel`, keeping the inputs that they received."""
     if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         inner = model.module
     elif type(model).__name__ == "OptimizedModule":

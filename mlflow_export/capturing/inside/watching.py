@@ -177,7 +177,9 @@ class _AfterImport:
             def run_and_watch(module: ModuleType) -> None:
                 run(module)
                 if module.__name__ == name and (watch := self._watchers.pop(name, None)):
-                    with contextlib.suppress(Exception):  # its models' attributes are left to go by
+                    with contextlib.suppress(
+                        Exception
+                    ):  # inputs are then inferred from the models' attributes
                         watch(sys.modules[name])
 
             spec.loader.exec_module = run_and_watch
