@@ -34,6 +34,17 @@ class Quantization(Record):
     zero_point: int
 
 
+class Blanks(Record):
+    """The strings that a graph takes for an empty string, None and NaN.
+
+    The one that is "" is the source's missing value; the others have a reserved spelling.
+    """
+
+    empty: str
+    none: str
+    nan: str
+
+
 class TensorSpec(Record):
     """One input or output of a graph."""
 
@@ -49,6 +60,8 @@ class TensorSpec(Record):
     source_dtype: str | None = None
     """For an output: the source's type where the graph's differs (float64 for float32, say)."""
     quantization: Quantization | None = None
+    blanks: Blanks | None = None
+    """For a string input whose source tells these apart. Otherwise each is an empty string."""
 
 
 class Calling(Record):
@@ -71,6 +84,8 @@ class Calling(Record):
     """The pyfunc returns the logarithm of the output (`predict_log_proba`)."""
     sparse_gaps: Literal["zero", "missing", "refused"] = "zero"
     """What the pyfunc takes the values for that a sparse matrix leaves out."""
+    params: dict[str, Any] = {}
+    """The signature's params that the graph has built in. The loader raises for other values."""
     adapter: str | None = None
     """A `module:Class` of the runtime that replaces `pyfunc.DefaultAdapter`."""
     settings: dict[str, Any] = {}

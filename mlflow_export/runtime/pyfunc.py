@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import tables
+from .params import require_built_in
 from .runner import Runner, Tensors
 from .session import Session
 
@@ -20,6 +21,7 @@ class DefaultAdapter:
         self.manifest = manifest
 
     def before(self, data: Any, params: Mapping[str, Any] | None) -> Mapping[str, Any]:
+        require_built_in(self.manifest["calling"].get("params", {}), params)
         if hasattr(data, "toarray"):
             data = tables.from_sparse(data, self.manifest["calling"].get("sparse_gaps", "zero"))
         return tables.to_tensors(data, self.manifest["inputs"])
@@ -37,7 +39,7 @@ class ExportedModel:
         self._adapter = (_sibling(adapter) if adapter else DefaultAdapter)(folder, manifest)
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
-        if hasattr(self._adapter, "predict"):  # it needs more than one call of the graph
+        if hasattr(self._adapter, "predict"):  # it calls the graph, and follows params, itself
             return self._adapter.predict(self._session.run, data, params)
         outputs = self._session.run(self._adapter.before(data, params))
         return self._adapter.after(outputs, data, params)

@@ -1,4 +1,4 @@
-"""Runs an export on tensors as the source takes them, and answers as the source does."""
+"""Runs an export on tensors with the source's names and shapes, and answers as the source does."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .batching import count_rows, join_rows, run_in_batches, take_rows
+from .blanks import is_missing
 from .limits import require_within
 from .runner import Runner, Tensors
 
@@ -27,7 +28,7 @@ def cast(values: Any, dtype: str) -> np.ndarray:
         texts = [_as_text(item) for item in array.ravel().tolist()]
         return np.array(texts, dtype=str).reshape(array.shape)
     if array.dtype.kind == "O":
-        items = [np.nan if _is_missing(item) else item for item in array.ravel().tolist()]
+        items = [np.nan if is_missing(item) else item for item in array.ravel().tolist()]
         array = np.array(items).reshape(array.shape)
     with np.errstate(invalid="ignore"):
         result = array.astype(dtype, order="C", copy=False)
@@ -36,14 +37,10 @@ def cast(values: Any, dtype: str) -> np.ndarray:
     return result
 
 
-def _is_missing(item: Any) -> bool:
-    return item is None or type(item).__name__ in ("NAType", "NaTType") or item != item
-
-
 def _as_text(item: Any) -> str:
     if isinstance(item, bytes):
         return item.decode()
-    return "" if _is_missing(item) else str(item)
+    return "" if is_missing(item) else str(item)
 
 
 def shape_fits(shape: Sequence[int], wanted: Sequence[int], any_batch: bool) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .blanks import spelled
 from .runner import Tensors
 from .session import Spec
 
@@ -27,6 +28,14 @@ def from_sparse(matrix: Any, gaps: str) -> np.ndarray:
 
 
 def to_tensors(data: Any, inputs: Sequence[Spec]) -> dict[str, Any]:
+    tensors = _by_input(data, inputs)
+    for spec in inputs:
+        if spec.get("blanks") and spec["name"] in tensors:
+            tensors[spec["name"]] = spelled(tensors[spec["name"]], spec["blanks"])
+    return tensors
+
+
+def _by_input(data: Any, inputs: Sequence[Spec]) -> dict[str, Any]:
     if any(spec.get("columns") for spec in inputs):
         return _from_columns(data, inputs)
     if isinstance(data, Mapping):

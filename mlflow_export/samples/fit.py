@@ -11,6 +11,7 @@ import pandas as pd
 
 from mlflow_export.errors import UsageError
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
+from mlflow_export.runtime import blanks
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import cast, shape_fits
 from mlflow_export.samples import columns
@@ -137,8 +138,26 @@ def _nested_lists(cell: Any) -> Any:
     return cell
 
 
+def _in_graphs_spelling(array: np.ndarray, spec: TensorSpec) -> np.ndarray:
+    """A file has one kind of null, which is the model's missing value, whichever that is.
+
+    Rows that were given in Python come with their None and NaN in the reserved spellings.
+    """
+    if array.dtype.kind not in "OU":
+        return array
+    own = spec.blanks.model_dump() if spec.blanks else {}
+    changes = {text: own.get(kind) for kind, text in blanks.RESERVED.items()}
+    changes |= {"": own["empty"]} if own else {}
+    items = array.ravel().tolist()
+    if not any(isinstance(item, str) and item in changes for item in items):
+        return array
+    result = np.empty(len(items), object)
+    result[:] = [changes.get(item, item) if isinstance(item, str) else item for item in items]
+    return result.reshape(array.shape)
+
+
 def _typed(values: Any, spec: TensorSpec) -> np.ndarray:
-    array = np.asarray(values)
+    array = _in_graphs_spelling(np.asarray(values), spec)
     name = quoted(spec.name)
     if array.dtype.kind in "cmMV" and spec.dtype != "string":
         raise SampleError(f"{name} must be {spec.dtype}, and is {array.dtype}. Convert it first.")

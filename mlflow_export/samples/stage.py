@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.errors import UsageError, suggest, summarize
+from mlflow_export.runtime.blanks import RESERVED, spelled
 from mlflow_export.runtime.session import cast
 from mlflow_export.samples.cases import write_npz
 from mlflow_export.system.hashes import file_hash, folder_hashes
@@ -61,8 +62,8 @@ def _write(samples: Any, work: Path) -> Path:
 
 def _storable(column: pd.Series) -> pd.Series:
     """Parquet holds no column that mixes text with other values, so that one becomes text."""
-    if column.dtype == object and len({isinstance(cell, str) for cell in column.dropna()}) > 1:
-        return column.map(str, na_action="ignore")
+    if column.dtype == object and any(isinstance(cell, str) for cell in column):
+        return pd.Series(_as_texts(column), column.index, object, column.name)
     return column
 
 
@@ -73,4 +74,9 @@ def _plain(values: Any) -> np.ndarray:
     if array.dtype.kind not in "OT":
         return array
     is_text = any(isinstance(item, str) for item in array.flat)
-    return cast(array, "string" if is_text else "float64")
+    return _as_texts(array).astype(str) if is_text else cast(array, "float64")
+
+
+def _as_texts(values: Any) -> np.ndarray:
+    """No file tells None from NaN, as a pipeline does, so they are spelled out for `fit`."""
+    return np.vectorize(str, "O")(spelled(values, {**RESERVED, "empty": ""}))

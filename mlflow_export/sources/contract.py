@@ -26,6 +26,8 @@ class Adapter(ABC):
     """The model computes in 8 bits, so that its exports are judged by the rule for int8."""
     spaces_as_underscores = False
     """It remembers a column's name with underscores for its spaces."""
+    fixes_params = True
+    """False where the source's pyfunc ignores the signature's params, or the export follows any."""
     requirements: tuple[str, ...] = ()
     """What the export's pyfunc needs beside its runtime."""
     inputs: tuple[TensorSpec, ...]
@@ -71,6 +73,11 @@ class Adapter(ABC):
     @abstractmethod
     def predict(self, inputs: Tensors) -> Tensors:
         """Return the framework's own answers, by the names that the graph's outputs will have."""
+
+    def built_in_params(self) -> dict[str, Any]:
+        """The signature's params that can change an answer, with the defaults that are used."""
+        schema = self.logged.get_params_schema() if self.fixes_params else None
+        return {param.name: param.default for param in schema or ()}
 
     def predict_in_float64(self, inputs: Tensors) -> Tensors | None:
         """The same answers with less rounding, where the framework can; this shows the noise."""

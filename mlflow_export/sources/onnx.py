@@ -28,6 +28,8 @@ _QUANTIZED = re.compile(r"[Qq]uantize|Integer|^Q(Linear|Gemm|Attention|Embed|MoE
 
 
 class OnnxAdapter(Adapter):
+    fixes_params = False  # MLflow's pyfunc ignores them
+
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
         self._path = folder / logged.flavors["onnx"]["data"]

@@ -27,7 +27,9 @@ def adapt(model, example, folder):
         def _load(self):
             return model
 
-    adapter = InMemory(folder, types.SimpleNamespace(flavors={}), SourceOptions())
+    adapter = InMemory(
+        folder, types.SimpleNamespace(flavors={}, get_params_schema=list), SourceOptions()
+    )
     adapter.inputs = adapter.bind(specs_from_data(example))
     return adapter
 

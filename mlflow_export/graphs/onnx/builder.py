@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,12 @@ class Builder:
     def name(self, kind: str) -> str:
         names = (f"{self.scope}/{kind}_{number}" for number in self._numbers)
         return next(name for name in names if name not in self._taken)
+
+    @contextlib.contextmanager
+    def named(self, scope: str) -> Iterator[None]:
+        outer, self.scope = self.scope, scope
+        yield
+        self.scope = outer
 
     def wrap(self, value: ir.Value, dtype: Any = None) -> Tensor:
         """`dtype` is for a value whose type the graph does not state."""

@@ -19,13 +19,16 @@ from mlflow_export.errors import UnsupportedError, UsageError
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
 from mlflow_export.graphs.onnx.splits import split_values
 from mlflow_export.jobs.source_options import SourceOptions
-from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, Blanks, Calling, TensorSpec
+from mlflow_export.runtime import blanks
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples import generate
 from mlflow_export.samples.columns import positions_as_names
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.graph import Draft, translate
+from mlflow_export.sources.tabular.rules.table import Categories
+from mlflow_export.sources.tabular.strings import awkward_strings
 
 _OUTPUTS = ("label", "probabilities", "scores", "output")
 _MOST_ROWS = 4096  # lowered trees hold a few values for each row and tree
@@ -33,6 +36,7 @@ _VALUES_A_CALL = 1 << 22
 
 
 class SklearnAdapter(Adapter):
+    fixes_params = False  # MLflow's pyfunc ignores them
     tabular = True
 
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
@@ -101,11 +105,19 @@ class SklearnAdapter(Adapter):
             bound.append(
                 spec.model_copy(update={"name": name, "shape": (DYNAMIC, *row), "columns": columns})
             )
-        return tuple(bound)
+        self.inputs = tuple(bound)
+        has_strings = any(spec.dtype == "string" for spec in bound)
+        found = self._draft.translation.blanks if has_strings else {}
+        return tuple(
+            spec.model_copy(update={"blanks": Blanks(**found[spec.name])})
+            if spec.name in found
+            else spec
+            for spec in bound
+        )
 
     @functools.cached_property
     def _draft(self) -> Draft:
-        return translate(self._model, self.inputs, DEFAULT_OPSET)
+        return translate(self._model, self.inputs, DEFAULT_OPSET, self.built_in_params())
 
     @functools.cached_property
     def _split_values(self) -> dict[generate.Cell, np.ndarray]:
@@ -127,13 +139,15 @@ class SklearnAdapter(Adapter):
         wanted: dict[str, dict[tuple[str, int], Any]] = {
             "thresholds": {c: v for c, v in self._split_values.items() if c not in notes.choices},
             "unseen": {c: [max(v) + 7] for c, v in notes.choices.items() if v and c in numeric},
-            "missing": {c: [v] for c, v in notes.missing.items() if not pd.isna(v) and v != ""},
+            "missing": {cell: [marker] for cell, marker in notes.missing.items()},
         }
-        return {
+        found = {
             origin: generate.with_feature_values(rows, values, rng)
             for origin, values in wanted.items()
             if values
         }
+        strings = awkward_strings(rows, self.inputs, notes.choices)
+        return found | ({"strings": strings} if strings else {})
 
     def predict(self, inputs: Tensors) -> Tensors:
         with warnings.catch_warnings():
@@ -149,6 +163,8 @@ class SklearnAdapter(Adapter):
                 self._frame_columns = tuple(map(str, table.columns))
             return {"output": table}
         prediction, results = self._call("predict", data), self._draft.results
+        if self.built_in_params().get("output_margin"):
+            return {"output": prediction}
         shares: dict[str, Any] = {}
         if hasattr(model, "predict_proba"):
             found = self._call("predict_proba", data)
@@ -182,12 +198,7 @@ class SklearnAdapter(Adapter):
         for spec in self.inputs:
             array = inputs[spec.name]
             if array.dtype.kind == "U":
-                array = array.astype(object)
-                matrix = array.reshape(len(array), -1)
-                for index, column in enumerate(matrix.T):
-                    column[column == ""] = _missing_text(
-                        notes.missing.get((spec.name, index), np.nan)
-                    )
+                array = blanks.unspelled(array, notes.blanks.get(spec.name))
             arrays[spec.name] = array
         first = arrays[self.inputs[0].name]
         if notes.takes_texts:
@@ -199,9 +210,7 @@ class SklearnAdapter(Adapter):
             assert spec.columns is not None
             values, known = arrays[spec.name].ravel(), notes.categorical.get((spec.name, 0))
             series = pd.Series(values, dtype=values.dtype)
-            if known is not None:
-                series = series.astype("category").cat.set_categories(known)
-            columns[spec.columns[0]] = series
+            columns[spec.columns[0]] = series if known is None else _as_category(series, known)
         frame = pd.DataFrame(columns)
         names = [str(name) for name in getattr(self._model, "feature_names_in_", ())]
         is_numbered = list(columns) == [str(index) for index in range(len(columns))]
@@ -262,7 +271,9 @@ class SklearnAdapter(Adapter):
         draft = self._draft
         self.warnings += draft.translation.warnings
         if opset not in (None, DEFAULT_OPSET) or draft.model.graph.outputs:
-            draft = translate(self._model, self.inputs, opset or DEFAULT_OPSET)
+            draft = translate(
+                self._model, self.inputs, opset or DEFAULT_OPSET, self.built_in_params()
+            )
         return draft.finish(self.inputs, outputs)
 
 
@@ -272,9 +283,12 @@ def _range_of(splits: np.ndarray) -> tuple[float, float]:
     return mean, spread if spread > 1e-6 * abs(mean) else abs(mean) / 20
 
 
-def _missing_text(marker: Any) -> Any:
-    """A word such as `?` that an imputer looks for is an ordinary string; "" is then NaN."""
-    return np.nan if isinstance(marker, str) and marker else marker
+def _as_category(series: pd.Series, categories: Categories) -> pd.Series:
+    """XGBoost raises for some unknown categories, and takes others for the next known one."""
+    unknown = series.notna() & ~series.isin(categories.known)
+    if categories.closed and unknown.any():
+        raise ValueError(f"The category in row {unknown.argmax()} was not in the training data.")
+    return series.astype("category").cat.set_categories(categories.known)
 
 
 def _as_array(values: Any) -> np.ndarray:

@@ -35,6 +35,8 @@ _PYFUNC_ADAPTER = "tensorflow_adapter:TensorFlowPyfuncAdapter"
 
 
 class TensorFlowAdapter(Adapter):
+    fixes_params = False  # MLflow's pyfuncs ignore them
+
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
         tf.constant(0)  # starts TensorFlow's runtime, which is no part of the model's load time

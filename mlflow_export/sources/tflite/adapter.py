@@ -30,6 +30,8 @@ _MAX_CHOICES = 4096
 
 
 class TfLiteAdapter(Adapter):
+    fixes_params = False  # MLflow's pyfunc ignores them
+
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
         self._path = folder / logged.flavors["tflite"]["data"]

@@ -63,6 +63,8 @@ class _Head(torch.nn.Module):
 
 
 class TransformersAdapter(Adapter):
+    fixes_params = False  # the export's pyfunc follows them
+
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
         if (task := logged.flavors["transformers"]["task"]) not in _TASKS:

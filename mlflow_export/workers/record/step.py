@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import functools
-import shutil
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -34,6 +31,7 @@ from mlflow_export.workers.record.metadata import (
     with_normalization,
 )
 from mlflow_export.workers.record.recorder import Recorder
+from mlflow_export.workers.record.signature import built_in_params, inherited_fields
 
 
 def run(job: SourceJob) -> Recording:
@@ -91,11 +89,13 @@ def record(adapter: Adapter, job: SourceJob) -> tuple[Recording, Tensors]:
             for spec in describe_outputs(recorder.cases, adapter.inputs, recorder.batched)
         ),
         quantized=adapter.quantized,
-        calling=adapter.calling().model_copy(update={"batched": recorder.batched}),
+        calling=adapter.calling().model_copy(
+            update={"batched": recorder.batched, "params": built_in_params(adapter)}
+        ),
         cases=job.output / "cases",
         golden=job.output / "golden",
         metadata=metadata,
-        mlmodel=_inherited_fields(adapter, assets),
+        mlmodel=inherited_fields(adapter, assets),
         assets=assets,
         requirements=adapter.requirements,
         latency_ms=rough_latency_ms(recorder.call, recorder.cases),
@@ -156,21 +156,3 @@ def _as_typed_by(model: ir.Model, outputs: Sequence[TensorSpec]) -> tuple[Tensor
             spec = spec.model_copy(update={"dtype": dtype, "source_dtype": spec.dtype})
         specs.append(spec)
     return tuple(specs)
-
-
-def _inherited_fields(adapter: Adapter, assets: Path) -> dict[str, Any]:
-    """The signature and input example, so that an export's pyfunc takes what the source's did."""
-    fields: dict[str, Any] = {}
-    if adapter.logged.signature is not None:
-        fields["signature"] = adapter.logged.signature.to_dict()
-        if adapter.calling().adapter is None:
-            # A graph has no run-time parameters; MLflow warns a caller who passes some.
-            fields["signature"]["params"] = None
-    info = adapter.logged.saved_input_example_info or {}
-    names = [info[key] for key in ("artifact_path", "serving_input_path") if key in info]
-    standard = {"input_example.json", "serving_input_example.json"}
-    if names and all(name in standard and (adapter.folder / name).is_file() for name in names):
-        for name in names:
-            shutil.copyfile(adapter.folder / name, assets / name)
-        fields["saved_input_example_info"] = info
-    return fields

@@ -15,6 +15,7 @@ from mlflow_export.sources.tabular.rules.forest import LEAF, Tree, sum_trees
 from mlflow_export.sources.tabular.rules.preprocessing import log1p
 from mlflow_export.sources.tabular.rules.table import (
     Answer,
+    Categories,
     Rule,
     Table,
     columns_of,
@@ -25,18 +26,31 @@ from mlflow_export.sources.tabular.rules.table import (
 )
 
 _XGBOOST_EXPONENTIAL = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+# `training` turns DART's dropout on, and the check refuses answers that do not repeat.
+_XGBOOST_PARAMS = (
+    "approx_contribs",
+    "iteration_range",
+    "output_margin",
+    "strict_shape",
+    "training",
+)
 _LIGHTGBM_ZERO = 1e-35
 
 
-def _as_codes(table: Table, categories: Mapping[int, Sequence[Any]]) -> Table:
-    """Replace the columns of pandas' `category` type by their codes, and unknown values by NaN."""
+def _as_codes(table: Table, categories: Mapping[int, Sequence[Any]], closed: bool) -> Table:
+    """Replace the columns of pandas' `category` type by their codes, and missing values by NaN.
+
+    An unknown value is NaN too, unless the categories are `closed`: then the graph fails on it.
+    """
     columns = list(table.columns)
     for feature, known in categories.items():
-        if (origin := columns[feature].origin) is not None:
-            table.translation.categorical[origin] = list(known)
-        position = category_position(table, columns[feature], known)
-        codes = position.look_up([*range(len(known)), np.nan], np.float32)
-        (columns[feature],) = columns_of(codes, 1)
+        column = columns[feature]
+        if column.origin is not None:
+            table.translation.categorical[column.origin] = Categories(list(known), closed)
+        missing = [np.nan, None][: 2 if column.matrix.dtype == STRING else 1] if closed else []
+        position = category_position(table, column, [*known, *missing])
+        codes = [*range(len(known)), *[np.nan] * (len(missing) or 1)]
+        (columns[feature],) = columns_of(position.look_up(codes, np.float32), 1)
     return replace(table, columns=tuple(columns))
 
 
@@ -56,15 +70,31 @@ def _classified(model: Any, table: Table, shares: Tensor, count: int) -> Answer:
     return most_probable(table, model.classes_, shares)
 
 
-def _xgboost(model: Any, table: Table) -> Answer:
+def _xgboost_rounds(model: Any, params: Mapping[str, Any]) -> Any:
+    """The booster, with only the rounds that `predict` uses under `params`."""
+    for name, value in params.items():
+        if name not in _XGBOOST_PARAMS and np.any(value):
+            advice = f"Log the model with a signature in which {name} is off by default."
+            raise refuse(model, f"the signature's param {name}={value!r}", advice)
     is_native = not hasattr(model, "get_booster")
     booster = model if is_native else model.get_booster()
-    if not is_native and (best := booster.attr("best_iteration")) and model.booster != "gblinear":
-        booster = booster[: int(best) + 1]
+    if json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "gblinear":
+        return booster
+    rounds = params.get("iteration_range")
+    first, stop = (0, 0) if rounds is None else map(int, rounds)
+    if not stop and not is_native:
+        best = booster.attr("best_iteration")
+        first, stop = 0, int(best) + 1 if best else 0
+    return booster[first : stop or None] if first or stop else booster
+
+
+def _xgboost(model: Any, table: Table) -> Answer:
+    params = table.translation.params
+    booster = _xgboost_rounds(model, params)
     learner = json.loads(booster.save_raw("json"))["learner"]
     sizes = learner["learner_model_param"]
     count = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)))
-    table = _as_codes(table, _xgboost_categories(model, table))
+    table = _as_codes(table, _xgboost_categories(model, table), closed=True)
     x = table.floats().cast(np.float32)
     if table.sparse:  # what a sparse matrix leaves out is missing to XGBoost, not zero
         x = x.replace(x.equals(0), np.nan)
@@ -76,6 +106,8 @@ def _xgboost(model: Any, table: Table) -> Answer:
             if column.origin is not None:
                 table.translation.missing.setdefault(column.origin, marker)
     margin = _xgboost_margin(booster, learner["gradient_booster"], table, x, count)
+    if params.get("output_margin"):
+        return Answer(margin)
     objective = learner["objective"]["name"]
     if objective in ("binary:logistic", "reg:logistic"):
         value = margin.sigmoid()
@@ -162,7 +194,7 @@ def _xgboost_tree(dump: Any, target: int, weight: float) -> Tree:
 def _lightgbm(model: Any, table: Table) -> Answer:
     booster = getattr(model, "booster_", model)
     dump = booster.dump_model()
-    table = _as_codes(table, _lightgbm_categories(booster, dump, table))
+    table = _as_codes(table, _lightgbm_categories(booster, dump, table), closed=False)
     count, width = dump["num_tree_per_iteration"], len(table)
     nodes = [_breadth_first(tree["tree_structure"]) for tree in dump["tree_info"]]
     trees = [_lightgbm_tree(own, number % count, width) for number, own in enumerate(nodes)]

@@ -12,6 +12,7 @@ import pandas as pd
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
 from mlflow_export.graphs.onnx.lowering.simple import position_in
 from mlflow_export.sources.tabular import private
+from mlflow_export.sources.tabular.rules.blanks import as_keys
 from mlflow_export.sources.tabular.rules.linear_and_kernel import dense
 from mlflow_export.sources.tabular.rules.table import Column, Rule, Table
 from mlflow_export.sources.tabular.rules.tokens import numbered
@@ -27,11 +28,10 @@ def category_position(table: Table, column: Column, categories: Sequence[Any]) -
         translation.note_choices(column, numbers)
         keys = np.array(numbers, np.float32 if x.dtype == np.float32 else np.float64)
         return position_in(x.cast(keys.dtype), keys)
-    translation.note_choices(column, [c for c in categories if not pd.isna(c)])
-    places = {"" if pd.isna(c) else str(c): place for place, c in enumerate(categories)}
-    if column.origin is not None and "" in places:
-        translation.missing.setdefault(column.origin, categories[places[""]])
-    return numbered(x, places, default=len(categories))
+    keys = as_keys(table, column, categories)
+    pairs = zip(keys, categories, strict=True)
+    translation.note_choices(column, [key for key, category in pairs if not pd.isna(category)])
+    return numbered(x, {key: place for place, key in enumerate(keys)}, default=len(categories))
 
 
 def _encoded(model: Any, feature: int, values: Sequence[Any]) -> Any:

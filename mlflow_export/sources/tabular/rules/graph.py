@@ -24,6 +24,7 @@ from mlflow_export.graphs.onnx.builder import (
 from mlflow_export.graphs.onnx.interface import rename_interface
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.sources.tabular.rules import (
+    blanks,
     boosted,
     compose,
     encoders,
@@ -108,14 +109,16 @@ def _shape(spec: TensorSpec) -> ir.Shape:
     return ir.Shape(["batch" if size == DYNAMIC else size for size in spec.shape])
 
 
-def translate(model: Any, inputs: Sequence[TensorSpec], opset: int) -> Draft:
+def translate(
+    model: Any, inputs: Sequence[TensorSpec], opset: int, params: Mapping[str, Any]
+) -> Draft:
     values = [
         ir.val(f"input_{index}", onnx_type(STRING if s.dtype == "string" else s.dtype), _shape(s))
         for index, s in enumerate(inputs)
     ]
     opsets = {"": max(opset, LOWEST_OPSET), ML_DOMAIN: 3}
     graph = ir.Graph(values, [], nodes=[], opset_imports=opsets, name=type(model).__name__)
-    translation = Translation(builder := Builder(graph), _TRANSFORMERS, _PREDICTORS)
+    translation = Translation(builder := Builder(graph), _TRANSFORMERS, _PREDICTORS, params)
     columns: list[Column] = []
     for spec, value in zip(inputs, values, strict=True):
         width = math.prod(spec.shape[1:])
@@ -138,7 +141,7 @@ def _results(model: Any, table: Table) -> dict[str, Tensor]:
     if not hasattr(model, "predict"):
         table = table.transform(model)
         is_text = all(column.matrix.dtype == STRING for column in table.columns)
-        return {"output": table.matrix(STRING) if is_text else table.floats()}
+        return {"output": blanks.as_output(table.matrix(STRING)) if is_text else table.floats()}
     answer = table.answer(model)
     results = {
         "label": answer.prediction,

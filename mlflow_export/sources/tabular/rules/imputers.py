@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
+from mlflow_export.runtime.blanks import is_missing, kind_of
 from mlflow_export.sources.tabular import private
+from mlflow_export.sources.tabular.rules.blanks import as_keys, is_among, marked, spellings
 from mlflow_export.sources.tabular.rules.linear_and_kernel import dense
 from mlflow_export.sources.tabular.rules.neighbors import closeness
 from mlflow_export.sources.tabular.rules.preprocessing import clipped
@@ -20,42 +22,43 @@ from mlflow_export.sources.tabular.rules.table import (
     refuse,
     stacked,
 )
-from mlflow_export.sources.tabular.rules.tokens import numbered
 
 _UNRELATED = 1e30  # the distance between rows that have no feature in common
 
 
-def _is_missing(x: Tensor, marker: Any) -> Tensor:
-    return x.is_nan() if _is_null(marker) else x.equals(marker)
-
-
-def _is_null(value: Any) -> bool:
-    return value is None or type(value).__name__ == "NAType" or value != value
+def _is_marked(x: Tensor, marker: Any) -> Tensor:
+    return x.is_nan() if is_missing(marker) else x.equals(marker)
 
 
 def _keeps_empty(model: Any) -> bool:
     return bool(getattr(model, "keep_empty_features", False))
 
 
-def _impute_text(column: Column, marker: Any, filling: Any) -> tuple[Tensor, Tensor]:
-    x = column.tensor()
-    missing = numbered(x, {"" if _is_null(marker) else str(marker): 1}, default=0).cast(bool)
-    return x.replace(missing, str(filling)), missing
+def _missing_texts(table: Table, column: Column, marker: Any) -> Tensor:
+    """A marker finds only its own kind of blank, but pandas' NA finds both None and NaN."""
+    if kind_of(marker) == "nan":
+        markers = [None, np.nan] if type(marker).__name__ == "NAType" else [marker]
+        return is_among(column.tensor(), as_keys(table, column, markers))
+    own = spellings(table, column, kind_of(marker) or "nan")
+    return marked(column.tensor(), as_keys(table, column, [marker]), [own["nan"]], "NaN")
 
 
 def _simple_imputer(model: Any, table: Table) -> Table:
     marker, fillings = model.missing_values, model.statistics_
     for column in table.columns:
-        if column.origin is not None and (marker is None or not _is_null(marker)):
+        if column.origin is not None and kind_of(marker) is None:
             table.translation.missing.setdefault(column.origin, marker)
     kept = [i for i, value in enumerate(fillings) if _keeps_empty(model) or value == value]
     if all(column.matrix.dtype != STRING for column in table.columns):
         x = table.floats()
-        missing = _is_missing(x, marker)
+        missing = _is_marked(x, marker)
         fillings = fillings.astype(np.float64).astype(private.filling_type(model) or float)
         columns = columns_of(x.replace(missing, np.nan_to_num(fillings.astype(float))), len(table))
     else:
-        pairs = [_impute_column(c, marker, v) for c, v in zip(table.columns, fillings, strict=True)]
+        pairs = [
+            _impute_column(table, c, marker, v)
+            for c, v in zip(table.columns, fillings, strict=True)
+        ]
         columns = tuple(columns_of(values, 1)[0] for values, _ in pairs)
         missing = concat([flags for _, flags in pairs])
     result = tuple(replace(columns[i], origin=table.columns[i].origin) for i in kept)
@@ -69,18 +72,21 @@ def _with_indicator(model: Any, table: Table, missing: Tensor) -> Table:
     return table.beside([table, flags], table.sparse)
 
 
-def _impute_column(column: Column, marker: Any, filling: Any) -> tuple[Tensor, Tensor]:
+def _impute_column(
+    table: Table, column: Column, marker: Any, filling: Any
+) -> tuple[Tensor, Tensor]:
     if column.matrix.dtype == STRING:
-        return _impute_text(column, marker, filling)
+        missing = _missing_texts(table, column, marker)
+        return column.tensor().replace(missing, *as_keys(table, column, [filling])), missing
     x = column.tensor().cast(np.float64)
-    missing = _is_missing(x, np.nan if isinstance(marker, str) else marker)
+    missing = _is_marked(x, np.nan if isinstance(marker, str) else marker)
     # A word put into a column of numbers stays NaN; the encoder that follows matches the two.
     return x if isinstance(filling, str) else x.replace(missing, filling), missing
 
 
 def _missing_indicator(model: Any, table: Table) -> Table:
     chosen = table.select(model.features_).columns
-    flags = [_impute_column(column, model.missing_values, 0)[1] for column in chosen]
+    flags = [_impute_column(table, column, model.missing_values, 0)[1] for column in chosen]
     return table.beside([table.of(flag, 1) for flag in flags])
 
 
@@ -93,7 +99,7 @@ def _neighbor_imputer(model: Any, table: Table) -> Table:
         ~private.missing_in_training(model),
     )
     table.translation.note_width(len(points))
-    missing = _is_missing(x, model.missing_values)
+    missing = _is_marked(x, model.missing_values)
     means = np.where(known, points, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
     ours, theirs = (x - means).replace(missing, 0), np.where(known, points - means, 0).T
     present = (~missing).cast(x.dtype)
@@ -117,7 +123,7 @@ def _neighbor_imputer(model: Any, table: Table) -> Table:
 def _iterative_imputer(model: Any, table: Table) -> Table:
     if model.sample_posterior:
         raise refuse(model, "sample_posterior=True, which gives random answers,")
-    missing = _is_missing(table.floats(), model.missing_values)
+    missing = _is_marked(table.floats(), model.missing_values)
     empty = np.isnan(model.initial_imputer_.statistics_.astype(float))
     places = np.flatnonzero(~empty | _keeps_empty(model))
     filled = table.of(table.transform(model.initial_imputer_).floats(), len(places))

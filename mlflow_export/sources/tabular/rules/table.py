@@ -181,6 +181,13 @@ class Rules:
         return self.otherwise
 
 
+@dataclass(frozen=True)
+class Categories:
+    known: list[Any]
+    closed: bool
+    """Any other value is an error."""
+
+
 @dataclass
 class Translation:
     """The graph being written, and what the estimators showed about its inputs on the way."""
@@ -188,12 +195,16 @@ class Translation:
     builder: Builder
     transformers: Rules
     predictors: Rules
+    params: Mapping[str, Any]
+    """The keywords with which the model's pyfunc calls `predict`."""
     choices: dict[Cell, list[Any]] = field(default_factory=dict)
     typical: dict[Cell, tuple[float, float]] = field(default_factory=dict)
     """A feature's mean and spread in training."""
     missing: dict[Cell, Any] = field(default_factory=dict)
-    """What stands for a missing value, where that is not NaN."""
-    categorical: dict[Cell, list[Any]] = field(default_factory=dict)
+    """A number or a word that stands for a missing value."""
+    blanks: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each string input in which a step looks for a blank: the spelling of each kind."""
+    categorical: dict[Cell, Categories] = field(default_factory=dict)
     """The columns that the model takes with pandas' `category` type."""
     source: Table | None = None
     """The model's own input."""
@@ -207,10 +218,8 @@ class Translation:
 
     def apply(self, estimator: Any, table: Table, transforms: bool) -> Any:
         rule = (self.transformers if transforms else self.predictors).find(estimator)
-        outer, self.builder.scope = self.builder.scope, type(estimator).__name__
-        result = rule(estimator, table)
-        self.builder.scope = outer
-        return result
+        with self.builder.named(type(estimator).__name__):
+            return rule(estimator, table)
 
     def note_width(self, values: int) -> None:
         self.widest = max(self.widest, values)

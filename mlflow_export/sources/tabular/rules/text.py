@@ -10,7 +10,7 @@ import numpy as np
 from mlflow_export.errors import UsageError
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
 from mlflow_export.sources.tabular import private
-from mlflow_export.sources.tabular.rules import characters, tokens
+from mlflow_export.sources.tabular.rules import blanks, characters, tokens
 from mlflow_export.sources.tabular.rules.characters import Run
 from mlflow_export.sources.tabular.rules.table import Rule, Table, refuse
 
@@ -123,11 +123,8 @@ def _count_vectorizer(model: Any, table: Table) -> Table:
     (column,) = table.columns
     table.translation.takes_texts |= table is table.translation.source
     table.translation.note_choices(column, _sample_texts(model))
-    if column.origin is not None:
-        table.translation.missing.setdefault(column.origin, "")
-    return table.of(
-        _counts(model, column.tensor().reshape(-1)), len(model.vocabulary_), sparse=True
-    )
+    counts = _counts(model, blanks.as_texts(table, column))
+    return table.of(counts, len(model.vocabulary_), sparse=True)
 
 
 def _tfidf_transformer(model: Any, table: Table, dtype: Any = np.float64) -> Table:
