@@ -51,6 +51,7 @@ def export(
         output_dir: Also leave each verified export in `output_dir/<label>/`.
         force: Convert even where an export with the same key is published.
 
+    An export that passed an earlier revision of the check is rechecked before it is reused.
     A target that fails is reported in the result. A wrong call raises `UsageError`.
     """
     with scratch_folder() as work:
@@ -81,20 +82,29 @@ def download(model: PathLike, target: str, output_dir: PathLike) -> Path:
         labels = {found.label for found in lookup.find_all(store, source)}
         hint = suggest(target, labels) if labels else "Make one with `mlflow-export convert`."
         raise UsageError(f"{source.uri} has no export '{target}'. {hint}")
+    if found.is_older:
+        _log.warning(
+            "%s passed only revision %d of the check. To recheck it, repeat the `convert` call "
+            "that made it.",
+            found.uri,
+            found.revision,
+        )
     destination = Path(output_dir).expanduser().absolute() / Path(found.label).name
     delivery.require_replaceable(destination)
     return delivery.deliver(destination, functools.partial(fetch, store, found.uri))
 
 
-def verify(export: PathLike, *, device: str | None = None) -> Export:
+def verify(export: PathLike, *, device: str | None = None, samples: Any = None) -> Export:
     """Check an export's files against their hashes, and rerun it on its golden data.
 
     Args:
         export: An export's URI or folder.
         device: For an android export: the adb serial of a phone to run it on.
+        samples: Rows, as for `export`. The export is then compared with its source, on these and
+            on edge rows, and not with its golden data. Nothing is written to MLflow.
     """
     with scratch_folder() as work:
-        return verify_export(_checked(export), device, work)
+        return verify_export(_checked(export), device, samples, work)
 
 
 def _find(store: Store, model: PathLike) -> Source:

@@ -9,8 +9,8 @@ FUNCTIONS = {
     "download": "model target output_dir",
     "export": "model to samples normalization labels options output_dir force",
     "list_exports": "model",
-    "reconcile": "rules jobs ray",
-    "verify": "export device",
+    "reconcile": "rules jobs ray recheck",
+    "verify": "export device samples",
 }
 RESULTS = {"CaptureResult", "Check", "Export", "ExportResult", "Measurement"}
 ERRORS = {"ExportError", "NotVerifiedError", "StoreError", "UsageError"}

@@ -41,8 +41,18 @@ def run(entry: str, arguments: list[str]) -> None:
             )
         elif entry == "capture":
             main(["capture", "--to", parameters["to"], files["script"] or ""], obj=run_id)
+        elif entry == "verify":
+            samples = ["--samples", files["samples"]] if files["samples"] else []
+            main(["verify", *samples, "--", parameters["export"]])
         else:
-            main(["watch", "--once", "--rules", files["rules"] or ""])
+            recheck = ["--recheck"] if _flag(parameters, "recheck") else []
+            main(["watch", "--once", *recheck, "--rules", files["rules"] or ""])
+
+
+def _flag(parameters: dict[str, str], name: str) -> bool:
+    if (value := parameters.get(name, "false").lower()) not in ("true", "false"):
+        raise UsageError(f"Cannot use {name}={parameters[name]}. Write true or false.")
+    return value == "true"
 
 
 def _return_to_callers_folder() -> None:

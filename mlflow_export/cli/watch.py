@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 @click.option("--once", is_flag=True, help="Sweep once, wait for the exports, and exit.")
 @click.option("--dry-run", is_flag=True, help="Show what would be exported, and why.")
 @click.option(
+    "--recheck",
+    is_flag=True,
+    help="Also recheck the exports that passed an earlier revision of the check.",
+)
+@click.option(
     "--listen",
     metavar="[HOST:]PORT",
     help="Take webhooks at /webhook and answer /health. HOST is 127.0.0.1 unless given.",
@@ -45,6 +50,7 @@ def command(
     path: str,
     once: bool,
     dry_run: bool,
+    recheck: bool,
     listen: str | None,
     interval: float,
     jobs: int | None,
@@ -72,8 +78,8 @@ def command(
 
     log_to_stderr(as_json)
     if dry_run:
-        return _preview(rules, as_json)
-    with open_reconciler(rules, jobs, ray) as reconciler:
+        return _preview(rules, recheck, as_json)
+    with open_reconciler(rules, jobs, ray, recheck) as reconciler:
         if once:
             _once(reconciler, as_json)
         else:
@@ -88,11 +94,11 @@ def _open_door(address: str) -> tuple[socket.socket, str]:
     return bind(address), secret
 
 
-def _preview(rules: RulesFile, as_json: bool) -> None:
+def _preview(rules: RulesFile, recheck: bool, as_json: bool) -> None:
     from mlflow_export.hooks.preview import preview
     from mlflow_export.report.terminal import print_table
 
-    steps = preview(rules.rules)
+    steps = preview(rules.rules, recheck)
     if as_json:
         print_json([step.model_dump() for step in steps])
     else:

@@ -14,7 +14,11 @@ from mlflow_export.records.results import ExportResult
 
 
 def reconcile(
-    rules: str | os.PathLike[str], *, jobs: int | None = None, ray: str | None = None
+    rules: str | os.PathLike[str],
+    *,
+    jobs: int | None = None,
+    ray: str | None = None,
+    recheck: bool = False,
 ) -> list[ExportResult]:
     """Make the exports that the rules call for and the registry lacks, like `watch --once`.
 
@@ -22,6 +26,7 @@ def reconcile(
         rules: The path of a rules file.
         jobs: How many models to export at once. The default is 1, or a Ray cluster's CPUs.
         ray: The address of a Ray cluster to export on.
+        recheck: Also recheck the exports that passed an earlier revision of the check.
 
     Returns one result for each version that a rule applies to. What was verified earlier has
     `reused` set, and what was refused earlier has its status and reason.
@@ -30,14 +35,16 @@ def reconcile(
         raise UsageError(f"`rules` is a file's path, and this is a {type(rules).__name__}.")
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise UsageError(f"`jobs` is a whole number from 1 up, and this is {jobs!r}.")
-    with open_reconciler(RulesFile(rules), jobs, ray) as reconciler:
+    with open_reconciler(RulesFile(rules), jobs, ray, recheck) as reconciler:
         return reconciler.run_once()
 
 
 @contextlib.contextmanager
-def open_reconciler(rules: RulesFile, jobs: int | None, ray: str | None) -> Iterator[Reconciler]:
+def open_reconciler(
+    rules: RulesFile, jobs: int | None, ray: str | None, recheck: bool = False
+) -> Iterator[Reconciler]:
     if ray is None:
-        yield Reconciler(rules, jobs or 1)
+        yield Reconciler(rules, jobs or 1, recheck=recheck)
         return
     with connected(ray) as cluster:
-        yield Reconciler(rules, jobs or cluster.cpus, cluster.run)
+        yield Reconciler(rules, jobs or cluster.cpus, cluster.run, recheck)

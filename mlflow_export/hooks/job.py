@@ -16,8 +16,10 @@ from mlflow_export.hooks.logs import event
 from mlflow_export.hooks.plan import Plan, States, Want, plan
 from mlflow_export.hooks.rules import Rule
 from mlflow_export.hooks.state import PREFIX, State, iso_time
+from mlflow_export.pipeline.recheck import FAILED_STAGE
 from mlflow_export.pipeline.run import run_pipeline
 from mlflow_export.processes import Crew
+from mlflow_export.records.manifest import CHECK_REVISION
 from mlflow_export.records.results import Export, ExportResult
 from mlflow_export.samples.stage import fingerprint
 from mlflow_export.system.scratch import scratch_folder
@@ -57,6 +59,7 @@ class Job:
     rules: tuple[Rule, ...]
     """Those that cover the version's name."""
     remembered: States = field(default_factory=dict)
+    recheck: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,7 @@ class _Attempt:
         self._entries: dict[str, Export] = {}
         self._states: dict[str, State] = {}
         self._remembered = dict(job.remembered)
+        self._failed_recheck: set[str] = set()
         self._last: ExportResult | None = None
         self._crew: Crew | None = None
 
@@ -132,8 +136,8 @@ class _Attempt:
         return Outcome(result, self._states, self._remembered)
 
     def _look(self) -> Plan:
-        version = read_version(self._store, self._job.version)
-        return plan(version, version.aliases, self._job.rules, self._job.remembered)
+        job, version = self._job, read_version(self._store, self._job.version)
+        return plan(version, version.aliases, job.rules, job.remembered, job.recheck)
 
     def _clear_leftovers(self, current: Plan) -> None:
         for label, state in current.leftovers.items():
@@ -169,6 +173,8 @@ class _Attempt:
                 read_version(self._store, self._job.version)
             if stage == "publishing":
                 publishing.add(label)
+            if stage == FAILED_STAGE:
+                self._failed_recheck.add(label)
 
         request = replace(wants[0].rule.request, targets=tuple(want.target for want in wants))
         try:
@@ -177,7 +183,14 @@ class _Attempt:
             self._announce(source, wants, claim)
             with scratch_folder() as work, self._stop.calling(self._dismiss):
                 self._crew = crew = Crew(work, request.worker)
-                self._last = run_pipeline(source, request, work, progress=progress, crew=crew)
+                self._last = run_pipeline(
+                    source,
+                    request,
+                    work,
+                    reuse_older=not self._job.recheck,
+                    progress=progress,
+                    crew=crew,
+                )
         except (ClaimedError, VersionGoneError):
             raise
         except (_Interrupted, KeyboardInterrupt):
@@ -247,6 +260,10 @@ class _Attempt:
 
     def _record(self, want: Want, entry: Export, back_off: BackOff) -> None:
         state = _state_after(want, entry, back_off)
+        if want.rechecks and not entry.ok and want.label not in self._failed_recheck:
+            state = _still_verified(want, back_off)
+        elif self._job.recheck and entry.ok:  # even where its tags do not tell
+            state = replace(state, revision=max(state.revision, CHECK_REVISION))
         # The pipeline only warns of a pointer that it could not set, so it is made sure of here.
         link = {tags.pointer(want.label): entry.model_uri} if entry.ok else {}
         self._remembered.pop(want.label, None)
@@ -288,8 +305,18 @@ def _next_state(want: Want, status: str, text: str) -> State:
 
 def _state_after(want: Want, entry: Export, back_off: BackOff) -> State:
     if entry.model_uri is not None:
-        return State("verified", entry.model_uri, want.stamp)
+        revision = entry.check.revision if entry.check else 1
+        return State("verified", entry.model_uri, want.stamp, revision=revision)
     state = _next_state(want, entry.status, entry.error or "")
-    if entry.status != "failed":
-        return state
+    return _to_retry(state, back_off) if entry.status == "failed" else state
+
+
+def _still_verified(want: Want, back_off: BackOff) -> State:
+    """A recheck that could not run says nothing against the export."""
+    assert want.state is not None
+    state = _next_state(want, "verified", want.state.text)
+    return _to_retry(replace(state, revision=want.state.revision), back_off)
+
+
+def _to_retry(state: State, back_off: BackOff) -> State:
     return replace(state, retry_at=math.ceil(time.time() + back_off.after(state.attempts)))

@@ -12,7 +12,7 @@ from typing import Any
 from mlflow_export.hooks.rules import Rule
 from mlflow_export.hooks.state import PREFIX, State, iso_time, parse_state, stamp_of
 from mlflow_export.pipeline.request import Target
-from mlflow_export.records.manifest import SourceInfo
+from mlflow_export.records.manifest import CHECK_REVISION, SourceInfo
 from mlflow_export.records.results import Export, ExportResult
 from mlflow_export.tracking import registry, tags
 from mlflow_export.tracking.registry import VersionId
@@ -34,11 +34,13 @@ class Want:
     """Only if it is about this very version and recipe."""
     due: bool
     why: str
+    rechecks: bool = False
+    """The export is in place, and only its recheck is wanting."""
 
     def entry(self) -> Export:
         """The result as far as the tags tell it."""
         known: dict[str, Any] = {"status": "failed", "error": f"{self.label}: {self.why}"}
-        if self.state is not None and not self.due:
+        if self.state is not None and not self.due and not self.rechecks:
             if self.state.status == "verified":
                 known = {"status": "verified", "reused": True, "model_uri": self.state.text}
             else:
@@ -72,6 +74,7 @@ def survey(
     rules: Sequence[Rule],
     remembered: Mapping[VersionId, States] | None = None,
     name: str | None = None,
+    recheck: bool = False,
 ) -> Iterator[Plan]:
     """Plan each version that a rule applies to, in the whole registry or of the model `name`."""
     starts = [re.split(r"[*?\[]", rule.model)[0] for rule in rules]
@@ -89,19 +92,26 @@ def survey(
                 aliases.get((version.name, str(version.version)), ()),
                 covering[version.name],
                 remembered.get(VersionId.of(version), {}) if remembered else {},
+                recheck,
             )
             if found.wants or found.leftovers:
                 yield found
 
 
-def plan(version: Any, aliases: Collection[str], rules: Sequence[Rule], remembered: States) -> Plan:
+def plan(
+    version: Any,
+    aliases: Collection[str],
+    rules: Sequence[Rule],
+    remembered: States,
+    recheck: bool = False,
+) -> Plan:
     """`rules` cover the version's name. `remembered` are states that the registry did not take."""
     wants: dict[str, Want] = {}
     for rule in rules if version.status == "READY" else ():
         if rule.when.holds(version, aliases):
             for target in rule.request.targets:
                 if (label := target.label) not in wants:  # a label has one pointer: the first's
-                    wants[label] = _want(version, rule, target, remembered.get(label))
+                    wants[label] = _want(version, rule, target, remembered.get(label), recheck)
     leftovers = {
         key.removeprefix(PREFIX): state
         for key, value in version.tags.items()
@@ -113,16 +123,22 @@ def plan(version: Any, aliases: Collection[str], rules: Sequence[Rule], remember
     return Plan(version, tuple(wants.values()), leftovers)
 
 
-def _want(version: Any, rule: Rule, target: Target, remembered: State | None) -> Want:
+def _want(
+    version: Any, rule: Rule, target: Target, remembered: State | None, recheck: bool
+) -> Want:
     label = target.label
     stamp = stamp_of(version, rule.recipes[label])
     pointer = version.tags.get(tags.pointer(label))
     tagged = parse_state(version.tags.get(PREFIX + label))
     state = tagged if tagged and tagged.stamp == stamp else None
-    if state and state.status == "verified" and state.text == pointer:
+    least = CHECK_REVISION if recheck else 1
+    if state and state.status == "verified" and state.text == pointer and state.revision >= least:
         return Want(rule, target, label, stamp, state, False, "it is verified and linked")
     if remembered and remembered.stamp == stamp:
         state = remembered
+    is_in_place = state and (state is remembered or state.text == pointer)
+    if state and is_in_place and state.status == "verified" and state.revision < least:
+        return Want(rule, target, label, stamp, state, *_is_rechecked(state, rule), rechecks=True)
     if state is None:
         due, why = True, "it has no export"
         if tagged or pointer:
@@ -133,6 +149,12 @@ def _want(version: Any, rule: Rule, target: Target, remembered: State | None) ->
     else:
         due, why = _is_retried(state, rule)
     return Want(rule, target, label, stamp, state, due, why)
+
+
+def _is_rechecked(state: State, rule: Rule) -> tuple[bool, str]:
+    if rule.setup in state.setups and state.retry_at is not None and state.retry_at > time.time():
+        return False, f"it could not be rechecked, and is tried again at {iso_time(state.retry_at)}"
+    return True, f"it passed revision {state.revision} of the check, which is now {CHECK_REVISION}"
 
 
 def _is_retried(state: State, rule: Rule) -> tuple[bool, str]:

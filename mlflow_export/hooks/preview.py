@@ -21,21 +21,22 @@ from mlflow_export.tracking.store import Store
 class Step(Record):
     model: str
     label: str
-    action: Literal["export", "link", "none"]
+    action: Literal["export", "recheck", "link", "none"]
     rule_line: int
     why: str
 
 
-def preview(rules: Sequence[Rule]) -> list[Step]:
+def preview(rules: Sequence[Rule], recheck: bool = False) -> list[Step]:
     store = Store()
-    steps = [_step(store, found, want) for found in survey(store, rules) for want in found.wants]
+    plans = survey(store, rules, recheck=recheck)
+    steps = [_step(store, found, want, recheck) for found in plans for want in found.wants]
     for line in sorted({rule.line for rule in rules} - {step.rule_line for step in steps}):
         message = f"the rule on line {line} matches no version, or only where an earlier one does"
         event("rule_unused", message, rule_line=line)
     return steps
 
 
-def _step(store: Store, found: Plan, want: Want) -> Step:
+def _step(store: Store, found: Plan, want: Want, recheck: bool) -> Step:
     step = Step(
         model=found.id.uri,
         label=want.label,
@@ -47,7 +48,11 @@ def _step(store: Store, found: Plan, want: Want) -> Step:
         with scratch_folder() as work, contextlib.suppress(UsageError):
             source = resolve_version(store, found.version, work)
             key = want.rule.request.key(source.identity, want.target)
-            if export := find_by_key(store, source, want.label, key):
-                why = f"it {want.rule.when}; {export.uri} already fits the rule"
+            standing, _ = find_by_key(store, source, want.label, key)
+            if standing and recheck and (export := standing[0]).is_older:
+                why = f"it {want.rule.when}; {export.uri} passed check revision {export.revision}"
+                return step.model_copy(update={"action": "recheck", "why": why})
+            if standing:
+                why = f"it {want.rule.when}; {standing[0].uri} already fits the rule"
                 return step.model_copy(update={"action": "link", "why": why})
     return step

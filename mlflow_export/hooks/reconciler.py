@@ -29,11 +29,14 @@ _ERRORS_THAT_END_A_PASS = 8
 
 
 class Reconciler:
-    def __init__(self, rules: RulesFile, jobs: int = 1, runner: Runner = run_job) -> None:
+    def __init__(
+        self, rules: RulesFile, jobs: int = 1, runner: Runner = run_job, recheck: bool = False
+    ) -> None:
         self.rules = rules
         self.backlog = Backlog()
         self.stop = Stop()
         self._store, self._jobs, self._runner = Store(), jobs, runner
+        self._recheck = recheck
         self._remembered: dict[VersionId, States] = {}
         self._results: dict[VersionId, ExportResult] | None = None
         """Kept only in a single pass, so that a watcher's memory does not grow."""
@@ -43,7 +46,7 @@ class Reconciler:
         """Queue what is due, of the model `name` or of all. Return how many exports are where."""
         counts = {"wanted": 0, "due": 0, "refused": 0}
         forgotten = set(self._remembered) if name is None else set()
-        for found in survey(self._store, self.rules.rules, self._remembered, name):
+        for found in survey(self._store, self.rules.rules, self._remembered, name, self._recheck):
             forgotten.discard(found.id)
             for want in found.wants:
                 counts["wanted"] += 1
@@ -97,7 +100,7 @@ class Reconciler:
             try:
                 version = ticket.version
                 rules = tuple(rule for rule in self.rules.rules if rule.covers(version.name))
-                job = Job(version, rules, self._remembered.get(version, {}))
+                job = Job(version, rules, self._remembered.get(version, {}), self._recheck)
                 again = self._after_outcome(ticket, self._runner(job, self.stop))
             except Exception as error:
                 again = self._after_error(ticket, error)
@@ -140,9 +143,9 @@ class Reconciler:
 
 
 def _rank(found: Plan, is_announced: bool) -> tuple[float, ...]:
-    """Neither retries nor a backfill keep a promotion waiting."""
+    """Neither retries, nor a backfill, nor rechecks keep a promotion waiting."""
     attempts = min((want.state.attempts if want.state else 0 for want in found.due), default=0)
-    is_backfill = all(want.rule.when.created_since for want in found.due)
+    is_backfill = all(want.rule.when.created_since or want.rechecks for want in found.due)
     return (attempts, not is_announced, is_backfill, -(found.version.last_updated_timestamp or 0))
 
 

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-PREFIX = "export_status_"
-"""Not the pointers' prefix, so that no reader takes a status for a link."""
+from mlflow_export.tracking.tags import STATUS_PREFIX
 
+PREFIX = STATUS_PREFIX
+
+_REVISION = re.compile(r"check([0-9]{1,9})")
 _MAX_TEXT = 2000
 _FORM = re.compile(
     r"(running|verified|unsupported|mismatch|failed): (.*) \[stamp=(\w+)(?: setups=([\w,]+))?"
@@ -34,11 +36,15 @@ class State:
     attempts: int = 0
     retry_at: float | None = None
     claim: str | None = None
+    revision: int = 1
+    """Of the check that a verified export has passed, so that a sweep need not ask the export."""
 
     def __str__(self) -> str:
+        # Among the setups, because the first release's watchers overwrite a tag with a new field.
+        revision = (f"check{self.revision}",) if self.revision > 1 else ()
         notes = {
             "stamp": self.stamp,
-            "setups": ",".join(self.setups),
+            "setups": ",".join((*revision, *self.setups)),
             "attempts": self.attempts,
             "retry": self.retry_at and iso_time(self.retry_at),
             "claim": self.claim,
@@ -59,7 +65,10 @@ def parse_state(value: str | None) -> State | None:
     except ValueError:
         return None
     tried = tuple(setups.split(",")) if setups else ()
-    return State(status, text, stamp, tried, int(attempts or 0), retry_at, claim)
+    revision = 1
+    if tried and (found := _REVISION.fullmatch(tried[0])):
+        revision, tried = int(found[1]), tried[1:]
+    return State(status, text, stamp, tried, int(attempts or 0), retry_at, claim, revision)
 
 
 def stamp_of(version: Any, recipe: str) -> str:

@@ -24,6 +24,10 @@ class CheckJob(Record):
     """The export is judged as it stands: nothing is written to it, and it gets no new limits."""
     scratch: Path | None = None
     device: str | None = None
+    calibrated_on_samples: bool = True
+    """False for rows that an int8 export has never seen, all of which then judge it."""
+    every_row: bool = False
+    """Even an emulator runs every row, however long that takes."""
 
 
 class Checked(Record):

@@ -10,7 +10,13 @@ from typing import Any, Literal
 from mlflow_export.errors import UsageError
 from mlflow_export.normalization.dialects import translate
 from mlflow_export.normalization.labels import parse_labels, read_labels
-from mlflow_export.normalization.schema import require_consistent, validate
+from mlflow_export.normalization.schema import (
+    DERIVED,
+    PREPROCESS,
+    STATISTICS,
+    require_consistent,
+    validate,
+)
 from mlflow_export.records.manifest import Record
 from mlflow_export.records.options import Scope
 from mlflow_export.system.textfile import parse_json, read_text
@@ -48,6 +54,14 @@ def read_given(normalization: Any, labels: Any) -> Given:
     content = parse_normalization(normalization, what)
     require_consistent(content, {})
     return Given(normalization=content, labels=labels)
+
+
+def as_stored(metadata: Mapping[str, Any]) -> Given:
+    """What yields an export's `meta_data.json` again. Nulls keep out what its maker left out."""
+    content = {key: value for key, value in metadata.items() if key not in DERIVED}
+    steps = dict.fromkeys(PREPROCESS) | content.get("preprocess", {})
+    unset = dict.fromkeys((*STATISTICS, "labels"))
+    return Given(normalization=unset | content | {"preprocess": steps})
 
 
 def parse_normalization(content: Any, what: str) -> dict[str, Any]:

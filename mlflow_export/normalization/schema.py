@@ -22,8 +22,8 @@ STATISTICS = (
     *PER_PIXEL,
     *(key for pair in RANGES for key in pair),
 )
-_PREPROCESS = ("mean", "std", "scale", "size", "layout", "color", "crop", "keep_aspect")
-_DERIVED = ("origins", "in_graph")  # they describe one export, and are worked out again
+PREPROCESS = ("mean", "std", "scale", "size", "layout", "color", "crop", "keep_aspect")
+DERIVED = ("origins", "in_graph")  # they describe one export, and are worked out again
 _CHOICES = {
     "layout": {"NCHW": "NCHW", "CHW": "NCHW", "NHWC": "NHWC", "HWC": "NHWC"},
     "color": {"RGB": "RGB", "BGR": "BGR", "GRAY": "GRAY", "GREY": "GRAY", "L": "GRAY"},
@@ -40,7 +40,7 @@ def validate(content: Mapping[str, Any], what: str) -> dict[str, Any]:
     try:
         checked: dict[str, Any] = {}
         for key, value in content.items():
-            if key in _DERIVED:
+            if key in DERIVED:
                 continue
             if key not in (*STATISTICS, "preprocess", "labels"):
                 checked[str(key)] = _other(str(key), value)
@@ -54,7 +54,7 @@ def validate(content: Mapping[str, Any], what: str) -> dict[str, Any]:
                 checked[key] = number
     except _Nonsense as error:
         raise UsageError(f"Cannot use {what}: {error}") from None
-    if content and not set(content) & {*STATISTICS, *_DERIVED, "preprocess", "labels"}:
+    if content and not set(content) & {*STATISTICS, *DERIVED, "preprocess", "labels"}:
         raise UsageError(
             f"Cannot use {what}: none of its keys ({', '.join(map(str, list(content)[:8]))}) is "
             "known. Give `preprocess`, `labels`, or thresholds such as `image_threshold`."
@@ -107,7 +107,7 @@ def _statistic(key: str, value: Any) -> Any:
 
 def _other(key: str, value: Any) -> Any:
     """A key of the user's own is passed on, unless it looks like a slip."""
-    if key in _PREPROCESS:
+    if key in PREPROCESS:
         raise _Nonsense(key, f'belongs under `preprocess`: {{"preprocess": {{"{key}": ...}}}}.')
     hint = suggest(key, (*STATISTICS, "preprocess", "labels"))
     if hint.startswith("Did you mean"):
@@ -123,8 +123,8 @@ def _preprocess(content: Any) -> dict[str, Any]:
         raise _Nonsense("preprocess", f"is {_shown(content)}. Give an object with mean and std.")
     checked = {}
     for name, value in content.items():
-        if name not in _PREPROCESS:
-            raise _Nonsense(f"preprocess.{name}", f"is unknown. {suggest(str(name), _PREPROCESS)}")
+        if name not in PREPROCESS:
+            raise _Nonsense(f"preprocess.{name}", f"is unknown. {suggest(str(name), PREPROCESS)}")
         checked[name] = None if value is None else _step(name, value)
     lengths = {len(checked.get(name) or ()) for name in ("mean", "std")} - {0, 1}
     if len(lengths) > 1:

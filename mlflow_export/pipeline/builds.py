@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +42,8 @@ class Build:
     """The name of the log that tells most about the last step."""
     worker: Worker | None = None
     graph: Graph | None = None
+    recording: Recording | None = None
+    """The answers that the export must give. There may be some even where there is no graph."""
     manifest: Manifest | None = None
     check: Check | None = None
     latency_ms: float | None = None
@@ -54,9 +56,17 @@ class Build:
 
 
 def record_source(
-    source: Source, request: Request, targets: Sequence[Target], crew: Crew, work: Path
+    source: Source,
+    request: Request,
+    targets: Sequence[Target],
+    crew: Crew,
+    work: Path,
+    published: Collection[str] = (),
 ) -> list[Build]:
-    """Sample the source and write its graphs. Only a fault in the call itself is raised."""
+    """Sample the source and write its graphs. Only a fault in the call itself is raised.
+
+    `published` are the labels that may well need no converter.
+    """
     builds = [Build(target, work / "targets" / target.label / "export") for target in targets]
     for build in builds:
         try:
@@ -81,10 +91,11 @@ def record_source(
     )
     job.output.mkdir()
     for build in routed:  # they import their converters while the source worker runs
-        build.worker = crew.start(build.target.route.convert, build.target.label)
-    failure = ExportError("The source worker wrote no graph.")
+        if build.target.label not in published:
+            build.worker = crew.start(build.target.route.convert, build.target.label)
+    failure, recording = ExportError("The source worker wrote no graph."), None
     try:
-        run_source_worker(steps.RECORD, job, Recording, crew)
+        recording = run_source_worker(steps.RECORD, job, Recording, crew)
     except UsageError:
         raise
     except ExportError as error:
@@ -94,8 +105,10 @@ def record_source(
             if not (outcome := _graph_request(build.target).outcome(job.output)).exists():
                 raise failure
             build.graph = collect(outcome, Graph)
+            build.recording = build.graph.recording
         except ExportError as error:
             build.error = error
+            build.recording = None if _graph_request(build.target).embed else recording
     return builds
 
 
@@ -109,6 +122,7 @@ def convert_and_check(
             try:
                 build.log = build.target.label
                 progress(build.target.label, "converting")
+                build.worker = build.worker or crew.start(build.target.route.convert, build.log)
                 job = _convert(build, source, request)
                 progress(build.target.label, "checking")
                 _check(build, job, crew)
@@ -181,7 +195,9 @@ def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
         target=target.route.name,
         label=target.label,
         key=request.key(source.identity, target),
-        source=source.info.model_copy(update={"quantized": recording.quantized}),
+        source=source.info.model_copy(
+            update={"quantized": recording.quantized, "identity": source.identity}
+        ),
         options=request.changed_options(target),
         converters=installed_versions(("mlflow-export", *target.route.packages))
         | build.graph.converters,

@@ -14,7 +14,9 @@ from mlflow_export.errors import ExportError
 from mlflow_export.pipeline import delivery
 from mlflow_export.pipeline.builds import Build, Progress
 from mlflow_export.pipeline.model_folder import payload_bytes, seal
+from mlflow_export.pipeline.recheck import Earlier
 from mlflow_export.pipeline.request import Request
+from mlflow_export.records.manifest import Check
 from mlflow_export.records.outcome import status_of
 from mlflow_export.records.results import Export, ExportResult
 from mlflow_export.report.page import Evidence, Report, write_report
@@ -22,6 +24,7 @@ from mlflow_export.tracking.lookup import Published
 from mlflow_export.tracking.publish import ExportRun, point_to
 from mlflow_export.tracking.resolve import Source, fetch
 from mlflow_export.tracking.store import Store
+from mlflow_export.tracking.verdicts import withdraw
 
 
 class Publication:
@@ -46,9 +49,15 @@ class Publication:
             assert output_dir is not None
             delivery.require_replaceable(output_dir / target.label)
 
-    def reuse(self, source: Source, found: Published) -> None:
+    def reuse(
+        self, source: Source, found: Published, earlier: Earlier, check: Check | None = None
+    ) -> None:
+        """`check` is that of a recheck, which the tags may have refused."""
+        entry = found.entry(reused=True)
+        if check is not None:
+            entry = entry.model_copy(update={"check": check, "warnings": check.warnings})
         download = functools.partial(fetch, self._store, found.uri)
-        self._link_and_deliver(source, found, found.entry(reused=True), download)
+        self._link_and_deliver(source, found, earlier, entry, download)
 
     @contextlib.contextmanager
     def export_run(self, source: Source, logs: Path, run_id: str | None) -> Iterator[None]:
@@ -77,7 +86,7 @@ class Publication:
                 for label, entry in self._entries.items():
                     self._entries[label] = _with_warnings(entry, str(error))
 
-    def publish(self, source: Source, build: Build) -> None:
+    def publish(self, source: Source, build: Build, earlier: Earlier) -> None:
         self._builds.append(build)
         if build.error is None:
             assert self._run is not None and build.manifest is not None and build.graph is not None
@@ -86,16 +95,20 @@ class Publication:
                 seal, build.folder, build.manifest, build.graph.recording, run_id=self._run.id
             )
             try:
-                found = self._run.publish(build.folder, build.manifest, build.metrics, complete)
+                found = self._run.publish(
+                    build.folder, build.manifest, build.metrics, complete, earlier.failed
+                )
             except ExportError as error:
                 build.error = error
             else:
                 entry = found.entry().model_copy(
                     update={"check": build.check, "warnings": build.manifest.warnings}
                 )
-                self._link_and_deliver(source, found, entry, delivery.copy_of(build.folder))
+                self._link_and_deliver(
+                    source, found, earlier, entry, delivery.copy_of(build.folder)
+                )
                 return
-        self._finish(self._refusal(source, build))
+        self._finish(self._after(source, earlier, None, self._refusal(source, build)))
 
     def result(self, source: Source) -> ExportResult:
         return ExportResult(
@@ -126,9 +139,15 @@ class Publication:
         )
 
     def _link_and_deliver(
-        self, source: Source, found: Published, entry: Export, fill: Callable[[Path], Path]
+        self,
+        source: Source,
+        found: Published,
+        earlier: Earlier,
+        entry: Export,
+        fill: Callable[[Path], Path],
     ) -> None:
         entry = _with_warnings(entry, *point_to(self._store, source, found))
+        entry = self._after(source, earlier, found, entry)
         if self._output_dir is not None:
             try:
                 delivery.deliver(self._output_dir / entry.label, fill)
@@ -139,6 +158,15 @@ class Publication:
                     update={"status": "failed", "model_uri": None, "error": message}
                 )
         self._finish(entry)
+
+    def _after(
+        self, source: Source, earlier: Earlier, successor: Published | None, entry: Export
+    ) -> Export:
+        """Withdraw the exports that failed a recheck, now that it is known what follows them."""
+        entry = _with_warnings(entry, *earlier.warnings)
+        for failed in earlier.failed:
+            entry = _with_warnings(entry, *withdraw(self._store, source, failed, successor))
+        return entry
 
     def _refusal(self, source: Source, build: Build) -> Export:
         assert self._run is not None and build.error is not None

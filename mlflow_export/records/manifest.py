@@ -179,6 +179,8 @@ class SourceInfo(Record):
     run_id: str | None = None
     quantized: bool = False
     """It computes in 8 bits, so its exports are judged by the rule for int8."""
+    identity: str | None = None
+    """Its model id or content hash. Unlike the URI, this never comes to mean another model."""
 
 
 class Manifest(Record):

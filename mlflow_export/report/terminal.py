@@ -45,10 +45,14 @@ class StageLines:
         say(f"[{time.monotonic() - self._started:5.1f} s] {label}: {stage}", _STYLES.get(stage, ""))
 
 
-def print_exports(exports: Sequence[Export]) -> None:
-    print_table(
-        ("export", "status", "checked on", "rows", "max error", "model"), map(_cells, exports)
-    )
+def print_exports(exports: Sequence[Export], with_revision: bool = False) -> None:
+    headings = ["export", "status", "checked on", "rows", "max error", "model"]
+    rows = [list(_cells(export)) for export in exports]
+    if with_revision:
+        headings.insert(-1, "check revision")
+        for row, export in zip(rows, exports, strict=True):
+            row.insert(-1, "-" if export.check is None else str(export.check.revision))
+    print_table(headings, rows)
 
 
 def print_diagnostics(exports: Sequence[Export]) -> None:

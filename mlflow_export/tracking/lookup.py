@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from mlflow_export.records.manifest import Check
+from mlflow_export.records.manifest import CHECK_REVISION, Check
 from mlflow_export.records.results import Export
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.resolve import Source
@@ -36,9 +36,30 @@ class Published:
     def source_flavor(self) -> str:
         return str(self.model.params.get(FLAVOR_PARAM, ""))
 
+    @property
+    def revision(self) -> int:
+        text = self.model.tags.get(tags.REVISION, "")
+        return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else 1
+
+    @property
+    def is_older(self) -> bool:
+        """It has passed only an earlier revision of the check."""
+        return self.revision < CHECK_REVISION
+
+    @property
+    def failure(self) -> str | None:
+        """Why it failed a recheck."""
+        reason: str | None = self.model.tags.get(tags.FAILED)
+        return reason
+
+    @property
+    def replaces(self) -> list[str]:
+        return str(self.model.tags.get(tags.REPLACES, "")).split()
+
     def entry(self, reused: bool = False) -> Export:
         try:
             check = Check.model_validate_json(self.model.tags.get(tags.CHECK, ""))
+            check = check.model_copy(update={"revision": self.revision})
         except ValidationError:
             check = None
         return Export(
@@ -53,41 +74,57 @@ class Published:
         )
 
 
-def find_by_key(store: Store, source: Source, label: str, key: str) -> Published | None:
-    """The export with this key: the one that the source points to, or else the newest."""
+def find_by_key(
+    store: Store, source: Source, label: str, key: str
+) -> tuple[list[Published], list[Published]]:
+    """The exports with this key: those that stand, and those that are yet to be withdrawn.
+
+    Of those that stand, one that needs no recheck is first, then the one that the source points
+    to, then the newest.
+    """
     with store_errors(f"look up the exports of {source.uri}"):
-        for candidates in (
-            _pointed_to(store, source, label),
-            _search(store, source, tags.KEY, key),
-        ):
-            for model in candidates:
-                if model.tags.get(tags.KEY) == key:
-                    return Published(model)
-    return None
+        models = [m for m in _pointed_to(store, source, label) if m.tags.get(tags.KEY) == key]
+        pointed = [Published(model) for model in models]
+        if not pointed or any(f.is_older or f.failure or f.replaces for f in pointed):
+            models += _search(store, source, tags.KEY, key)
+    standing, failed = _sort_out(models)
+    return sorted(standing, key=lambda found: found.is_older), failed
 
 
 def find_by_label(store: Store, source: Source, label: str) -> Published | None:
     """The export that the source's pointer names, or else the newest with this label."""
     with store_errors(f"look up the exports of {source.uri}"):
-        pointed = next(_pointed_to(store, source, label), None)
-    if pointed is not None:
-        return Published(pointed)
-    return next((found for found in find_all(store, source) if found.label == label), None)
+        pointed, _ = _sort_out(_pointed_to(store, source, label))
+    if pointed and not pointed[0].is_older:
+        return pointed[0]
+    labelled = {found.uri: found for found in find_all(store, source) if found.label == label}
+    candidates = (*(found for found in pointed if found.uri in labelled), *labelled.values())
+    return next(iter(candidates), None)
 
 
 def find_all(store: Store, source: Source) -> list[Published]:
-    """Newest first."""
+    """Newest first, without those that failed a recheck."""
     with store_errors(f"look up the exports of {source.uri}"):
         pointed = list(_pointed_to(store, source))
         elsewhere = [model.experiment_id for model in pointed]
         found = _search(store, source, tags.IDENTITY, source.identity, elsewhere)
-        models = {model.model_id: model for model in (*found, *pointed)}
-    newest_first = sorted(models.values(), key=lambda model: -model.creation_timestamp)
-    return [Published(model) for model in newest_first]
+        standing, _ = _sort_out((*found, *pointed))
+    return sorted(standing, key=lambda found: -found.model.creation_timestamp)
+
+
+def _sort_out(models: Iterable[Any]) -> tuple[list[Published], list[Published]]:
+    """Those that stand, and those that failed a recheck: by their own tag, or their successor's."""
+    exports = [Published(model) for model in {m.model_id: m for m in models}.values()]
+    failed = {found.uri for found in exports if found.failure is not None}
+    failed.update(*(found.replaces for found in exports))
+    return [f for f in exports if f.uri not in failed], [f for f in exports if f.uri in failed]
 
 
 def _pointed_to(store: Store, source: Source, label: str | None = None) -> Iterator[Any]:
-    """A pointer may be stale, or inherited from a copied version, so each is checked."""
+    """A pointer may be stale, or inherited from a copied version, so each is checked.
+
+    A withdrawn export counts here, since its pointer is yet to be removed.
+    """
     holders = [holder.tags for holder in (source.version, source.model) if holder is not None]
     holders += [source.run.data.tags] if source.run is not None else []
     model_ids = dict.fromkeys(
@@ -116,14 +153,14 @@ def _search(
         filter_string=f"tags.{tag} = '{value}'",
         order_by=[{"field_name": "creation_timestamp", "ascending": False}],
     ):
-        if _is_export_of(model, source):
+        if model.status == "READY" and _is_export_of(model, source):
             yield model
 
 
 def _is_export_of(model: Any, source: Source) -> bool:
     return (
         model is not None
-        and model.status == "READY"
+        and (model.status == "READY" or tags.FAILED in model.tags)
         and model.tags.get(tags.IDENTITY) == source.identity
         and {tags.LABEL, tags.TARGET} <= model.tags.keys()
     )

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from mlflow_export.tracking import tags
 from mlflow_export.tracking.lookup import FLAVOR_PARAM, Published
 from mlflow_export.tracking.measurements import log_metrics
 from mlflow_export.tracking.resolve import Source
-from mlflow_export.tracking.store import Store, store_errors
+from mlflow_export.tracking.store import Store, if_visible, store_errors
 
 _MAX_TAG_LENGTH = 5000
 _MAX_NAME_LENGTH = 160
@@ -45,7 +45,9 @@ class ExportRun:
             self.id: str = run.info.run_id
             self._client.set_tag(self.id, tags.SOURCE, source.uri, synchronous=True)
             if source.model is not None:
-                self._client.log_inputs(self.id, models=[LoggedModelInput(source.model.model_id)])
+                # It takes the right to edit the source; the tag above links the two without that.
+                inputs = [LoggedModelInput(source.model.model_id)]
+                if_visible(functools.partial(self._client.log_inputs, self.id, models=inputs))
 
     def publish(
         self,
@@ -53,6 +55,7 @@ class ExportRun:
         manifest: Manifest,
         metrics: Mapping[str, float],
         seal: Callable[[str], None],
+        replaces: Sequence[Published] = (),
     ) -> Published:
         """Upload `folder`, which `seal` completes once it is told the new model's id."""
         assert manifest.check is not None
@@ -68,8 +71,9 @@ class ExportRun:
                 tags.KEY: manifest.key,
                 tags.LABEL: manifest.label,
                 tags.IDENTITY: self._source.identity,
-                tags.CHECK: _in_short(manifest.check),
             }
+            | check_tags(manifest.check)
+            | ({tags.REPLACES: " ".join(old.uri for old in replaces)} if replaces else {})
             | ({tags.NOTES: notes} if notes else {}),
             params={FLAVOR_PARAM: self._source.flavor} | _flat(manifest.options),
         )
@@ -184,6 +188,10 @@ def _figures(check: Check) -> dict[str, float]:
         "label_agreement": min(agreements, default=None),
     }
     return {name: float(value) for name, value in figures.items() if value is not None}
+
+
+def check_tags(check: Check) -> dict[str, str]:
+    return {tags.CHECK: _in_short(check), tags.REVISION: str(check.revision)}
 
 
 def _in_short(check: Check) -> str:

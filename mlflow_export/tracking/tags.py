@@ -16,7 +16,17 @@ ORIGIN = "mlflow_export_origin"
 BENCH = "mlflow_export_bench"
 """On a run of `bench`: the label of what it measured."""
 
+REVISION = "export_check_revision"
+"""On an export: the latest revision of the check that it passed. Without the tag, 1."""
+FAILED = "export_check_failed"
+"""On an export: why it failed a recheck."""
+REPLACES = "export_replaces"
+"""On an export: the URIs of those that failed a recheck, which its maker may not get to mark."""
+
 PREFIX = "mlflow_export_"
+"""The pointers'. New tags stay out of it, so that no reader takes one for a link."""
+STATUS_PREFIX = "export_status_"
+"""On a version, with a label: what a watcher last did about it."""
 
 
 def pointer(label: str) -> str:

@@ -18,6 +18,7 @@ _TEXT = st.text(st.characters(exclude_characters="\0")) | st.just("x [stamp=00 a
         st.integers(0, 10**6),
         st.none() | st.integers(1, 2**32),
         st.none() | _HASH,
+        st.integers(1, 99),
     )
 )
 def test_a_state_is_read_back_whatever_its_reason_says(state):

@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 from mlflow_export import routes
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.system import dotted
+from tests.support.older import with_other_weights
 
 _REAL = {name: route.convert for name, route in routes.TARGETS.items()}
 
@@ -41,6 +42,10 @@ def change_weight(graph):
 
 def onnx_with_changed_weight(job: ConvertJob) -> Converted:
     return _convert_changed(job, "onnx", change_weight)
+
+
+def onnx_with_other_weights(job: ConvertJob) -> Converted:
+    return _convert_changed(job, "onnx", with_other_weights)
 
 
 def openvino_with_changed_weight(job: ConvertJob) -> Converted:
