@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlflow_export import UsageError
-from mlflow_export.hooks import yaml_tree
 from mlflow_export.hooks.rules import RulesFile, When, read_rules
+from mlflow_export.hooks.rules_schema import load_yaml
 
 RULES = """\
 version: 1
@@ -179,7 +179,7 @@ _WORDS = st.text("ab1:#- ", min_size=1, max_size=4)
 
 @given(st.recursive(_WORDS, lambda v: st.lists(v) | st.dictionaries(_WORDS, v), max_leaves=8))
 def test_the_tree_holds_what_pyyaml_wrote(content):
-    assert yaml_tree.parse(yaml.safe_dump(content)).plain() == content
+    assert load_yaml(yaml.safe_dump(content))[0] == content
 
 
 def test_a_change_to_the_rules_or_a_file_they_name_is_noticed(tmp_path):
