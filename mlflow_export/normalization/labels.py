@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import numbers
 import re
 import unicodedata
@@ -12,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mlflow_export.errors import UsageError
+from mlflow_export.system.tables import Row, find_separator, read_rows
 from mlflow_export.system.textfile import parse_json, read_text
 
 MAX_BYTES = 16 << 20
@@ -36,21 +35,21 @@ def read_labels(path: Path) -> tuple[str, ...]:
     if suffix in _OTHER_FORMATS:
         raise UsageError(f"Cannot use {what}: {suffix} files are not read. {_AS_A_LIST}")
     text = unicodedata.normalize("NFC", text).replace("\xa0", " ").rstrip("\x1a \t\n")
-    separator = max(",;\t|", key=text.count)
-    filled = [line for line in text.split("\n") if line.strip()]
-    is_table = suffix in (".csv", ".tsv")
-    try:
-        if len(filled) <= 1:
-            names = [cell for row in _rows(text, separator) for cell in row if cell]
-        elif is_table and 2 * sum(separator in line for line in filled) > len(filled):
-            return parse_labels(_from_table(_rows(text, separator), what), what)
-        else:
-            names = _without_numbers(_lines(text, what), what)
-        while is_table and names and _HEADER.fullmatch(names[0]):
-            if _NUMBER_COLUMN.fullmatch(names.pop(0)) and all(map(_is_index, names)):
-                names = []
-    except csv.Error as error:
-        raise UsageError(f"Cannot use {what}: {error}. {_AS_A_LIST}") from None
+    lines, is_table = text.split("\n"), suffix in (".csv", ".tsv")
+    separator, filled = find_separator(lines), [line for line in lines if line.strip()]
+    rows = (
+        Row(number, [cell.strip() for cell in cells])
+        for number, cells in read_rows((f"{line}\n" for line in lines), separator, what)
+    )
+    if len(filled) <= 1:
+        names = [cell for row in rows for cell in row.cells if cell]
+    elif is_table and 2 * sum(separator in line for line in filled) > len(filled):
+        return parse_labels(_from_table(list(rows), what), what)
+    else:
+        names = _without_numbers(_lines(text, what), what)
+    while is_table and names and _HEADER.fullmatch(names[0]):
+        if _NUMBER_COLUMN.fullmatch(names.pop(0)) and all(map(_is_index, names)):
+            names = []
     return parse_labels(names, what)
 
 
@@ -69,18 +68,13 @@ def _lines(text: str, what: str) -> list[str]:
     return body
 
 
-def _rows(text: str, separator: str) -> list[list[str]]:
-    rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    return [[cell.strip() for cell in row] for row in rows]
-
-
-def _from_table(rows: Sequence[Sequence[str]], what: str) -> list[str]:
+def _from_table(rows: list[Row], what: str) -> list[str]:
     """Take the column of names. One of numbers gives their order, and shows their start."""
-    filled = [(number, row) for number, row in enumerate(rows, 1) if any(row)]
+    filled = [row for row in rows if row.filled]
     start = next((n for n, (_, row) in enumerate(filled) if any(map(_is_index, row))), None)
     if start is None:
-        filled = [*enumerate(rows, 1)]  # nothing tells an empty row from a class without a name
-        start = int(any(map(_NAME_COLUMN.fullmatch, rows[0])))
+        filled = rows  # nothing tells an empty row from a class without a name
+        start = int(any(map(_NAME_COLUMN.fullmatch, rows[0].cells)))
     body = [row for _, row in filled[start:]]
     for number, row in filled[start:]:
         if len(row) != len(body[0]):
@@ -132,7 +126,7 @@ def _by_number(indices: Sequence[str], names: Sequence[str], what: str) -> list[
 
 def _unquoted(line: str) -> str:
     """Spreadsheets quote a cell that holds a comma."""
-    return _rows(line, ",")[0][0] if re.fullmatch(r'"(?:[^"]|"")*+"', line) else line
+    return line[1:-1].replace('""', '"').strip() if re.fullmatch(r'"(?:[^"]|"")*+"', line) else line
 
 
 def parse_labels(content: Any, what: str) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from mlflow_export.jobs.diagnose import Diagnosis, DiagnosisJob
 from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
 from mlflow_export.jobs.target_options import FixedShapeOptions
 from mlflow_export.pipeline.request import Request, Target
+from mlflow_export.pipeline.samples_first import require_readable
 from mlflow_export.pipeline.shapes import fix_shapes
 from mlflow_export.pipeline.source_worker import run_source_worker
 from mlflow_export.processes import Crew, Worker
@@ -76,6 +77,7 @@ def record_source(
     if not (routed := [build for build in builds if build.error is None]):
         return builds
     assert source.folder is not None
+    require_readable(request.samples, source.folder)
     job = SourceJob(
         model=source.folder,
         flavor=source.flavor,

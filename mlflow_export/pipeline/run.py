@@ -43,7 +43,7 @@ def run_pipeline(
     with crew or Crew(work, request.worker) as crew:
         # 1. Resolve, and reuse what is published under the same key.
         if not isinstance(source := model, Source):
-            source = find_source(source, request.source, store, crew, work)
+            source = find_source(source, request.source, store, crew, work, request.samples)
         pending, earlier = [], {}
         for target in request.targets:
             key = request.key(source.identity, target)

@@ -15,19 +15,20 @@ from mlflow_export.system.versions import installed_versions, package_of
 # Left open, so that the installer finds versions that suit the model's pins.
 _WORKER_NEEDS = (
     *("numpy", "pandas", "pillow", "openpyxl", "packaging", "pyyaml", "pydantic>=2.8,<3"),
-    *("onnx", "onnxruntime"),
+    *("onnx", "onnxruntime", "chardet>=7.7,<8", "clevercsv>=0.8.5,<0.9"),
 )
 # Later releases refuse NumPy 1 on import, and their metadata does not tell the installer.
 _PYARROW = "pyarrow<23"
 # The worker loads models of every age with its own MLflow, which has the MLFLOW_ALLOW_* switches.
-_MLFLOW = ("mlflow", "mlflow-skinny", "mlflow-tracing")
+# Models list chardet because `requests` imports it, and an old one cannot read the samples.
+_REPLACED = ("mlflow", "mlflow-skinny", "mlflow-tracing", "chardet")
 
 
 def plan_environment(
     model: Path, logged: Logged, flavor: str, manager: str, cache: Path
 ) -> EnvironmentPlan:
     """Models with the same requirements get the same folder."""
-    requirements = tuple(line for line in logged.lines if package_of(line) not in _MLFLOW)
+    requirements = tuple(line for line in logged.lines if package_of(line) not in _REPLACED)
     named = {(package_of(line) or "").removesuffix("-cpu") for line in requirements}
     route = source_route(flavor)
     wanted = ["onnx-ir", "onnxscript", *route.packages, *route.companions]

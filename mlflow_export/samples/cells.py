@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlflow_export.runtime.blanks import RESERVED, spelled
+
 _MISSING = {"", "na", "n/a", "nan", "-nan", "null", "none", "#n/a", "<na>", "\\n"}
 _TRUTH = {"true": 1, "false": 0}
 _YES_NO = dict.fromkeys(("yes", "y", "t", "wahr", "vrai", "verdadero"), 1)
@@ -110,7 +112,7 @@ def to_arrays(
     arrays = []
     for column, dtype in zip(columns, dtypes, strict=True):
         if dtype == "string":
-            arrays.append(np.array([_text(cell) for cell in column.cells], dtype=object))
+            arrays.append(_as_texts(column.cells))
         elif plain and (array := _plain_numbers(column.cells, dtype)) is not None:
             arrays.append(array)
         else:
@@ -123,12 +125,19 @@ def _texts(cells: Iterable[Any]) -> list[str]:
     return [cell for cell in cells if isinstance(cell, str)]
 
 
-def _text(cell: Any) -> str | None:
+def _as_texts(cells: Sequence[Any]) -> np.ndarray:
+    """JSON with NaN among its texts was written by Python, which tells that from null."""
+    texts = np.array([_text(cell) for cell in cells], dtype=object)
+    has_nan = any(isinstance(text, float) for text in texts)
+    return spelled(texts, {**RESERVED, "empty": ""}) if has_nan else texts
+
+
+def _text(cell: Any) -> Any:
     if isinstance(cell, str):
-        return tidy(cell.rstrip("\0")) or None
+        return tidy(cell.rstrip("\0")) or cell
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         return cell.date().isoformat()
-    return None if is_missing(cell) else str(cell)
+    return cell if is_missing(cell) else str(cell)
 
 
 def _readings(text: str) -> dict[str, str]:

@@ -21,7 +21,7 @@ _MAX_BYTES = 256 << 20
 
 def read_images(folder: Path, preprocess: Preprocess) -> tuple[np.ndarray, list[str]]:
     """Return the model's input for the images in and below `folder`, and warnings."""
-    paths = _find(folder)
+    paths = find_images(folder)
     first = preprocess.apply(_decode(paths[0], preprocess.channels))
     warnings = []
     if (step := math.ceil(len(paths) / max(1, _MAX_BYTES // first.nbytes))) > 1:
@@ -37,7 +37,7 @@ def read_images(folder: Path, preprocess: Preprocess) -> tuple[np.ndarray, list[
     return np.concatenate(rows), warnings
 
 
-def _find(folder: Path) -> list[Path]:
+def find_images(folder: Path) -> list[Path]:
     paths = [
         path
         for path in sorted(folder.rglob("*"))

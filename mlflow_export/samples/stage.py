@@ -48,7 +48,7 @@ def fingerprint(path: Path) -> str:
 
 def _write(samples: Any, work: Path) -> Path:
     if isinstance(samples, list) and samples and isinstance(samples[0], Mapping):
-        samples = pd.DataFrame(samples)
+        samples = _from_records(samples)
     if isinstance(samples, pd.DataFrame):
         frame = samples.set_axis([str(column) for column in samples.columns], axis=1)
         frame = pd.concat([_storable(column) for _, column in frame.items()], axis=1)
@@ -58,6 +58,15 @@ def _write(samples: Any, work: Path) -> Path:
     else:
         np.save(path := work / "samples.npy", _plain(samples), allow_pickle=False)
     return path
+
+
+def _from_records(records: list[Mapping[Any, Any]]) -> pd.DataFrame:
+    """Left to infer a type, pandas makes NaN of a None among texts."""
+    frame = pd.DataFrame(records)
+    for name, cells in pd.DataFrame(records, dtype=object).items():
+        if {str, type(None)} <= set(map(type, cells)):
+            frame[name] = cells
+    return frame
 
 
 def _storable(column: pd.Series) -> pd.Series:
@@ -71,6 +80,8 @@ def _plain(values: Any) -> np.ndarray:
     if hasattr(values, "detach"):  # a torch tensor
         values = values.detach().cpu()
     array = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        array = np.array(values, dtype=object)  # or a NaN among texts would be "nan"
     if array.dtype.kind not in "OT":
         return array
     is_text = any(isinstance(item, str) for item in array.flat)

@@ -2,59 +2,107 @@
 
 from __future__ import annotations
 
-import codecs
+import contextlib
+import io
 import json
-import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+import chardet
 
 from mlflow_export.errors import UsageError
 
 MAX_BYTES = 256 << 20
 MAX_DEPTH = 64
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's mark, with which it starts
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_BLOCK = 1 << 18
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252"]
+_ENCODINGS += [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
+
+
+class TextFile:
+    """Text with line feeds for line ends. `what` names the file in errors: "the labels"."""
+
+    def __init__(self, path: Path, what: str, max_bytes: int = MAX_BYTES) -> None:
+        self.path, self.what = path, f"{what} in {path}"
+        with self._errors(), path.open("rb") as file:
+            # A pipe, such as the shell's <(...), can be read only once.
+            self._piped = None if path.is_file() else file.read(max_bytes + 1)
+            if max(path.stat().st_size, len(self._piped or b"")) > max_bytes:
+                raise self._error(
+                    f"the file is larger than the limit of {max_bytes >> 20} MB. "
+                    "Check that it is the right file, or use a part of it."
+                )
+            data = self._piped or _telling_part(file)
+        found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+        # chardet names none for ASCII that has control characters or starts like a PDF.
+        self._encoding = found["encoding"] or "utf-8"
+
+    def text(self, characters: int = -1) -> str:
+        with self._opened() as file:
+            return self._without_nul(file.read(characters), 1)
+
+    def lines(self) -> Iterator[str]:
+        with self._opened() as file:
+            for number, line in enumerate(file, 1):
+                yield self._without_nul(line, number)
+
+    def count(self, characters: str) -> int:
+        """How often any of `characters` occurs, without holding the text."""
+        with self._opened() as file:
+            blocks = iter(lambda: file.read(_BLOCK), "")
+            return sum(block.count(character) for block in blocks for character in characters)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[IO[str]]:
+        with self._errors():
+            stream = self.path.open("rb") if self._piped is None else io.BytesIO(self._piped)
+            with io.TextIOWrapper(stream, self._encoding) as file:
+                yield file
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError:
+            raise self._error("it is not text in one encoding. Save it as UTF-8.") from None
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise self._error(f"{reason}. Check the path.") from error
+
+    def _without_nul(self, text: str, line: int) -> str:
+        if "\0" in text:
+            line += text.count("\n", 0, text.index("\0"))
+            raise self._error(
+                f"line {line} has a NUL character, so it is not text. "
+                "Remove it, and save the file as UTF-8."
+            )
+        return text
+
+    def _error(self, cause: str) -> UsageError:
+        return UsageError(f"Cannot read {self.what}: {cause}")
+
+
+def _telling_part(file: IO[bytes]) -> bytes:
+    """The start of a file and what follows its first byte past ASCII, however far in that is."""
+    blocks = iter(lambda: file.read(_BLOCK), b"")
+    data = next(blocks, b"")
+    if data.isascii():
+        data += next((block for block in blocks if not block.isascii()), b"")
+    return data + next(blocks, b"")
 
 
 def read_text(path: Path, what: str, max_bytes: int = MAX_BYTES) -> str:
-    """Return UTF-8, UTF-16, UTF-32 or Windows-1252 text, with line feeds for line ends.
-
-    `what` names the file in errors, such as "the labels".
-    """
-    try:
-        with path.open("rb") as file:
-            data = b"" if path.stat().st_size > max_bytes else file.read(max_bytes + 1)
-        if max(len(data), path.stat().st_size) > max_bytes:
-            raise UsageError(
-                f"Cannot read {what} in {path}: the file is larger than the limit of "
-                f"{max_bytes >> 20} MB. Check that it is the right file, or use a part of it."
-            )
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UsageError(f"Cannot read {what} in {path}: {reason}. Check the path.") from error
-    text = _decode(data)
-    if text is not None and "\0" in text and text.count("\0") * 20 < len(text):
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise UsageError(
-            f"Cannot read {what} in {path}: line {line} has a NUL character, so it is not text. "
-            "Remove it, and save the file as UTF-8."
-        )
-    if text is None or "\0" in text:
-        raise UsageError(f"Cannot read {what} in {path}: it is not text. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return TextFile(path, what, max_bytes).text()
 
 
-def parse_json(text: str, what: str, first_line: int = 1) -> Any:
+def parse_json(text: str, what: str, first_line: int = 1, **decoding: Any) -> Any:
     """Parse JSON, refusing repeated keys and deep nesting.
 
-    `what` names the text in errors, and `first_line` is where it starts in its file.
+    `what` names the text in errors, and `first_line` is where it starts in its file. `decoding`
+    goes to `json.loads`.
     """
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -64,7 +112,7 @@ def parse_json(text: str, what: str, first_line: int = 1) -> Any:
         return mapping
 
     try:
-        content = json.loads(text, object_pairs_hook=unique)
+        content = json.loads(text, object_pairs_hook=unique, **decoding)
         if _depth(content) <= MAX_DEPTH:
             return content
     except json.JSONDecodeError as error:
@@ -88,18 +136,6 @@ def _cause(error: json.JSONDecodeError) -> str:
     if after.startswith("'"):
         return "JSON has double quotes, not single ones"
     return f"{error.msg}: {after.splitlines()[0]!r}" if after.strip() else "it ends too early"
-
-
-def _decode(data: bytes) -> str | None:
-    encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)][:1]
-    if not encodings and re.match(rb"[^\0]\0[^\0]\0|\0[^\0]\0[^\0]", data):
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ("utf-8", "cp1252"):
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return None
 
 
 def _depth(content: Any) -> int:

@@ -14,6 +14,7 @@ from mlflow_export.jobs.record import SourceJob
 from mlflow_export.pipeline.model_folder import payload_bytes
 from mlflow_export.pipeline.request import Request, make_request
 from mlflow_export.pipeline.resolve.model import find_source
+from mlflow_export.pipeline.samples_first import require_readable
 from mlflow_export.pipeline.source_worker import run_source_worker
 from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import Manifest, Record
@@ -54,7 +55,9 @@ def bench(
     with scratch_folder() as work:
         request = make_request(work, samples=samples, options=options)
         with Crew(work, request.worker) as crew:
-            source = downloaded(store, find_source(model, request.source, store, crew, work), work)
+            source = find_source(model, request.source, store, crew, work, request.samples)
+            source = downloaded(store, source, work)
+            require_readable(request.samples, source.folder)
             newest = {found.label: found for found in reversed(find_all(store, source))}
             rows = [(source.model, _measure_source(source, request, crew, work))]
             rows += [

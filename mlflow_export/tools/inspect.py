@@ -14,6 +14,7 @@ from mlflow_export.jobs.inspect import GOLDEN_FILES, ExportJob, Fill, InspectJob
 from mlflow_export.pipeline.delivery import find_damage
 from mlflow_export.pipeline.request import Request, make_request
 from mlflow_export.pipeline.resolve.model import find_folder
+from mlflow_export.pipeline.samples_first import require_readable
 from mlflow_export.pipeline.source_worker import run_source_worker
 from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import MANIFEST_FILE, Manifest, Record
@@ -52,7 +53,8 @@ def inspect_model(
         request = make_request(work, samples=samples, options=options)
         (output := work / "golden").mkdir()
         with Crew(work, request.worker) as crew:
-            folder = find_folder(model, request.source, Store(), crew, work)
+            folder = find_folder(model, request.source, Store(), crew, work, request.samples)
+            require_readable(request.samples, folder)
             describe = _of_export if (folder / MANIFEST_FILE).exists() else _of_source
             inspection = describe(folder, request, fill if golden else None, crew, output)
         if golden:

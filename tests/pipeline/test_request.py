@@ -7,6 +7,7 @@ from mlflow_export.jobs.target_options import FixedShapeOptions
 from mlflow_export.pipeline.request import make_request, parse_settings
 from mlflow_export.pipeline.shapes import fix_shapes
 from mlflow_export.records.manifest import TensorSpec
+from mlflow_export.runtime.blanks import RESERVED
 
 
 @pytest.mark.parametrize(
@@ -67,4 +68,4 @@ def test_frame_with_a_column_of_mixed_types_is_staged(tmp_path):
     frame = pd.DataFrame({"age": [1.5, 2.5, 3.5], "note": ["a", 7, None]}, index=[4, 4, 2])
     staged = pd.read_parquet(make_request(tmp_path, samples=frame).samples)
     assert staged["age"].tolist() == [1.5, 2.5, 3.5]
-    assert staged["note"].fillna("none").tolist() == ["a", "7", "none"]
+    assert staged["note"].tolist() == ["a", "7", RESERVED["none"]]

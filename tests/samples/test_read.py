@@ -105,6 +105,7 @@ TABLES = {
 NEED_NAMES = {
     "reordered.csv": FRAME.iloc[:, ::-1].assign(label="x").to_csv(index=False),
     "case.csv": FRAME.rename(columns=lambda name: f" {name.upper()} ").to_csv(index=False),
+    "commas-above.csv": "Exported,2024\nBy,me\n" * 9 + FRAME.to_csv(sep="\t", index=False),
     "headerless.csv": FRAME.to_csv(index=False, header=False),
     "values.json": FRAME.to_json(orient="values"),
     "table.json": FRAME.to_json(orient="table"),
@@ -157,6 +158,7 @@ SENTENCES = {
     "label.csv": pd.DataFrame({"label": "good", "Review": TEXTS}).to_csv(),
     "other-name.csv": pd.DataFrame({"utterance": TEXTS, "stars": 1}).to_csv(index=False),
     "none.csv": pd.DataFrame(TEXTS).to_csv(index=False, header=False),
+    "word-labels.csv": pd.DataFrame({"label": "good", "utterance": TEXTS}).to_csv(index=False),
     "unquoted.csv": "\n".join(["text", *TEXTS]),
     "lines.txt": "\n".join(TEXTS),
     "list.json": json.dumps({"inputs": TEXTS}),
@@ -168,6 +170,13 @@ SENTENCES = {
 @pytest.mark.parametrize("name", SENTENCES)
 def test_a_text_input_gives_the_texts(read, name, spec):
     assert read(name, SENTENCES[name], [spec])[spec.name].ravel().tolist() == TEXTS
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_an_empty_cell_in_a_lone_column_is_a_missing_value(read, header):
+    frame = pd.DataFrame({"a": [2.5, np.nan, 4.25]})
+    got = read("a.csv", frame.to_csv(index=False, header=header) + " \n", [column("a", "float64")])
+    assert_same(got, {"a": frame.to_numpy()})
 
 
 def test_several_tensors_are_bound_by_name_and_long_integers_stay_exact(read):

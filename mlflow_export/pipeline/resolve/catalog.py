@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import csv
 import itertools
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from mlflow_export.errors import UsageError
-from mlflow_export.system.textfile import read_text
+from mlflow_export.system.tables import find_separator, read_rows
+from mlflow_export.system.textfile import TextFile
 
 _MAX_BYTES = 16 << 20
 _HASH = "[0-9a-fA-F]{64}"
@@ -37,14 +36,9 @@ def parse_hash(text: str, where: str) -> str:
 
 def read_catalog(path: Path) -> dict[str, BareModel]:
     """Blank lines and `#` lines are skipped. A path counts from the file's folder."""
-    text = read_text(path, "the catalogue", _MAX_BYTES)
-    lines = {
-        f"{path}, line {number}": line.strip(" \N{NO-BREAK SPACE}")
-        for number, line in enumerate(text.split("\n"), 1)
-        if not re.fullmatch(r'[\s,;|"]*(#.*|sep=.[",;\t]*)?', line)
-    }
     entries: dict[str, BareModel] = {}
-    for where, (name, location, digest, *rest) in _rows(lines):
+    for line, (name, location, digest, *rest) in _rows(TextFile(path, "the catalogue", _MAX_BYTES)):
+        where = f"{path}, line {line}"
         location, _, in_address = location.partition("#sha256=")
         digest = digest or in_address
         if not name or not location or any(rest):
@@ -57,20 +51,22 @@ def read_catalog(path: Path) -> dict[str, BareModel]:
     return entries
 
 
-def _rows(lines: Mapping[str, str]) -> list[tuple[str, list[str]]]:
+def _rows(file: TextFile) -> list[tuple[int, list[str]]]:
     """Each starts with a name, a location and a hash. A heading may give them another order."""
-    for start, (where, line) in enumerate(lines.items()):
-        separator = _separator(line)
-        titles = [cell.lower() for cell in _cells(line, separator, where)]
-        if {"name", "url"} <= set(titles):
-            body = ((w, _cells(text, separator, w)) for w, text in list(lines.items())[start + 1 :])
+    lines = ["" if re.fullmatch(r'[\s,;|"]*(#.*\n?)?', line) else line for line in file.lines()]
+    rows = [
+        (row.number, [cell.strip() for cell in row.cells])
+        for row in read_rows(lines, find_separator(lines), file.what)
+        if row.filled
+    ]
+    for start, (_, heading) in enumerate(rows):
+        if {"name", "url"} <= set(titles := [cell.lower() for cell in heading]):
             return [
-                (where, _by_title(titles, cells))
-                for where, cells in body
+                (line, _by_title(titles, cells))
+                for line, cells in rows[start:]
                 if [cell.lower() for cell in cells] != titles
             ]
-    separator = _separator(next(iter(lines.values()), ""))
-    return [(where, [*_cells(line, separator, where), "", ""]) for where, line in lines.items()]
+    return [(line, [*cells, "", ""]) for line, cells in rows]
 
 
 def _by_title(titles: list[str], cells: list[str]) -> list[str]:
@@ -84,16 +80,3 @@ def _by_title(titles: list[str], cells: list[str]) -> list[str]:
         if not title or re.match(r"sha.?256", title) or re.fullmatch(_HASH, c)
     ]
     return [name, location, *(hashes or [""])]
-
-
-def _separator(line: str) -> str:
-    found = re.search(r"[,;\t|]", re.sub(r'^"(""|[^"])*"', "", line))
-    return found[0] if found else ","
-
-
-def _cells(line: str, separator: str, where: str) -> list[str]:
-    try:
-        reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
-        return [cell.strip() for cell in next(reader)]
-    except csv.Error as error:
-        raise UsageError(f"{where}: {error}.") from None

@@ -12,6 +12,7 @@ from mlflow_export.jobs.record import WrapJob
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.pipeline.resolve import downloads, saved_model
 from mlflow_export.pipeline.resolve.classify import Named, classify
+from mlflow_export.pipeline.samples_first import require_readable
 from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import Record
 from mlflow_export.records.saved_model import GRAPH_FILES, is_saved_model
@@ -38,30 +39,42 @@ class Obtained:
 
 
 def find_source(
-    model: str | os.PathLike[str], options: SourceOptions, store: Store, crew: Crew, work: Path
+    model: str | os.PathLike[str],
+    options: SourceOptions,
+    store: Store,
+    crew: Crew,
+    work: Path,
+    samples: Path | None = None,
 ) -> Source:
     """Resolve `model`. Nothing is written to MLflow; `tracking.publish.log_source` does that."""
     if (named := classify(os.fspath(model), options, store)).kind == "mlflow":
         return resolve(store, named.location, work)
-    found = _obtain(named, store, crew, work)
+    found = _obtain(named, store, crew, work, samples)
     return resolve_folder(
         store, found.folder, found.name, found.origin, None if found.wrapped else work
     )
 
 
 def find_folder(
-    model: str | os.PathLike[str], options: SourceOptions, store: Store, crew: Crew, work: Path
+    model: str | os.PathLike[str],
+    options: SourceOptions,
+    store: Store,
+    crew: Crew,
+    work: Path,
+    samples: Path | None = None,
 ) -> Path:
     """The files of `model`. For a local one no store is opened, which would create one."""
     if (named := classify(os.fspath(model), options, store)).kind != "mlflow":
-        return _obtain(named, store, crew, work).folder
+        return _obtain(named, store, crew, work, samples).folder
     folder = downloaded(store, resolve(store, named.location, work), work).folder
     assert folder is not None
     return folder
 
 
-def _obtain(named: Named, store: Store, crew: Crew, work: Path) -> Obtained:
+def _obtain(named: Named, store: Store, crew: Crew, work: Path, samples: Path | None) -> Obtained:
     origin = named.location
+    if named.kind != "folder":  # a bare file's framework is loaded to wrap it
+        require_readable(samples)
     if named.kind == "url":
         with downloads.download(origin, named.sha256) as path:
             return _wrap_file(named, path, downloads.shown(origin), crew, work)

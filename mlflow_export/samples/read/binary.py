@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
 import zipfile
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -13,10 +14,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples.cells import SampleError
 from mlflow_export.samples.fit import choose_arrays, select
 from mlflow_export.samples.read import limits
+from mlflow_export.samples.read.content import Inputs
 from mlflow_export.samples.read.limits import require_at_most
 from mlflow_export.samples.specs import Data
 from mlflow_export.system.textfile import MAX_DEPTH
@@ -24,13 +25,29 @@ from mlflow_export.system.textfile import MAX_DEPTH
 _UNPACKED = "bytes when unpacked"
 
 
-def read_npy(path: Path, inputs: Sequence[TensorSpec] | None) -> Data:
+@dataclass(frozen=True)
+class Stored:
+    """Data from a format that has types of its own."""
+
+    data: Data
+    index: tuple[str, ...] = ()
+    """The columns that pandas wrote for an index."""
+
+    def for_inputs(self, inputs: Inputs) -> Data:
+        if isinstance(self.data, pd.DataFrame):
+            return select(self.data if inputs else self.data.drop(columns=[*self.index]), inputs)
+        if isinstance(self.data, np.ndarray) or inputs is None:
+            return self.data
+        return choose_arrays(self.data, inputs)
+
+
+def read_npy(path: Path, most: int) -> Stored:
     with path.open("rb") as file:
-        array = _read_array(file, path.stat().st_size)
-    return select(pd.DataFrame(array.ravel()), inputs) if array.dtype.names else array
+        array = _read_array(file, path.stat().st_size, most)
+    return Stored(pd.DataFrame(array.ravel()) if array.dtype.names else array)
 
 
-def read_npz(path: Path, archive: zipfile.ZipFile, inputs: Sequence[TensorSpec] | None) -> Data:
+def read_npz(path: Path, archive: zipfile.ZipFile, most: int) -> Stored:
     members = archive.infolist()
     if not members:
         raise SampleError("it holds no arrays. Save at least one row in it.")
@@ -39,15 +56,14 @@ def read_npz(path: Path, archive: zipfile.ZipFile, inputs: Sequence[TensorSpec] 
     arrays = {}
     for member in members:
         with archive.open(member) as file:
-            arrays[member.filename.removesuffix(".npy")] = _read_array(file, member.file_size)
+            name = member.filename.removesuffix(".npy")
+            arrays[name] = _read_array(file, member.file_size, most)
     if {"format", "shape", "data"} <= arrays.keys():
-        return _read_sparse(path, arrays)
-    if list(arrays) == ["arr_0"]:
-        return arrays["arr_0"]
-    return arrays if inputs is None else choose_arrays(arrays, inputs)
+        return Stored(_read_sparse(path, arrays, most))
+    return Stored(arrays["arr_0"] if list(arrays) == ["arr_0"] else arrays)
 
 
-def read_parquet(path: Path, inputs: Sequence[TensorSpec] | None) -> Data:
+def read_parquet(path: Path, most: int) -> Stored:
     metadata = pq.read_metadata(path)
     leaves = [metadata.schema.column(number) for number in range(metadata.num_columns)]
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
@@ -63,12 +79,17 @@ def read_parquet(path: Path, inputs: Sequence[TensorSpec] | None) -> Data:
     require_at_most(size, limits.MAX_ARRAY_BYTES, _UNPACKED)
     # As dictionaries, so that a long text that is repeated is held once.
     texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
-    table = pq.ParquetFile(path, read_dictionary=texts).read()
-    if inputs is None:
-        index = (table.schema.pandas_metadata or {}).get("index_columns", ())
-        table = table.drop_columns([name for name in index if isinstance(name, str)])
+    with pq.ParquetFile(path, read_dictionary=texts, buffer_size=1 << 20, pre_buffer=False) as file:
+        batches, rows = [], 0
+        for batch in file.iter_batches(min(most, limits.MAX_ROWS + 1), use_threads=False):
+            batches.append(batch)
+            if (rows := rows + len(batch)) >= most:
+                break
+        table = pa.Table.from_batches(batches, file.schema_arrow)
     series = [_to_series(column) for column in table.columns]
-    return select(pd.concat(series, axis=1).set_axis(table.column_names, axis=1), inputs)
+    index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    frame = pd.concat(series, axis=1).set_axis(table.column_names, axis=1)
+    return Stored(frame, tuple(name for name in index if isinstance(name, str)))
 
 
 def _to_series(column: pa.ChunkedArray) -> pd.Series:
@@ -78,11 +99,11 @@ def _to_series(column: pa.ChunkedArray) -> pd.Series:
     return series.astype(object) if pa.types.is_dictionary(column.type) else series
 
 
-def _read_array(file: IO[bytes], stored_bytes: int) -> np.ndarray:
+def _read_array(file: IO[bytes], stored_bytes: int, most: int) -> np.ndarray:
     npy = np.lib.format
-    is_first_version = npy.read_magic(file) == (1, 0)
-    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    version = npy.read_magic(file)
+    read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    shape, by_column, dtype = read_header(file)
     if dtype.hasobject:
         raise SampleError(
             "it holds an array of Python objects, which is stored as a pickle. A pickle can run "
@@ -92,12 +113,23 @@ def _read_array(file: IO[bytes], stored_bytes: int) -> np.ndarray:
     require_at_most(math.prod(shape) * max(dtype.itemsize, 1), limits.MAX_ARRAY_BYTES, _UNPACKED)
     if math.prod(shape) * dtype.itemsize > stored_bytes:
         raise SampleError(f"it is too short for its array of shape {shape}. Save it again.")
-    file.seek(0)
-    array = npy.read_array(file, allow_pickle=False)
+    if shape and shape[0] > most and version < (3, 0):
+        # NumPy can map a file, but not a member of an archive.
+        runs, step = (math.prod(shape[1:]), 1) if by_column else (1, math.prod(shape[1:]))
+        data = bytearray()
+        for run in range(runs):
+            file.seek((shape[0] - most) * dtype.itemsize if run else 0, os.SEEK_CUR)
+            data += file.read(most * step * dtype.itemsize)
+        array = np.frombuffer(data, dtype).reshape(
+            most, *shape[1:], order="F" if by_column else "C"
+        )
+    else:
+        file.seek(0)
+        array = npy.read_array(file, allow_pickle=False)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def _read_sparse(path: Path, parts: dict[str, np.ndarray]) -> np.ndarray:
+def _read_sparse(path: Path, parts: dict[str, np.ndarray], most: int) -> np.ndarray:
     import scipy.sparse
 
     size = math.prod(parts["shape"].tolist()) * parts["data"].itemsize
@@ -105,4 +137,4 @@ def _read_sparse(path: Path, parts: dict[str, np.ndarray]) -> np.ndarray:
     matrix = scipy.sparse.load_npz(path)
     if hasattr(matrix, "check_format"):
         matrix.check_format()  # `toarray` trusts the indices
-    return np.asarray(matrix.toarray())
+    return np.asarray(matrix.tocsr()[:most].toarray())

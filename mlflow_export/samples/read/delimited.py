@@ -1,102 +1,133 @@
-"""CSV and its relatives: finds the separator, and splits the text into rows."""
+"""CSV and its relatives: a table, or one value a line."""
 
 from __future__ import annotations
 
-import csv
-import io
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
-from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples import columns
-from mlflow_export.samples.cells import SampleError, is_blank, is_number
+from mlflow_export.samples.cells import SampleError, is_number
 from mlflow_export.samples.read import limits
-from mlflow_export.samples.read.header import Row, names_in
-from mlflow_export.samples.read.table import read_table
-from mlflow_export.system.textfile import MAX_BYTES
+from mlflow_export.samples.read.content import Inputs
+from mlflow_export.samples.read.header import SEARCHED_ROWS, names_in
+from mlflow_export.samples.read.table import NO_ROWS, Grid, first_rows
+from mlflow_export.system.tables import (
+    NO_SEPARATOR,
+    SEPARATORS,
+    Row,
+    declared_separator,
+    find_separator,
+    read_rows,
+)
+from mlflow_export.system.textfile import TextFile
 
-_SEPARATORS = ("\t", ";", "|", ",")  # in a tie, the commas are decimal marks or part of a text
 _SPACES = " "
-_NONE = "\x1f"  # the separator of a file with one column
-_SNIFFED_ROWS = 120
-_SNIFFED_CHARACTERS = 8 << 20
 
 
-def read_delimited(text: str, suffix: str, inputs: Sequence[TensorSpec] | None) -> pd.DataFrame:
-    one_text = inputs is not None and columns.takes_one_text(inputs)
-    if suffix == ".txt" and one_text and "\t" not in text:
-        limits.require_at_most(text.count("\n"), limits.MAX_CELLS, "lines")
-        lines = [Row(n, [line]) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-        return read_table(lines, inputs, "line {}")
-    if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text, re.IGNORECASE):
-        separator, text = declared[1], text[declared.end() :]
-    else:
-        separator = _find_separator(text[:_SNIFFED_CHARACTERS], inputs)
-    limits.require_at_most(text.count(separator) + text.count("\n"), limits.MAX_CELLS, "cells")
-    try:
-        rows = list(_split(text, separator, strict=True))
-    except SampleError:
-        # Spaces after a closing quote do no harm; a quote that is never closed swallows rows.
-        padding = rf'(?<=[^"]") +(?={re.escape(separator)}|\n|\Z)'
-        rows = list(_split(re.sub(padding, "", text), separator, strict=True))
-    return read_table(rows, inputs, "line {}", point_is_usual=separator != ";")
+@dataclass(frozen=True)
+class Delimited:
+    file: TextFile
+    head: Sequence[str]
+    """The first lines that are not blank."""
+    separator: str
+    most: int
+    grid: Grid | None
+    """Where the file is a table whatever the model."""
+
+    def for_inputs(self, inputs: Inputs) -> pd.DataFrame:
+        if self.grid is not None:
+            return self.grid.for_inputs(inputs)
+        one_text = inputs is not None and columns.takes_one_text(inputs)
+        if one_text and _is_lines(self.file, self.separator):
+            lines = (Row(n, [line]) for n, line in enumerate(unfenced(self.file), 1))
+            return Grid(first_rows(lines, self.most), "line {}", self.most).for_inputs(inputs)
+        is_texts = one_text and not _is_table(self.head, self.separator)
+        # Titles and sentences can mislead the sniffer, so a header with the model's names wins.
+        marks = [NO_SEPARATOR if is_texts else self.separator, *SEPARATORS, NO_SEPARATOR]
+        separator = max(
+            dict.fromkeys(mark for mark in marks if mark in "".join(self.head) + NO_SEPARATOR),
+            key=lambda mark: max(names_in(row, inputs) for row in _top(self.head, mark)),
+        )
+        return _grid(self.file, separator, self.most).for_inputs(inputs)
 
 
-def _split(text: str, separator: str, strict: bool) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
-    )
-    line = 1
-    try:
-        for cells in reader:
-            if separator == _SPACES:
-                cells = [cell for cell in cells[cells[:1] == ["#"] :] if cell]
-            if not all(map(is_blank, cells)):
-                yield Row(line, cells)
-            line = reader.line_num + 1
-    except csv.Error:
-        raise SampleError(
-            f'line {line}: a value starts with a quote (") and does not end with one. Close it, '
-            'and write a quote inside a quoted value as two ("").'
-        ) from None
+def read_delimited(file: TextFile, most: int) -> Delimited:
+    head: list[str] = []
+    for line in filter(str.strip, unfenced(file)):
+        head.append(line)
+        if len(head) == SEARCHED_ROWS or (len(head) > 3 and len(head) * len(line) > 1 << 20):
+            break
+    if not head:
+        raise SampleError(NO_ROWS)
+    declared = declared_separator(head[0])
+    lines = [line for line in head if not line.startswith("#")] or head
+    separator = declared or _by_numbers(lines, find_separator(lines))
+    limits.require_at_most(file.count(separator + "\n"), limits.MAX_CELLS, "cells")
+    if declared:
+        return Delimited(file, head, separator, most, _grid(file, separator, most))
+    top = _top(lines, separator)
+    has_title = len(top[0].cells) != _usual_width(top)
+    has_rival = separator == "," and re.search("[\t;|]", "".join(lines[:5]))
+    is_plain = not (has_title or has_rival or _is_lines(file, separator))
+    is_sure = is_plain and _is_table(lines, separator)
+    return Delimited(file, head, separator, most, _grid(file, separator, most) if is_sure else None)
 
 
-def _find_separator(text: str, inputs: Sequence[TensorSpec] | None) -> str:
-    """The one under which the header has the model's names, else the rows are most alike."""
-    tables = {
-        separator: list(itertools.islice(_split(text, separator, strict=False), _SNIFFED_ROWS))
-        for separator in (*_SEPARATORS, _NONE, _SPACES)
-        if separator in text or separator == _NONE
-    }
-    lines = [row.cells[0] for row in tables[_NONE]]
-    if inputs is not None and columns.takes_one_text(inputs):
-        tables.pop(_SPACES, None)
-    elif lines[1:] and re.fullmatch(r"[^\W\d]\w*", lines[0]) and all(map(is_number, lines[1:])):
-        return _NONE  # one named column, whose commas are decimal marks
+def unfenced(file: TextFile) -> Iterator[str]:
+    """The lines, with a Markdown code fence around them blanked."""
+    fenced = file.text(3) == "```"
+    return ("\n" if fenced and re.fullmatch(r"```\w*\s*", line) else line for line in file.lines())
 
-    def merit(separator: str) -> tuple[int, bool, float, float]:
-        rows = tables[separator]
-        if not rows:
-            return 0, False, 0, 0
-        body = rows[len(rows) // 2 :]
-        width, alike = Counter(len(row.cells) for row in body).most_common(1)[0]
-        cells = [cell for row in body for cell in row.cells[:200]]
-        numeric = sum(map(is_number, cells)) / len(cells)
-        is_table = width > 1 and (separator != _SPACES or numeric > 0.7)
-        names = max(names_in(row, inputs) for row in rows) if separator != _SPACES else 0
-        regular = sum(len(row.cells) == width for row in rows) / len(rows)
-        if inputs is not None and columns.takes_one_text(inputs):
-            is_table = is_table and alike == len(body) and (regular == 1 or names > 0)
-            is_table = is_table and (names > 0 or numeric > 0 or separator == "\t")
-        if not is_table:
-            return names, False, separator == _NONE, 0
-        # `1,5;2,5` splits evenly at its commas too, but leaves the semicolons inside cells.
-        leftovers = sum(any(s in cell for s in "\t;|") for cell in cells) / len(cells)
-        return names, True, round(regular - leftovers, 2), numeric if separator != "," else 0
 
-    return max(tables, key=merit)
+def _is_lines(file: TextFile, separator: str) -> bool:
+    return file.path.suffix.lower() == ".txt" and separator != "\t"
+
+
+def _top(lines: Sequence[str], separator: str) -> list[Row]:
+    return list(read_rows(lines, separator, "the samples", strict=False))
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    return Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+
+
+def _by_numbers(lines: Sequence[str], separator: str) -> str:
+    """What no sniffer knows: spaces part only numbers, and a lone column may have commas."""
+    if re.fullmatch(r"[^\W\d]\w*\s*", lines[0]) and all(
+        is_number(line) or line.strip() == '""' for line in lines[1:]
+    ):
+        return NO_SEPARATOR
+    words = [line.split(maxsplit=200)[:200] for line in lines[len(lines) // 2 :]]
+    found = [is_number(word) and word[-1] != "," for line in words for word in line]
+    if separator in (",", NO_SEPARATOR) and 0.7 * len(found) < sum(found) > len(words):
+        return _SPACES
+    widths = [len(row.cells) for row in _top(lines, separator)]
+    return separator if 2 * widths.count(1) <= len(widths) or widths[-1] > 1 else NO_SEPARATOR
+
+
+def _is_table(lines: Sequence[str], separator: str) -> bool:
+    """Sentences have commas too, but unevenly, with a space after each and few numbers between."""
+    top = _top(lines, separator)
+    body, width = [row.cells for row in top[len(top) // 2 :]], _usual_width(top)
+    if separator == _SPACES or width == 1:
+        return False
+    by_column = itertools.islice(itertools.zip_longest(*body), 300)
+    if any(2 * sum(map(is_number, column)) > len(body) for column in by_column):
+        return True
+    is_tight = all(re.search(rf"{re.escape(separator)}[^ ]", line) for line in lines[-3:])
+    return len(top) > 1 and is_tight and all(len(cells) == width for cells in body)
+
+
+def _grid(file: TextFile, separator: str, most: int) -> Grid:
+    rows = read_rows(unfenced(file), separator, file.what)
+    if separator == NO_SEPARATOR:  # `""` is how a lone column's empty cell differs from no row
+        rows = (Row(n, [math.nan] if cells == [""] else cells) for n, cells in rows)
+    if separator == _SPACES:  # numpy.savetxt starts its header with "# "
+        rows = (Row(n, [cell for cell in cells[cells[:1] == ["#"] :] if cell]) for n, cells in rows)
+    return Grid(first_rows(rows, most), "line {}", most, separator != ";").checked()

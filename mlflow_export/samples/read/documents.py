@@ -2,40 +2,60 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mlflow_export.errors import UsageError
-from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples import columns
 from mlflow_export.samples.cells import Column, SampleError, quoted
 from mlflow_export.samples.fit import choose_arrays
 from mlflow_export.samples.read import limits
+from mlflow_export.samples.read.content import Inputs
+from mlflow_export.samples.read.delimited import unfenced
+from mlflow_export.samples.read.json_rows import FirstRowsDecoder
 from mlflow_export.samples.read.table import NO_ROWS, infer_json_dtype, to_frame, to_tensor
 from mlflow_export.samples.specs import Data
-from mlflow_export.system.textfile import parse_json
+from mlflow_export.system.textfile import TextFile, parse_json
 
-Inputs = Sequence[TensorSpec] | None
 Place = Callable[[int], str]
 
 _ENVELOPES = ("dataframe_split", "dataframe_records", "instances", "inputs", "data")
 _BESIDE_ENVELOPES = {"params", "schema", "signature_name", "index"}
+_COMMENT = r"[ \t]*//.*"
 
 
-def read_json(text: str, what: str, inputs: Inputs) -> Data:
-    limits.require_at_most(text.count(","), limits.MAX_CELLS, "values")
-    # Comments are blanked, not removed, so that lines keep their numbers.
-    text = re.sub(r"(?m)^[ \t]*//.*", "", text) if "//" in text else text
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if not lines:
+@dataclass(frozen=True)
+class Document:
+    content: Any
+    place: Place
+
+    def for_inputs(self, inputs: Inputs) -> Data:
+        return _interpret(self.content, inputs, self.place)
+
+
+def read_json(file: TextFile, most: int) -> Document:
+    most += 1  # the first row may hold the names
+    numbered = enumerate(unfenced(file), 1)
+    lines = ((n, line) for n, line in numbered if not (line.isspace() or re.match(_COMMENT, line)))
+    if not (head := list(itertools.islice(lines, 2))):
         raise SampleError(NO_ROWS)
-    if len(lines) == 1 or not _is_json(lines[0][1]):
-        return _interpret(parse_json(text, what), inputs, lambda row: f"row {row + 1}")
-    content = [parse_json(line, what, first_line=number) for number, line in lines]
-    return _interpret(content, inputs, lambda row: f"line {lines[row][0]}")
+    is_lines = len(head) > 1 and _is_json(head[0][1])
+    limits.require_at_most(file.count(",\n" if is_lines else ","), limits.MAX_CELLS, "values")
+    if is_lines:
+        kept = list(itertools.islice(itertools.chain(head, lines), most))
+        content = [parse_json(line.rstrip(), file.what, number) for number, line in kept]
+        numbers = [number for number, _ in kept]
+        return Document(content, lambda row: f"line {numbers[row]}")
+    number, text = head[0] if len(head) == 1 else (1, file.text())
+    # Comments and fences are blanked, not removed, so that lines keep their numbers.
+    text = re.sub(rf"(?m)^({_COMMENT}|```\w*)$", "", text) if len(head) > 1 else text
+    content = parse_json(text, file.what, number, cls=FirstRowsDecoder, most=most)
+    return Document(content, lambda row: f"row {row + 1}")
 
 
 def _is_json(line: str) -> bool:

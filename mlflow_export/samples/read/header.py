@@ -10,19 +10,11 @@ from typing import Any, NamedTuple
 from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples import columns
 from mlflow_export.samples.cells import SampleError, is_blank, is_number, is_word, quoted
+from mlflow_export.system.tables import Row
 
 SEARCHED_ROWS = 100
 _PROFILED_COLUMNS = 300
 _SURELY_POSITIONS = 32  # so many cells that count up from 0 are not data
-
-
-class Row(NamedTuple):
-    number: int
-    cells: Sequence[Any]
-
-    @property
-    def filled(self) -> int:
-        return sum(not is_blank(cell) for cell in self.cells)
 
 
 class Start(NamedTuple):
@@ -80,6 +72,19 @@ def find_start(rows: Sequence[Row], inputs: Sequence[TensorSpec] | None, place: 
     if inputs is None and others and top[others[-1]].number + 1 == top[last].number:
         raise _two_headers(top[others[-1]], top[last], place)
     return Start(last, True)
+
+
+def sure_start(rows: Sequence[Row]) -> Start | None:
+    """Where a table with numbers starts, if no model's names could show another place."""
+    if not (numeric := _numeric_columns(rows)):
+        return None
+    try:
+        start = find_start(rows, None, "{}")
+    except SampleError:
+        return None
+    first, *others = rows[start.row : SEARCHED_ROWS]
+    rivals = [row for row in others if row.cells != first.cells and len(row.cells) > 1]
+    return None if any(_is_header(row, numeric) for row in rivals) else start
 
 
 def _numeric_columns(rows: Sequence[Row]) -> list[int]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from mlflow_export.samples.cells import SampleError
 
+MAX_ROWS = 10_000
+"""The rows that are used. Those after them are not an error."""
 MAX_ARRAY_BYTES = 2 << 30
 MAX_WORKBOOK_BYTES = 256 << 20
 MAX_CELLS = 25_000_000

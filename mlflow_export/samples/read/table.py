@@ -3,52 +3,94 @@
 from __future__ import annotations
 
 import json
+import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples import cells, columns
 from mlflow_export.samples.cells import Column, SampleError, is_blank, quoted
 from mlflow_export.samples.read import limits
-from mlflow_export.samples.read.header import Row, find_start
+from mlflow_export.samples.read.content import Inputs
+from mlflow_export.samples.read.header import SEARCHED_ROWS, Start, find_start, sure_start
+from mlflow_export.system.tables import Row
 
 NO_ROWS = "there are no rows of data. Save at least one."
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt"}
 
 
-def read_table(
-    rows: Sequence[Row],
-    inputs: Sequence[TensorSpec] | None,
-    place: str,
-    point_is_usual: bool = True,
-) -> pd.DataFrame:
-    """`rows` are those that are not blank. `place` names one by its number: `line {}`."""
-    if not rows:
-        raise SampleError(NO_ROWS)
-    limits.require_at_most(max(len(row.cells) for row in rows), limits.MAX_COLUMNS, "columns")
-    start = find_start(rows, inputs, place)
-    header = rows[start.row] if start.is_header else None
-    body = _data_rows(rows[start.row + start.is_header :], header, place)
-    names, by_column = _into_columns(header, body, place)
-    frame = to_frame(
-        names, by_column, lambda row: place.format(body[row].number), inputs, point_is_usual
-    )
-    if inputs is None:
-        _refuse_units(names, by_column, place.format(body[0].number))
-    return frame
+@dataclass(frozen=True)
+class Grid:
+    """The cells of a CSV file or a sheet, as they are spelled."""
+
+    rows: Sequence[Row]
+    place: str
+    """Names a row by its number: `line {}`."""
+    most: int
+    """How many rows of data are wanted."""
+    point_is_usual: bool = True
+
+    def checked(self) -> Grid:
+        """Raise for the faults that are faults whatever the model."""
+        if not self.rows:
+            raise SampleError(NO_ROWS)
+        limits.require_at_most(max(len(r.cells) for r in self.rows), limits.MAX_COLUMNS, "columns")
+        if (start := sure_start(self.rows)) is not None:
+            _into_columns(*self._split(start), self.place)
+        return self
+
+    def for_inputs(self, inputs: Inputs) -> pd.DataFrame:
+        header, body = self._split(find_start(self.rows, inputs, self.place))
+        names, by_column = _into_columns(header, body, self.place)
+        frame = to_frame(
+            names,
+            by_column,
+            lambda row: self.place.format(body[row].number),
+            inputs,
+            self.point_is_usual,
+            empty_is_missing=True,
+        )
+        if inputs is None:
+            _refuse_units(names, by_column, self.place.format(body[0].number))
+        return frame
+
+    def _split(self, start: Start) -> tuple[Row | None, list[Row]]:
+        header = self.rows[start.row] if start.is_header else None
+        body = _data_rows(self.rows[start.row + start.is_header :], header)
+        if len(body) <= self.most:
+            _refuse_totals(body, self.place)
+        return header, body[: self.most]
+
+
+def first_rows(rows: Iterable[Row], most: int) -> list[Row]:
+    """Those that are not blank: `most` of data, and room for what is not data among them."""
+    kept: list[Row] = []
+    headers: list[Sequence[Any]] = []
+    spare = 0
+    for row in rows:
+        if all(map(is_blank, row.cells)):
+            continue
+        kept.append(row)
+        if len(kept) <= SEARCHED_ROWS and len(headers) < 5 and not _all_numbers(row):
+            headers.append(row.cells)
+        spare += _is_comment(row) or row.cells in headers
+        if len(kept) > most + SEARCHED_ROWS + min(spare, most):
+            break
+    return kept
 
 
 def to_frame(
     names: Sequence[str],
     by_column: Sequence[Sequence[Any]],
     place: Callable[[int], str],
-    inputs: Sequence[TensorSpec] | None,
+    inputs: Inputs,
     point_is_usual: bool = True,
     infer: Callable[[Sequence[Any]], str] = cells.infer_dtype,
+    empty_is_missing: bool = False,
 ) -> pd.DataFrame:
     """Choose the model's columns, and give them its types, or else those that `infer` finds."""
     if not by_column or not by_column[0]:
@@ -69,6 +111,8 @@ def to_frame(
         [column for column, _ in flat.values()], [t for _, t in flat.values()], point_is_usual
     )
     for number, array in zip(flat, typed, strict=True):
+        if array.dtype.kind == "O" and empty_is_missing:  # NaN, as pandas reads it
+            array[list(map(is_blank, array))] = math.nan
         arrays[number] = pd.Series(array, dtype=object) if array.dtype.kind == "O" else array
     frame = pd.DataFrame(dict(sorted(arrays.items())))
     return frame.set_axis([name for name, _ in chosen], axis=1)
@@ -118,25 +162,32 @@ def _rows_in_cells(column: Column, dtype: str | None) -> np.ndarray | None:
     return to_tensor(Column(column.name, lists, column.place), dtype)
 
 
-def _data_rows(rows: Sequence[Row], header: Row | None, place: str) -> list[Row]:
+def _data_rows(rows: Sequence[Row], header: Row | None) -> list[Row]:
     """Without comments, and without the header that joined files repeat."""
     wide = any(len(row.cells) > 1 for row in rows)
     body = [
         row
         for row in rows
-        if not (wide and len(row.cells) == 1 and str(row.cells[0]).startswith("#"))
+        if not (wide and _is_comment(row))
         and not (wide and header and row.cells == header.cells and not _all_numbers(row))
     ]
     if not body:
         raise SampleError(NO_ROWS)
+    return body
+
+
+def _is_comment(row: Row) -> bool:
+    return len(row.cells) == 1 and str(row.cells[0]).startswith("#")
+
+
+def _refuse_totals(body: Sequence[Row], place: str) -> None:
     word = next(str(cell) for cell in body[-1].cells if not is_blank(cell))
-    is_total = wide and columns.fold(word).rstrip(":") in _TOTALS
+    is_total = any(len(row.cells) > 1 for row in body) and columns.fold(word).rstrip(":") in _TOTALS
     if is_total and not any(word in row.cells for row in body[:-1]):
         raise SampleError(
             f"{place.format(body[-1].number)} starts with {quoted(word)}, so it looks like a row "
             "of totals. Remove it; or, if it is data, move it up."
         )
-    return body
 
 
 def _all_numbers(row: Row) -> bool:

@@ -21,7 +21,8 @@ def run(job: ExportJob) -> Record:
     """Seeded rows come with the source's own answers; on any others, the export is run."""
     manifest = Manifest.read(job.folder)
     if job.samples is not None:
-        inputs = fit(read_samples(job.samples, manifest.inputs), manifest.inputs, "the samples")
+        samples = read_samples(job.samples, manifest.inputs, every_row=True)
+        inputs = fit(samples, manifest.inputs, "the samples")
     else:
         stored, answers = _stored(job, manifest)
         inputs = filled(stored, job.fill)

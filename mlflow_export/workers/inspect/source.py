@@ -27,7 +27,7 @@ def run(job: InspectJob) -> Interface:
 
 
 def _by_running(adapter: Adapter, job: InspectJob) -> Interface:
-    given = bind_inputs(adapter, job, find_metadata(adapter, job))
+    given = bind_inputs(adapter, job, find_metadata(adapter, job), job.fill is not None)
     recorder = Recorder(adapter, given.samples, given.example)
     seeded = recorder.record(())
     if job.fill is not None:

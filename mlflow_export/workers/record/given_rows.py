@@ -28,7 +28,9 @@ class GivenRows:
     example: Tensors | None
 
 
-def bind_inputs(adapter: Adapter, job: SourceJob, metadata: Mapping[str, Any]) -> GivenRows:
+def bind_inputs(
+    adapter: Adapter, job: SourceJob, metadata: Mapping[str, Any], every_row: bool = False
+) -> GivenRows:
     """Set `adapter.inputs` from the signature, the model, the example or the samples, in turn."""
     example = _load_example(adapter)
     schema = adapter.logged.get_input_schema()
@@ -36,7 +38,9 @@ def bind_inputs(adapter: Adapter, job: SourceJob, metadata: Mapping[str, Any]) -
     if specs is None and example is not None:
         specs = specs_from_data(example, adapter.ignores)
     folder = job.samples if job.samples is not None and job.samples.is_dir() else None
-    samples = None if job.samples is None or folder else read_samples(job.samples, specs)
+    samples = None
+    if job.samples is not None and not folder:
+        samples = read_samples(job.samples, specs, adapter.warnings, every_row)
     if isinstance(samples, pd.DataFrame) and not wanted_columns(specs or ()):
         samples = _as_trained(samples, adapter, has_specs=specs is not None)
     if specs is None and folder:

@@ -1,0 +1,37 @@
+"""Reads the samples in the caller, so that a fault in them is reported before a framework loads."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from mlflow_export.records.manifest import MANIFEST_FILE, Manifest, TensorSpec
+
+
+def require_readable(samples: Path | None, model: Path | None = None) -> None:
+    """Raise what the worker would. With the `model`'s folder, its signature is applied too."""
+    if samples is None:
+        return
+    # Imported here, so that a call without samples, or one that reuses an export, does not pay.
+    from mlflow_export.samples.images import find_images
+    from mlflow_export.samples.read import read_file, read_samples
+
+    if samples.is_dir():
+        find_images(samples)
+    elif model is not None and (inputs := _written_inputs(model)):
+        read_samples(samples, inputs)
+    else:
+        read_file(samples)
+
+
+def _written_inputs(model: Path) -> tuple[TensorSpec, ...] | None:
+    from mlflow.models import Model
+
+    from mlflow_export.samples.specs import specs_from_schema
+
+    try:
+        if (model / MANIFEST_FILE).exists():
+            return Manifest.read(model).inputs
+        schema = Model.load(model).get_input_schema()
+        return specs_from_schema(schema) if schema else None
+    except Exception:
+        return None  # the worker reports it, or finds that the model ignores the column at fault
