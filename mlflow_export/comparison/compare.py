@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from mlflow_export.comparison.advice import are_probabilities, shared_input, tolerance_advice
+from mlflow_export.comparison.scales import (
+    Scale,
+    Scales,
+    allowed_errors,
+    by_row,
+    magnitudes,
+    output_scales,
+)
 from mlflow_export.records.manifest import OutputCheck, Tolerance
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import dtype_name
 from mlflow_export.samples.cases import Case
 
 LABEL = "label"
+SCORE_NAMES = ("logits", "probabilities", "scores")
 _SCORES = ("probabilities", "scores")
 _THRESHOLDED = {"pred_label": "pred_score", "pred_mask": "anomaly_map"}
 _PLOTTED_ROWS = 100
@@ -30,20 +40,12 @@ class Comparison:
         return max(errors, default=None if self.problems else 0.0)
 
 
-def output_scales(cases: Sequence[Case]) -> dict[str, float]:
-    """Each floating-point output's largest finite magnitude over the cases."""
-    return {
-        name: max(_largest_finite(case.outputs[name]) for case in cases)
-        for name, first in cases[0].outputs.items()
-        if first.dtype.kind == "f"
-    }
-
-
 def compare(
     cases: Sequence[Case],
     answers: Sequence[Tensors],
     tolerance: Tolerance,
-    scales: Mapping[str, float] | None = None,
+    scales: Scales | None = None,
+    advise: bool = True,
 ) -> Comparison:
     """Judge `answers`, one for each case. `scales` default to those of the cases."""
     scales = output_scales(cases) if scales is None else scales
@@ -53,7 +55,7 @@ def compare(
         if problem:
             output = OutputCheck(name=name, passed=False)
         elif name in scales and not _is_label(name, cases[0]):
-            output, problem = _compare_values(name, cases, answers, tolerance, scales[name])
+            output, problem = _compare_values(name, cases, answers, tolerance, scales[name], advise)
         else:
             output, problem = _compare_labels(name, cases, answers, tolerance, scales)
         outputs.append(output)
@@ -61,12 +63,22 @@ def compare(
     return Comparison(tuple(outputs), tuple(problems))
 
 
+def differing_rows(case: Case, answer: Tensors, tolerance: Tolerance, scales: Scales) -> np.ndarray:
+    """For each row of one call: whether `compare` finds fault with it."""
+    wrong = np.zeros(case.rows, bool)
+    for name in case.outputs:
+        if different_form(name, [case], [answer]):
+            return ~np.zeros(case.rows, bool)
+        if name in scales and not _is_label(name, case):
+            wrong |= (_errors(name, case, answer, tolerance, scales[name])[1] > 1).any(axis=1)
+        else:
+            borderline = _share_a_threshold(name, [case], [answer])
+            wrong |= _wrong_labels(name, case, answer, tolerance, scales, borderline).any(axis=1)
+    return wrong
+
+
 def _is_label(name: str, case: Case) -> bool:
     return name == LABEL and any(scores in case.outputs for scores in _SCORES)
-
-
-def _largest_finite(array: np.ndarray) -> float:
-    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
 
 
 def different_form(name: str, cases: Sequence[Case], answers: Sequence[Tensors]) -> str | None:
@@ -86,40 +98,51 @@ def different_form(name: str, cases: Sequence[Case], answers: Sequence[Tensors])
     return None
 
 
-def _by_row(array: np.ndarray, case: Case) -> np.ndarray:
-    """Rows by values. An output without rows counts as one row."""
-    rows = case.rows if array.shape[:1] == (case.rows,) else 1
-    return array.reshape(rows, array.size // rows)
-
-
 def _row_names(name: str, cases: Sequence[Case]) -> list[str]:
     return [
         f"{case.origin}[{case.first_row + row}]"
         for case in cases
-        for row in range(len(_by_row(case.outputs[name], case)))
+        for row in range(len(by_row(case.outputs[name], case)))
     ]
 
 
+def _errors(
+    name: str, case: Case, answer: Tensors, tolerance: Tolerance, scale: Scale
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows by values: the errors, and those over the errors allowed."""
+    got, want = (by_row(t[name], case).astype(np.float64) for t in (answer, case.outputs))
+    allowed = by_row(allowed_errors(name, case, tolerance, scale), case)
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        same = (got == want) | (np.isnan(got) & np.isnan(want))
+        finite = np.isfinite(got) & np.isfinite(want)
+        error = np.where(same, 0.0, np.where(finite, np.abs(got - want), np.inf))
+        return error, np.where(same, 0.0, error / allowed)
+
+
 def _compare_values(
-    name: str, cases: Sequence[Case], answers: Sequence[Tensors], tolerance: Tolerance, scale: float
+    name: str,
+    cases: Sequence[Case],
+    answers: Sequence[Tensors],
+    tolerance: Tolerance,
+    scale: Scale,
+    advise: bool,
 ) -> tuple[OutputCheck, str | None]:
     row_usage: list[np.ndarray] = []
-    largest = excess = 0.0
-    worst = (-1.0, 0.0, 0.0)  # the share of the tolerance that is used, got, want
+    largest = needed = 0.0
+    worst = (1.0, "")  # the share of the tolerance that is used, and where
     for case, answer in zip(cases, answers, strict=True):
-        got, want = (_by_row(t[name], case).astype(np.float64) for t in (answer, case.outputs))
-        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            same = (got == want) | (np.isnan(got) & np.isnan(want))
-            finite = np.isfinite(got) & np.isfinite(want)
-            error = np.where(same, 0.0, np.where(finite, np.abs(got - want), np.inf))
-            relative = tolerance.rtol * np.abs(np.where(finite, want, 0.0))
-            usage = np.where(same, 0.0, error / (relative + tolerance.atol * scale))
+        error, usage = _errors(name, case, answer, tolerance, scale)
         row_usage.append(usage.max(axis=1, initial=0))
-        largest = max(largest, _largest_finite(error))
-        excess = max(excess, float((error - relative).max(initial=0)))
-        if usage.size and usage.max() > worst[0]:
-            place = np.unravel_index(usage.argmax(), usage.shape)
-            worst = (float(usage[place]), float(got[place]), float(want[place]))
+        largest = max(largest, float(magnitudes(error).max(initial=0)))
+        if not (wrong := usage > 1).any():
+            continue
+        want = case.outputs[name]
+        scales = by_row(scale.at(want.shape), case)
+        excess = error - tolerance.rtol * by_row(magnitudes(want), case)
+        with np.errstate(divide="ignore"):
+            needed = max(needed, float((excess[wrong] / scales[wrong]).max()))
+        if usage.max() > worst[0]:
+            worst = (usage.max(), _described(name, case, answer, scale, int(usage.argmax())))
     usage = np.concatenate(row_usage)
     order = np.argsort(-usage, kind="stable")
     names = _row_names(name, cases)
@@ -129,30 +152,42 @@ def _compare_values(
         name=name,
         passed=worst[0] <= 1,
         max_abs_error=largest,
-        scale=scale,
+        scale=scale.whole,
         tolerance_used=float(bounded[0]),
         worst_rows=tuple(names[row] for row in order[:5] if usage[row] > 0),
         row_errors=tuple(float(f"{value:.3g}") for value in bounded[plotted]),
     )
     if output.passed:
         return output, None
-    _, got_value, want_value = worst
-    if math.isfinite(excess) and scale > 0:
-        advice = f"It would pass with the tolerance check.atol={round_up(excess / scale)}."
-    else:
-        advice = "No tolerance would let that pass."
+    first = cases[0].outputs
+    decides = len(first) > 1 and any(array.dtype.kind != "f" for array in first.values())
+    decides |= name in SCORE_NAMES or are_probabilities(first[name])
     return output, (
         f"Output '{name}' differs from the source's in {np.sum(usage > 1)} of {len(usage)} rows. "
-        f"The worst row is {output.worst_rows[0]}: {got_value:.7g} for {want_value:.7g}, an error "
-        f"of {abs(got_value - want_value):.3g} (rtol {tolerance.rtol:g}, atol {tolerance.atol:g}, "
-        f"scale {scale:.3g}). {advice}"
+        f"The worst row is {output.worst_rows[0]}{worst[1]}. {shared_input(cases, usage > 1)}"
+        + (tolerance_advice(needed, decides) if advise else "")
+    ).rstrip()
+
+
+def _described(name: str, case: Case, answer: Tensors, scale: Scale, position: int) -> str:
+    shape = case.outputs[name].shape
+    place = tuple(map(int, np.unravel_index(position, shape)))
+    got, want = float(answer[name][place]), float(case.outputs[name][place])
+    in_row = place[1:] if shape[:1] == (case.rows,) else place
+    where = f", column {in_row[0]}" if len(in_row) == 1 else f", at {list(in_row)}" * bool(in_row)
+    return (
+        f"{where}: {got:.7g} for {want:.7g}, an error of {abs(got - want):.3g} where the scale is "
+        f"{scale.at(shape)[place]:.3g}"
     )
 
 
-def round_up(value: float) -> str:
-    """Two digits, never below `value`."""
-    step = 10.0 ** (math.floor(math.log10(value)) - 1)
-    return f"{(math.floor(value / step) + 1) * step:.3g}"
+def _wrong_labels(
+    name: str, case: Case, answer: Tensors, tolerance: Tolerance, scales: Scales, borderline: bool
+) -> np.ndarray:
+    differs = by_row(answer[name], case) != by_row(case.outputs[name], case)
+    if _is_label(name, case):
+        return np.asarray(differs & ~_near_ties(case, differs.shape, tolerance, scales))
+    return np.asarray(differs & (not borderline))
 
 
 def _compare_labels(
@@ -160,16 +195,14 @@ def _compare_labels(
     cases: Sequence[Case],
     answers: Sequence[Tensors],
     tolerance: Tolerance,
-    scales: Mapping[str, float],
+    scales: Scales,
 ) -> tuple[OutputCheck, str | None]:
     differing, wrong, first = [], [], None
     borderline = _share_a_threshold(name, cases, answers)
     for case, answer in zip(cases, answers, strict=True):
-        got, want = _by_row(answer[name], case), _by_row(case.outputs[name], case)
+        got, want = by_row(answer[name], case), by_row(case.outputs[name], case)
         differs = got != want
-        unexcused = differs & (not borderline)
-        if _is_label(name, case):
-            unexcused = differs & ~_near_ties(case, want.shape, tolerance, scales)
+        unexcused = _wrong_labels(name, case, answer, tolerance, scales, borderline)
         if first is None and unexcused.any():
             first = (got[unexcused][0].item(), want[unexcused][0].item())
         differing.append(differs.any(axis=1))
@@ -186,8 +219,9 @@ def _compare_labels(
         return output, None
     return output, (
         f"Output '{name}' differs from the source's in {len(wrong_rows)} of {len(names)} rows. "
-        f"The first such row is {output.worst_rows[0]}: {first[0]!r} for {first[1]!r}."
-    )
+        f"The first such row is {output.worst_rows[0]}: {first[0]!r} for {first[1]!r}. "
+        + shared_input(cases, np.concatenate(wrong))
+    ).rstrip()
 
 
 def _share_a_threshold(name: str, cases: Sequence[Case], answers: Sequence[Tensors]) -> bool:
@@ -208,17 +242,19 @@ def _share_a_threshold(name: str, cases: Sequence[Case], answers: Sequence[Tenso
 
 
 def _near_ties(
-    case: Case, shape: tuple[int, ...], tolerance: Tolerance, scales: Mapping[str, float]
+    case: Case, shape: tuple[int, ...], tolerance: Tolerance, scales: Scales
 ) -> np.ndarray:
     """Where the source's two best scores are within the tolerance, either label is right."""
     name = next(scores for scores in _SCORES if scores in case.outputs)
     scores = case.outputs[name].astype(np.float64)
     if name not in scales or scores.size == 0 or scores.size % math.prod(shape):
         return np.zeros(shape, bool)
+    allowed = allowed_errors(name, case, tolerance, scales[name]).reshape(*shape, -1)
     scores = scores.reshape(*shape, -1)
+    at_best = np.take_along_axis(allowed, scores.argmax(axis=-1)[..., None], -1)[..., 0]
     if scores.shape[-1] == 1:  # one score decides between two classes
         other = 1 - scores if name == "probabilities" else -scores
         scores = np.concatenate([other, scores], axis=-1)
     second, best = np.moveaxis(np.sort(scores, axis=-1)[..., -2:], -1, 0)
     with np.errstate(invalid="ignore"):
-        return best - second <= tolerance.rtol * np.abs(best) + tolerance.atol * scales[name]
+        return best - second <= at_best

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlflow_export.errors import UsageError
-from mlflow_export.runtime.batching import join_rows, take_rows
+from mlflow_export.runtime.batching import join_rows
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import USER_ORIGIN, Case
 
@@ -31,12 +31,17 @@ class Holdout:
         return self.tuning[:_MAX_CALIBRATION_ROWS]
 
 
+def user_rows(cases: Sequence[Case], batched: bool) -> list[Case]:
+    own = [case for case in cases if case.origin == USER_ORIGIN]
+    return [row for case in own for row in case.each_row()] if batched else own
+
+
 def split(cases: Sequence[Case], batched: bool) -> Holdout:
     """Halve the user's rows, in the same way in every process.
 
     They are shuffled first, because samples often come sorted by class.
     """
-    rows = [row for case in cases if case.origin == USER_ORIGIN for row in _rows(case, batched)]
+    rows = user_rows(cases, batched)
     if len(rows) < _MIN_ROWS:
         raise UsageError(
             f"int8 is calibrated on one half of the samples and judged on the other, which takes "
@@ -54,19 +59,4 @@ def feeds(rows: Sequence[Case], batch: int) -> list[Tensors]:
     return [
         join_rows([rows[index % len(rows)].inputs for index in range(start, start + batch)])
         for start in range(0, len(rows), batch)
-    ]
-
-
-def _rows(case: Case, batched: bool) -> list[Case]:
-    if not batched:
-        return [case]
-    parts = (slice(row, row + 1) for row in range(case.rows))
-    return [
-        Case(
-            case.origin,
-            case.first_row + part.start,
-            take_rows(case.inputs, part),
-            take_rows(case.outputs, part),
-        )
-        for part in parts
     ]

@@ -7,14 +7,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mlflow_export.comparison.compare import LABEL, Comparison, different_form, round_up
+from mlflow_export.comparison.advice import are_probabilities, round_up
+from mlflow_export.comparison.compare import LABEL, SCORE_NAMES, Comparison, different_form
+from mlflow_export.comparison.scales import Scale, Scales, largest_along, magnitudes, output_scales
 from mlflow_export.records.manifest import OutputCheck, TensorSpec, Tolerance
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import Case
 
-_SCORE_NAMES = ("logits", "probabilities", "scores")
 # An error counts against at most this many deviations, or a constant would pass for 1000 +- 1.
 _MAX_DEVIATIONS = 4
+
+_LOST_FROM = 0.5  # a channel's own relative error
+_MOST_ADVISED_LOSS = 0.2
 
 _Verdict = tuple[OutputCheck, str | None]
 
@@ -24,14 +28,16 @@ def compare_quantized(
     answers: Sequence[Tensors],
     tolerance: Tolerance,
     classes: int | None = None,
+    scales: Scales | None = None,
 ) -> Comparison:
     """Judge `answers` against the source's. `classes` is the number of labels, where known."""
+    scales = output_scales(cases) if scales is None else scales
     verdicts: list[tuple[OutputCheck, str | None]] = []
     for name in cases[0].outputs:
         if problem := different_form(name, cases, answers):
             verdicts.append((OutputCheck(name=name, passed=False), problem))
             continue
-        pair = _Pair(name, cases, answers, remedy="Use precision=fp16, or accept")
+        pair = _Pair(name, cases, answers, scales.get(name), remedy="Use precision=fp16, or accept")
         if not pair.is_float or (name == LABEL and len(cases[0].outputs) > 1):
             verdicts.append(pair.by_agreement(pair.got != pair.want, tolerance))
         elif pair.columns < 2:
@@ -42,14 +48,18 @@ def compare_quantized(
 
 
 def compare_closely(
-    cases: Sequence[Case], answers: Sequence[Tensors], tolerance: Tolerance
+    cases: Sequence[Case],
+    answers: Sequence[Tensors],
+    tolerance: Tolerance,
+    scales: Scales | None = None,
 ) -> Comparison:
     """Judge floats by relative error alone. For made-up rows, where 8-bit scores often tie."""
+    scales = output_scales(cases) if scales is None else scales
     verdicts: list[tuple[OutputCheck, str | None]] = []
     for name in cases[0].outputs:
         if problem := different_form(name, cases, answers):
             verdicts.append((OutputCheck(name=name, passed=False), problem))
-        elif (pair := _Pair(name, cases, answers)).is_float:
+        elif (pair := _Pair(name, cases, answers, scales.get(name))).is_float:
             verdicts.append(pair.by_relative_error(tolerance))
         else:
             verdicts.append(pair.by_agreement(pair.got != pair.want, tolerance))
@@ -66,7 +76,9 @@ def dequantized(outputs: Tensors, specs: Sequence[TensorSpec]) -> Tensors:
     return real
 
 
-def compare_replayed(case: Case, answer: Tensors, tolerance: Tolerance) -> Comparison:
+def compare_replayed(
+    case: Case, answer: Tensors, tolerance: Tolerance, scales: Scales
+) -> Comparison:
     """Judge an int8 export against its own earlier answers, which `case` holds.
 
     Processors round int8 sums differently, which can flip one of a few made-up rows; so where
@@ -74,7 +86,7 @@ def compare_replayed(case: Case, answer: Tensors, tolerance: Tolerance) -> Compa
     """
     if any(array.dtype.kind == "f" for array in case.outputs.values()):
         tolerance = tolerance.model_copy(update={"agreement": min(tolerance.agreement or 1, 0.75)})
-    return compare_closely([case], [answer], tolerance)
+    return compare_closely([case], [answer], tolerance, scales)
 
 
 def relative_error(cases: Sequence[Case], answers: Sequence[Tensors]) -> float:
@@ -96,7 +108,7 @@ def _judge_columns(pair: _Pair, tolerance: Tolerance, classes: int | None) -> _V
     chosen = got.argmax(axis=1)
     differs = (chosen != want.argmax(axis=1)) | (np.isnan(got) != np.isnan(want)).any(axis=1)
     values, too_far = pair.by_relative_error(tolerance)
-    if pair.name in _SCORE_NAMES or pair.columns == classes or are_probabilities(want):
+    if pair.name in SCORE_NAMES or pair.columns == classes or are_probabilities(want):
         labels, problem = pair.by_agreement(differs, tolerance)
         figures = {"max_abs_error": values.max_abs_error, "scale": values.scale}
         return labels.model_copy(update=figures), problem
@@ -109,21 +121,20 @@ def _judge_columns(pair: _Pair, tolerance: Tolerance, classes: int | None) -> _V
     return values.model_copy(update=update), too_far or flipped
 
 
-def are_probabilities(rows: np.ndarray) -> bool:
-    """Whether each row sums to one, as it stands or as logarithms."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        shares = rows if (rows >= 0).all() else np.exp(rows)
-        return bool(np.allclose(shares.sum(axis=-1), 1, atol=1e-3))
-
-
 class _Pair:
     """One output's values from the export and from the source, flat, over all cases."""
 
     def __init__(
-        self, name: str, cases: Sequence[Case], answers: Sequence[Tensors], remedy: str = "Accept"
+        self,
+        name: str,
+        cases: Sequence[Case],
+        answers: Sequence[Tensors],
+        scale: Scale | None = None,
+        remedy: str = "Accept",
     ) -> None:
-        self._remedy = remedy
-        wanted = [case.outputs[name] for case in cases]
+        self._remedy, self._scale = remedy, scale
+        self._wanted = wanted = [case.outputs[name] for case in cases]
+        self._given = [answer[name] for answer in answers]
         self.name = name
         self.is_float = wanted[0].dtype.kind == "f"
         self.got = np.concatenate([answer[name].ravel() for answer in answers])
@@ -149,19 +160,23 @@ class _Pair:
         )
         if output.passed:
             return output, None
+        advice = "That is too many to be rounding."
+        if 1 - agreement <= _MOST_ADVISED_LOSS:
+            reached = math.floor(agreement * 1000) / 1000
+            advice = f"{self._remedy} the loss with check.agreement={reached:g}."
         return output, (
             f"Output '{self.name}' gives the source's label for {agreement:.1%} of "
             f"{differs.size} held-out values, and int8 must reach {needed:.1%}. One row that "
-            f"differs is {output.worst_rows[0]}. {self._remedy} the loss with "
-            f"check.agreement={math.floor(agreement * 1000) / 1000:g}."
+            f"differs is {output.worst_rows[0]}. {advice}"
         )
 
     def by_relative_error(self, tolerance: Tolerance) -> _Verdict:
         errors, error = self._errors(), self.relative_error()
         allowed = tolerance.rtol + tolerance.atol * self.scale / (self._size() or 1)
+        lost = self._lost_channel(max(_LOST_FROM, allowed)) if error <= allowed else None
         output = OutputCheck(
             name=self.name,
-            passed=error <= allowed,
+            passed=error <= allowed and lost is None,
             max_abs_error=float(errors[np.isfinite(errors)].max(initial=0)),
             scale=self.scale,
             tolerance_used=min(error / max(allowed, 1e-30), 1e30),
@@ -169,8 +184,14 @@ class _Pair:
         )
         if output.passed:
             return output, None
-        advice = "No tolerance would let that pass."
-        if math.isfinite(error):
+        if lost is not None:
+            return output, (
+                f"Output '{self.name}' is close as a whole, but 8 bits lose its {lost}, whose "
+                "values are small beside the others. Return those as an output of their own, or "
+                "use a higher precision."
+            )
+        advice = "That is too much to be rounding."
+        if error <= _MOST_ADVISED_LOSS:
             advice = f"{self._remedy} the loss with check.rtol={round_up(error)}."
         return output, (
             f"Output '{self.name}' has a relative error of {error:.3g}, and int8 must stay within "
@@ -181,6 +202,26 @@ class _Pair:
         """The root mean square of the errors, over that of the source's values."""
         error = _root_mean_square(self._errors())
         return error / size if (size := self._size()) else math.inf if error else 0.0
+
+    def _lost_channel(self, most: float) -> str | None:
+        """A channel whose error is most of its own size, which the whole output's error hides."""
+        if self._scale is None:
+            return None
+        sizes = [magnitudes(want) for want in self._wanted]
+        with np.errstate(invalid="ignore"):
+            pairs = zip(self._given, self._wanted, strict=True)
+            errors = [magnitudes(got.astype(np.float64) - want) for got, want in pairs]
+        for axis, scales in self._scale.channels.items():
+            if any(size.shape[axis : axis + 1] != scales.shape for size in sizes):
+                continue
+            others = tuple(own for own in range(sizes[0].ndim) if own != axis)
+            error, size = (sum(np.square(a).sum(others) for a in own) for own in (errors, sizes))
+            alive = sum(np.count_nonzero(a, others) for a in sizes)
+            lost = (error > most**2 * size) & (largest_along(errors, axis) > scales / 4)
+            if (lost := lost & (2 * alive >= np.max(alive)) & (alive > 0)).any():
+                place = int(lost.argmax())
+                return f"column {place}" if sizes[0].ndim == 2 else f"place {place} on axis {axis}"
+        return None
 
     def _size(self) -> float:
         size = _root_mean_square(self._finite)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mlflow_export.comparison.compare import LABEL, compare, output_scales
+from mlflow_export.comparison.compare import LABEL, compare
+from mlflow_export.comparison.scales import output_scales
 from mlflow_export.errors import MismatchError
 from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
 from mlflow_export.runtime.runner import Tensors
@@ -43,7 +44,7 @@ def unvarying_outputs(cases: Sequence[Case], batched: bool) -> list[str]:
         arrays = [case.outputs[name] if batched else case.outputs[name][None] for case in cases]
         rows = np.concatenate([a for a in arrays if a.shape[1:] == arrays[0].shape[1:]])
         if name in scales:
-            slack = _TOLERANCE.atol * scales[name]
+            slack = _TOLERANCE.atol * scales[name].whole
             same = np.isclose(rows, rows[:1], _TOLERANCE.rtol, slack, equal_nan=True)
         else:
             same = rows == rows[:1]

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Literal, get_args
+from typing import Literal
 
 from pydantic import Field, field_validator
 
+from mlflow_export.errors import suggest
 from mlflow_export.records.manifest import Precision, Tolerance
 from mlflow_export.records.options import CommaList, Scope
 
-EdgeName = Literal[
-    "zeros", "constant", "single_zero", "negative", "tiny", "large", "nan", "infinity", "ties",
-    "padding", "large_integer", "boundary", "strings", "sizes",
-]  # fmt: skip
-EDGE_KINDS: tuple[str, ...] = get_args(EdgeName)
+EDGE_KINDS = {
+    "zeros": "all values are zero",
+    "constant": "all values are the same",
+    "single_zero": "some values are zero",
+    "negative": "values below zero",
+    "tiny": "values near zero",
+    "large": "values far larger than usual",
+    "nan": "missing values",
+    "infinity": "infinite values",
+    "ties": "repeated values or ids",
+    "padding": "padded or masked sequences",
+    "large_integer": "whole numbers up to and past 2^24 and 2^31",
+    "boundary": "values on and beside what the graph divides by, compares or rounds",
+    "strings": "empty, missing and unseen strings",
+    "sizes": "other sizes of a dynamic axis",
+}
 
 Rule = Literal["each_value", "whole", "held_out", "replay"]
 """How answers are compared.
@@ -37,13 +49,16 @@ class CheckOptions(Scope):
     agreement: float | None = Field(None, gt=0, le=1)
     golden: Literal["generated", "samples"] = "generated"
     """`samples` lets rows of the user's samples, which may be private, into `golden/`."""
-    skip: CommaList[EdgeName] = ()
+    skip: CommaList[str] = ()
     """The kinds of edge row that never occur, and that the promise then leaves out."""
 
     @field_validator("skip")
     @classmethod
-    def _as_set(cls, kinds: tuple[EdgeName, ...]) -> tuple[EdgeName, ...]:
+    def _as_set(cls, kinds: tuple[str, ...]) -> tuple[str, ...]:
         """Neither order nor repeats make a different export."""
+        for kind in kinds:
+            if kind not in EDGE_KINDS:
+                raise ValueError(f"there is no kind of row '{kind}'. {suggest(kind, EDGE_KINDS)}")
         return tuple(sorted(set(kinds)))
 
     def tolerance(self, precision: Precision) -> Tolerance:

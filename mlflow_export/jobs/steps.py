@@ -6,7 +6,7 @@ Each is a function that takes one job and returns one result.
 _WORKERS = "mlflow_export.workers"
 
 RECORD = f"{_WORKERS}.record.step:run"
-CHECK = f"{_WORKERS}.check:run"
+CHECK = f"{_WORKERS}.check.step:run"
 DIAGNOSE = f"{_WORKERS}.diagnose.step:run"
 INSPECT_SOURCE = f"{_WORKERS}.inspect.source:run"
 INSPECT_EXPORT = f"{_WORKERS}.inspect.export:run"

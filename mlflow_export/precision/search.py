@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from mlflow_export.comparison import holdout
 from mlflow_export.comparison.compare import compare
 from mlflow_export.comparison.quantized import compare_quantized, relative_error
+from mlflow_export.comparison.scales import output_scales
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.precision.layers import Layer
 from mlflow_export.records.manifest import Tolerance
@@ -94,6 +95,7 @@ class _Trials:
         self._job, self._write, self._runner = job, write, runner
         self._manifest = converted.model_dump() | {"calling": job.calling.model_dump()}
         self._cases = read_cases(job.cases)
+        self._scales = output_scales(self._cases)
         self.calibration: list[Tensors] = []
         if job.precision == "int8":
             self._cases = holdout.split(self._cases, job.calling.batched).tuning
@@ -128,9 +130,11 @@ class _Trials:
 
     def _passes(self, answers: Sequence[Tensors], tolerance: Tolerance) -> bool:
         if self._job.rule == "each_value":
-            return not compare(self._cases, answers, tolerance).problems
+            return not compare(self._cases, answers, tolerance, self._scales).problems
         classes = len(self._job.metadata.get("labels", ())) or None
-        return not compare_quantized(self._cases, answers, tolerance, classes).problems
+        return not compare_quantized(
+            self._cases, answers, tolerance, classes, self._scales
+        ).problems
 
 
 def _with_margin(tolerance: Tolerance) -> Tolerance:

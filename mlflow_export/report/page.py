@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jinja2
 
+from mlflow_export.jobs.check_options import EDGE_KINDS
 from mlflow_export.records.manifest import Manifest, SourceInfo
 from mlflow_export.records.results import Export
 from mlflow_export.report import plot, units
@@ -50,5 +51,7 @@ def write_report(report: Report, path: Path) -> None:
         lstrip_blocks=True,
     )
     templates.filters.update(number=units.number, ms=units.milliseconds, size=units.size)
-    page = templates.get_template("report.html.jinja").render(report=report, plotting=plot)
+    page = templates.get_template("report.html.jinja").render(
+        report=report, plotting=plot, kinds=EDGE_KINDS
+    )
     path.write_text(page, "utf-8", errors="replace")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from mlflow_export.records.manifest import TensorSpec
-from mlflow_export.runtime.batching import count_rows, take_rows
+from mlflow_export.runtime.batching import count_rows, join_rows, take_rows
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import shape_fits
 
@@ -28,6 +28,10 @@ class Case:
     """The index of the first row among those of the same origin."""
     inputs: Tensors
     outputs: Tensors
+    """Empty for an edge row on which the source raises."""
+    noise: Tensors = field(default_factory=dict)
+    """For each value of the float outputs, where it was measured: how far the source's answer
+    moves by rounding alone."""
 
     @property
     def rows(self) -> int:
@@ -35,10 +39,27 @@ class Case:
 
     def head(self, rows: int) -> Case:
         """The first rows, for a model whose rows do not affect each other."""
-        part = slice(rows)
-        return replace(
-            self, inputs=take_rows(self.inputs, part), outputs=take_rows(self.outputs, part)
-        )
+        return self.part(0, rows)
+
+    def part(self, start: int, stop: int) -> Case:
+        tensors = (self.inputs, self.outputs, self.noise)
+        parts = (take_rows(own, slice(start, stop)) for own in tensors)
+        return Case(self.origin, self.first_row + start, *parts)
+
+    def each_row(self) -> list[Case]:
+        return [self.part(row, row + 1) for row in range(self.rows)]
+
+
+def join_cases(cases: Sequence[Case]) -> Case:
+    """One call with the rows of all, which have one shape."""
+    noisy = dict.fromkeys(name for case in cases for name in case.noise)
+    noise = [{n: c.noise.get(n, np.zeros_like(c.outputs[n])) for n in noisy} for c in cases]
+    inputs, outputs = join_rows([c.inputs for c in cases]), join_rows([c.outputs for c in cases])
+    return replace(cases[0], inputs=inputs, outputs=outputs, noise=join_rows(noise))
+
+
+def row_shapes(case: Case) -> list[tuple[int, ...]]:
+    return [array.shape[1:] for array in (*case.inputs.values(), *case.outputs.values())]
 
 
 def fitting(cases: Sequence[Case], inputs: Sequence[TensorSpec], batched: bool) -> list[Case]:
@@ -68,6 +89,7 @@ def write_cases(folder: Path, cases: Sequence[Case]) -> None:
     for number, case in enumerate(cases):
         write_npz(folder / f"{number}.inputs.npz", case.inputs)
         write_npz(folder / f"{number}.outputs.npz", case.outputs)
+        write_npz(folder / f"{number}.noise.npz", case.noise)
     (folder / "index.json").write_text(json.dumps([(c.origin, c.first_row) for c in cases]))
 
 
@@ -78,6 +100,7 @@ def read_cases(folder: Path) -> list[Case]:
             first_row,
             read_npz(folder / f"{number}.inputs.npz"),
             read_npz(folder / f"{number}.outputs.npz"),
+            read_npz(folder / f"{number}.noise.npz"),
         )
         for number, (origin, first_row) in enumerate(
             json.loads((folder / "index.json").read_text())

@@ -24,6 +24,8 @@ class Adapter(ABC):
     """Rows are cheap, and are also tried rounded, with missing values and unseen categories."""
     quantized = False
     """The model computes in 8 bits, so that its exports are judged by the rule for int8."""
+    passes_nan_on = True
+    """ReLU, max and the like give NaN for NaN. Elsewhere that depends on the kernel."""
     spaces_as_underscores = False
     """It remembers a column's name with underscores for its spaces."""
     fixes_params = True

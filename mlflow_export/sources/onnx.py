@@ -29,6 +29,7 @@ _QUANTIZED = re.compile(r"[Qq]uantize|Integer|^Q(Linear|Gemm|Attention|Embed|MoE
 
 class OnnxAdapter(Adapter):
     fixes_params = False  # MLflow's pyfunc ignores them
+    passes_nan_on = False
 
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)

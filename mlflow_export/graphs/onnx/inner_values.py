@@ -2,26 +2,68 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from mlflow_export.graphs.onnx.files import save_working
-from mlflow_export.runtime.onnx_runner import feed_for, open_session
+from mlflow_export.runtime.batching import run_in_batches
+from mlflow_export.runtime.onnx_runner import feed_for, open_session, run_session
 from mlflow_export.runtime.runner import Tensors
+from mlflow_export.runtime.session import cast, dtype_name
+from mlflow_export.samples.cases import Case
+
+
+def graph_as_source(path: Path, like: Case, batched: bool) -> Callable[[Tensors], Tensors]:
+    """Runs the graph that a target started from, and answers in the types of `like`'s outputs."""
+    session = open_session(path)
+    first = next(iter(session.get_inputs()), None)
+    batch = first.shape[0] if batched and first is not None and first.shape else None
+
+    def run(inputs: Tensors) -> Tensors:
+        call = functools.partial(run_session, session)
+        found = run_in_batches(call, inputs, batch) if isinstance(batch, int) else call(inputs)
+        return {name: cast(found[name], dtype_name(own)) for name, own in like.outputs.items()}
+
+    return run
+
+
+def value_reader(
+    model: ir.Model, values: Iterable[ir.Value], scratch: Path
+) -> Callable[[Tensors], Tensors]:
+    """A function from inputs to those inputs and `values`, by name. `model` stays as it is."""
+    outputs = list(model.graph.outputs)
+    wanted = [value for value in dict.fromkeys(values) if value.producer() is not None]
+    if not wanted:
+        return dict
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        try:
+            model.graph.outputs[:] = wanted
+            save_working(model, probed := Path(folder, "probed.onnx"))
+        finally:
+            model.graph.outputs[:] = outputs
+        session = open_session(probed, threads=1)
+    names = [value.name or "" for value in wanted]
+
+    import onnxruntime  # after `open_session`, which turns its telemetry off
+
+    quiet = onnxruntime.RunOptions()
+    quiet.log_severity_level = 4  # it is asked about rows that it rejects, by the hundred
+
+    def read(inputs: Tensors) -> Tensors:
+        results = zip(names, session.run(names, feed_for(session, inputs), quiet), strict=True)
+        return inputs | {name: own for name, own in results if isinstance(own, np.ndarray)}
+
+    return read
 
 
 def onnx_values(path: Path, names: Sequence[str], inputs: Tensors, scratch: Path) -> Tensors:
     """Return those of `names` that the graph has as tensors, in the order of `names`."""
     model = ir.load(path)
     values = {value.name: value for node in model.graph for value in node.outputs}
-    present = [name for name in names if name in values]
-    model.graph.outputs[:] = [values[name] for name in present]
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        save_working(model, probed := Path(folder, "probed.onnx"))
-        session = open_session(probed)
-        results = zip(present, session.run(present, feed_for(session, inputs)), strict=True)
-    return {name: value for name, value in results if isinstance(value, np.ndarray)}
+    found = value_reader(model, [values[name] for name in names if name in values], scratch)(inputs)
+    return {name: found[name] for name in names if name in found}

@@ -36,6 +36,7 @@ _PYFUNC_ADAPTER = "tensorflow_adapter:TensorFlowPyfuncAdapter"
 
 class TensorFlowAdapter(Adapter):
     fixes_params = False  # MLflow's pyfuncs ignore them
+    passes_nan_on = False
 
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)

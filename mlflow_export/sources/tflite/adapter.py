@@ -31,6 +31,7 @@ _MAX_CHOICES = 4096
 
 class TfLiteAdapter(Adapter):
     fixes_params = False  # MLflow's pyfunc ignores them
+    passes_nan_on = False
 
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)

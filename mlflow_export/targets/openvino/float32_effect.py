@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mlflow_export.comparison.compare import output_scales
+from mlflow_export.comparison.scales import output_scales
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.splits import choosing_nodes
 from mlflow_export.jobs.convert import Converted, ConvertJob
@@ -63,7 +63,7 @@ def _count_changed(job: ConvertJob, converted: Converted, batch: int) -> tuple[i
         part = take_rows(rows, slice(start, start + batch))
         got, want = narrow.run(part), run_session(exact, part)
         same = [
-            np.isclose(got[name], want[name], tolerance.rtol, tolerance.atol * scale, True)
+            np.isclose(got[name], want[name], tolerance.rtol, tolerance.atol * scale.whole, True)
             for name, scale in scales.items()
         ] or [got[name] == want[name] for name in want]
         changed += int(np.sum(~np.column_stack(same).all(axis=1)))

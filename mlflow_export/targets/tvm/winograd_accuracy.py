@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mlflow_export.comparison.compare import compare, output_scales
+from mlflow_export.comparison.compare import compare
+from mlflow_export.comparison.scales import output_scales
 from mlflow_export.compiler import Program
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.runtime.runner import Runner

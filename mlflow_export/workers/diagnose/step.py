@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
 from mlflow_export.comparison.compare import compare
+from mlflow_export.comparison.edges import EdgeJudge, differing_kinds
+from mlflow_export.comparison.scales import output_scales
+from mlflow_export.errors import summarize
 from mlflow_export.graphs.onnx.builder import PRODUCER
-from mlflow_export.graphs.onnx.inner_values import onnx_values
+from mlflow_export.graphs.onnx.inner_values import graph_as_source, onnx_values
 from mlflow_export.graphs.onnx.splits import choosing_nodes
 from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
 from mlflow_export.jobs.convert import ConvertJob
@@ -19,11 +21,11 @@ from mlflow_export.jobs.diagnose import Diagnosis, DiagnosisJob, Probe
 from mlflow_export.records.manifest import Manifest, Tolerance
 from mlflow_export.routes import target_route
 from mlflow_export.runtime.batching import take_rows
-from mlflow_export.runtime.onnx_runner import open_session, run_session
-from mlflow_export.runtime.runner import Runner, Tensors
-from mlflow_export.runtime.session import Session
+from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import Case, fitting, read_cases
+from mlflow_export.samples.edges import read_edges
 from mlflow_export.system import dotted
+from mlflow_export.workers.diagnose.suspects import suspect
 
 
 def run(job: DiagnosisJob) -> Diagnosis:
@@ -32,13 +34,20 @@ def run(job: DiagnosisJob) -> Diagnosis:
     manifest = Manifest.read(conversion.folder)
     cases = read_cases(conversion.cases)
     model = ir.load(conversion.onnx)
-    if agrees := _graph_agrees(conversion, cases):
-        finding = _divergence(job, model, _inputs_of(job.row, cases, manifest))
+    edges = read_edges(conversion.cases).cases
+    row = _case_of(job.row, [*cases, *edges], manifest)
+    inputs = _one_call(row, manifest)
+    is_edge = any(case.origin == row.origin for case in edges)
+    if agrees := _graph_agrees(conversion, cases, row if is_edge else None):
+        finding = _divergence(job, model, inputs)
     else:
         finding = (
             "The ONNX step itself is at fault: the ONNX graph made from the source, from which "
             "this target starts, already differs from the source."
         )
+        if is_edge:
+            usual = [_one_call(case, manifest) for case in _ordinary_rows(cases, manifest)]
+            finding = f"{finding} {suspect(model, inputs, usual, conversion.scratch)}".rstrip()
     cause = _likely_cause(model, narrowed=agrees and not target_route(job.target).has_float64)
     return Diagnosis(finding=f"{finding}\n{cause}" if cause else finding)
 
@@ -66,7 +75,10 @@ def _divergence(job: DiagnosisJob, model: ir.Model, inputs: Tensors) -> str:
     if (probe_name := target_route(job.target).probe) is None:
         return "The ONNX graph is right, so the fault is in what this target made of it."
     producers = {v.name: node for node in model.graph for v in node.outputs if v.name}
-    wanted = onnx_values(conversion.onnx, list(producers), inputs, conversion.scratch)
+    try:
+        wanted = onnx_values(conversion.onnx, list(producers), inputs, conversion.scratch)
+    except Exception as error:
+        return f"The ONNX graph raises as the source does: {summarize(error, 300)}"
 
     def agrees(name: str, got: np.ndarray) -> bool:
         return _agrees(got, wanted[name], conversion.tolerance)
@@ -82,41 +94,43 @@ def _divergence(job: DiagnosisJob, model: ir.Model, inputs: Tensors) -> str:
     )
 
 
-class _GraphRunner(Runner):
-    def __init__(self, job: ConvertJob) -> None:
-        assert job.onnx is not None
-        self._session = open_session(job.onnx)
-
-    def run(self, inputs: Tensors) -> Tensors:
-        return run_session(self._session, inputs)
-
-
-def _graph_agrees(job: ConvertJob, cases: Sequence[Case]) -> bool:
+def _graph_agrees(job: ConvertJob, cases: Sequence[Case], edge: Case | None) -> bool:
+    """On the edge row that failed, if one did; else on the ordinary rows."""
+    assert job.onnx is not None
     # The graph is in full precision, so a variant's wider tolerance would hide its fault.
     tolerance = job.tolerance if job.precision == "fp32" else DEFAULT_TOLERANCES["fp32"]
     usable = fitting(cases, job.inputs, job.calling.batched)
     try:
-        session = Session(_GraphRunner(job), job.model_dump())
-        answers = [session.run(case.inputs) for case in usable]
+        graph = graph_as_source(job.onnx, usable[0], job.calling.batched)
     except Exception as error:
         print(f"The ONNX graph fails: {error}")
         return False
-    return not compare(usable, answers, tolerance).problems
+    judge = EdgeJudge(graph, job.calling, tolerance, output_scales(usable))
+    return not differing_kinds(judge.trials(usable if edge is None else [edge]))
 
 
-def _inputs_of(row: str | None, cases: Sequence[Case], manifest: Manifest) -> Tensors:
-    """One call that the export takes, made of the worst row."""
+def _case_of(row: str | None, cases: Sequence[Case], manifest: Manifest) -> Case:
+    """The row of that name, or else the first; its whole call, where rows affect each other."""
     batched = manifest.calling.batched
     cases = fitting(cases, manifest.inputs, batched)
-    chosen = replace(cases[0], first_row=0)
-    index = 0
+    chosen, index = cases[0], 0
     if match := re.fullmatch(r"(.+)\[(\d+)\]", row or ""):
         for case in cases:
             if case.origin == match[1] and 0 <= int(match[2]) - case.first_row < case.rows:
                 chosen, index = case, int(match[2]) - case.first_row
-    if not batched:
-        return chosen.inputs
-    return take_rows(chosen.inputs, np.full(max(manifest.inputs[0].shape[0], 1), index))
+    return chosen.part(index, index + 1) if batched else chosen
+
+
+def _ordinary_rows(cases: Sequence[Case], manifest: Manifest) -> list[Case]:
+    batched = manifest.calling.batched
+    usable = fitting(cases, manifest.inputs, batched)[:3]
+    return [row for case in usable for row in case.head(4).each_row()] if batched else usable
+
+
+def _one_call(case: Case, manifest: Manifest) -> Tensors:
+    if not manifest.calling.batched:
+        return case.inputs
+    return take_rows(case.inputs, np.zeros(max(manifest.inputs[0].shape[0], 1), int))
 
 
 def _agrees(got: np.ndarray, want: np.ndarray, tolerance: Tolerance) -> bool:

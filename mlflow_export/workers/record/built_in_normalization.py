@@ -6,6 +6,7 @@ Those come from the source itself, between the NumPy references for what goes be
 from __future__ import annotations
 
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +16,8 @@ import numpy as np
 import onnx_ir as ir
 from mlflow import types
 
-from mlflow_export.comparison.quantized import are_probabilities
+from mlflow_export.comparison.advice import are_probabilities
+from mlflow_export.comparison.scales import magnitudes, output_scales
 from mlflow_export.comparison.source import unvarying_outputs
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.add_normalization import embed_postprocess, embed_preprocess
@@ -25,11 +27,11 @@ from mlflow_export.normalization import postprocess as post
 from mlflow_export.normalization.preprocess import Preprocess, pixel_scale, resolve, stretch
 from mlflow_export.normalization.schema import STATISTICS
 from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
-from mlflow_export.runtime.batching import run_in_batches
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.runtime.session import cast, dtype_name
+from mlflow_export.runtime.session import dtype_name
 from mlflow_export.samples.cases import USER_ORIGIN, Case, read_cases, write_cases
-from mlflow_export.sources.contract import Adapter
+from mlflow_export.samples.edges import Edges, read_edges, write_edges
+from mlflow_export.workers.record.edges.noise import NoiseGauge, weigh
 
 _STEPS = ["layout", "color", "size", "scale", "mean", "std"]
 _EXAMPLE_FILES = ("input_example.json", "serving_input_example.json")
@@ -43,6 +45,7 @@ class _Embedding:
     recording: Recording
     cases: list[Case]
     golden: list[Case]
+    edges: Edges
 
     def noting(self, *warnings: str, in_graph: Sequence[str] = (), **fields: Any) -> _Embedding:
         metadata = self.recording.metadata
@@ -56,17 +59,19 @@ class _Embedding:
 def build_in(
     model: ir.Model,
     recording: Recording,
-    adapter: Adapter,
+    gauge: NoiseGauge,
     job: SourceJob,
     request: GraphRequest,
     folder: Path,
 ) -> tuple[ir.Model, Recording]:
-    state = _Embedding(model, recording, read_cases(recording.cases), read_cases(recording.golden))
+    cases, golden = read_cases(recording.cases), read_cases(recording.golden)
+    state = _Embedding(model, recording, cases, golden, read_edges(recording.cases))
     if "preprocess" in request.embed:
-        state = _with_preprocess(state, adapter, request, folder)
+        state = _with_preprocess(state, gauge, request, folder)
     if "postprocess" in request.embed:
         state = _with_postprocess(state, job.normalization.method)
     write_cases(folder / "cases", state.cases)
+    write_edges(folder / "cases", state.edges)
     write_cases(folder / "golden", state.golden)
     unvarying = unvarying_outputs(state.cases, recording.calling.batched)
     decisions = ("'label'", "'pred_label'", "'pred_mask'")  # their scores are compared too
@@ -79,7 +84,7 @@ def build_in(
 
 
 def _with_preprocess(
-    state: _Embedding, adapter: Adapter, request: GraphRequest, folder: Path
+    state: _Embedding, gauge: NoiseGauge, request: GraphRequest, folder: Path
 ) -> _Embedding:
     recording = state.recording
     plan = _plan_preprocess(recording)
@@ -89,13 +94,18 @@ def _with_preprocess(
             "its own size and order of colours."
         )
     images = _image_spec(plan, request)
-    call = _Caller(adapter, recording, plan)
+    call = _Caller(gauge, recording, plan)
     cases, golden = (
         [call.on_images(case, _as_images(case, plan, images)) for case in part]
         for part in (state.cases, state.golden)
     )
     if plan.size is not None and DYNAMIC in images.shape[1:3]:
         cases += _other_sizes(cases, plan, call)
+    cases, golden = (
+        weigh(part, call.on_images_gauge, exact=False)[0] if part else part
+        for part in (cases, golden)
+    )
+    edges = _edge_images(cases, state.edges, images, call)
     inputs = tuple(images if spec.name == images.name else spec for spec in recording.inputs)
     if recording.assets is not None:  # the example is no longer what the export takes
         shutil.copytree(recording.assets, folder / "assets", ignore=lambda *_: _EXAMPLE_FILES)
@@ -107,10 +117,13 @@ def _with_preprocess(
     signature["inputs"] = _schema(inputs, named)
     if recording.calling.adapter is not None:
         signature["outputs"] = _schema(recording.outputs, named=True)
-    return _Embedding(embed_preprocess(state.model, plan, images), recording, cases, golden).noting(
+    return _Embedding(
+        embed_preprocess(state.model, plan, images), recording, cases, golden, edges
+    ).noting(
         *_unlike_images(state.cases, plan),
         in_graph=_steps_applied(plan, images),
         inputs=inputs,
+        rejected=tuple(limit for limit in recording.rejected if limit.input != images.name),
         calling=calling,
         assets=None if recording.assets is None else folder / "assets",
         mlmodel={"signature": signature},
@@ -177,6 +190,28 @@ def _other_sizes(cases: Sequence[Case], plan: Preprocess, call: _Caller) -> Iter
         yield call.on_images(renamed, _stretched(case.inputs[plan.spec.name], size))
 
 
+def _edge_images(cases: Sequence[Case], edges: Edges, spec: TensorSpec, call: _Caller) -> Edges:
+    """What is left of the edges once the input is uint8: black, white and plain images."""
+    case = cases[0].head(1) if call.gauge.calls.by_row else cases[0]
+    colours = [("zeros", 0), ("constant", 255), ("constant", np.arange(spec.shape[3]) * 100)]
+    made = [
+        call.on_images(
+            replace(case, origin=kind, first_row=max(number - 1, 0)),
+            np.full_like(case.inputs[spec.name], colour),
+        )
+        for number, (kind, colour) in enumerate(colours)
+        if kind not in edges.skipped
+    ]
+    finite = [
+        case
+        for case in made
+        if all(a.dtype.kind != "f" or np.isfinite(a).all() for a in case.outputs.values())
+    ]
+    kept = [case for case in call.on_images_gauge.measure(finite, output_scales(cases)) if case]
+    tried, answered, counted = (Counter(c.origin for c in own) for own in (made, finite, kept))
+    return Edges(kept, tried - counted, answered - counted, edges.skipped)
+
+
 def _unlike_images(cases: Sequence[Case], plan: Preprocess) -> list[str]:
     """Real rows that no image could give are the one sign there is of wrong metadata."""
     for case in (case for case in cases if case.origin == USER_ORIGIN):
@@ -192,30 +227,28 @@ def _unlike_images(cases: Sequence[Case], plan: Preprocess) -> list[str]:
 
 @dataclass(frozen=True)
 class _Caller:
-    adapter: Adapter
+    gauge: NoiseGauge
     recording: Recording
     plan: Preprocess
 
+    @property
+    def on_images_gauge(self) -> NoiseGauge:
+        return replace(self.gauge, prepare=self._prepared)
+
     def on_images(self, case: Case, images: np.ndarray) -> Case:
         """`case` with `images` for its input, and the source's answer to them once prepared."""
-        name, batch = self.plan.spec.name, self.plan.spec.shape[0]
-        inputs = case.inputs | {name: self.plan.apply(images)}
+        inputs = case.inputs | {self.plan.spec.name: images}
         try:
-            if self.recording.calling.batched and batch > 0:
-                outputs = run_in_batches(self._predict, inputs, batch)
-            else:
-                outputs = self._predict(inputs)
+            outputs = self.gauge.calls.predict(self._prepared(inputs))
         except Exception as error:
             raise UnsupportedError(
                 f"The model rejects images that are prepared as the metadata says "
                 f"({summarize(error, 300)}).\nCheck `preprocess`, and its size above all."
             ) from error
-        return replace(case, inputs=case.inputs | {name: images}, outputs=outputs)
+        return replace(case, inputs=inputs, outputs=outputs, noise={})
 
-    def _predict(self, inputs: Tensors) -> Tensors:
-        answers = self.adapter.predict({name: array.copy() for name, array in inputs.items()})
-        arrays = {name: np.array(values) for name, values in answers.items()}
-        return {name: cast(array, dtype_name(array)) for name, array in arrays.items()}
+    def _prepared(self, inputs: Tensors) -> Tensors:
+        return inputs | {self.plan.spec.name: self.plan.apply(inputs[self.plan.spec.name])}
 
 
 def _with_postprocess(state: _Embedding, method: str | None) -> _Embedding:
@@ -232,12 +265,9 @@ def _with_postprocess(state: _Embedding, method: str | None) -> _Embedding:
     made = plan.apply(state.cases[0].outputs)
     kept = [s for s in recording.outputs if s.name not in (*plan.consumed, *made)]
     outputs = (*(_output_spec(n, array, plan, recording) for n, array in made.items()), *kept)
-    cases, golden = (
-        [
-            replace(c, outputs=plan.apply(c.outputs) | {s.name: c.outputs[s.name] for s in kept})
-            for c in part
-        ]
-        for part in (state.cases, state.golden)
+    cases, golden, edges = (
+        [_processed(case, plan, [spec.name for spec in kept]) for case in part]
+        for part in (state.cases, state.golden, state.edges.cases)
     )
     warnings = []
     if isinstance(plan, post.Anomaly) and plan.map and "pixel_threshold" not in metadata:
@@ -248,13 +278,27 @@ def _with_postprocess(state: _Embedding, method: str | None) -> _Embedding:
     if recording.calling.adapter is not None:  # without it, the pyfunc takes the graph's tensors
         mlmodel = {}
     model = embed_postprocess(state.model, plan, outputs)
-    return _Embedding(model, recording, cases, golden).noting(
+    return _Embedding(model, recording, cases, golden, replace(state.edges, cases=edges)).noting(
         *warnings,
         in_graph=[*metadata.get("in_graph", ()), "postprocess"],
         outputs=outputs,
         calling=Calling(returns="dict"),
         mlmodel=mlmodel,
     )
+
+
+def _processed(case: Case, plan: post.Postprocess, kept: Sequence[str]) -> Case:
+    """The noise of what the plan makes is how far it moves with the noise of what it is made of."""
+    if not case.outputs:
+        return case
+    made, rng = plan.apply(case.outputs), np.random.default_rng(0)
+    noise = {name: case.noise[name] for name in kept if name in case.noise}
+    shifts = {name: own * rng.choice([-1, 1], own.shape) for name, own in case.noise.items()}
+    moved = plan.apply(case.outputs | {n: case.outputs[n] + own for n, own in shifts.items()})
+    for name, array in made.items():
+        if case.noise and array.dtype.kind == "f":
+            noise[name] = magnitudes(moved[name] - array).astype(array.dtype)
+    return replace(case, outputs=made | {name: case.outputs[name] for name in kept}, noise=noise)
 
 
 def _plan_postprocess(state: _Embedding, method: str | None) -> post.Postprocess:

@@ -20,6 +20,7 @@ from mlflow_export.samples.cases import USER_ORIGIN, read_cases
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.system.textfile import parse_json, read_text
 from mlflow_export.workers.record.built_in_normalization import build_in
+from mlflow_export.workers.record.edges.noise import NoiseGauge
 
 _PROCESSOR_FILE = "components/image_processor/preprocessor_config.json"
 
@@ -73,7 +74,7 @@ def complete_metadata(recording: Recording, job: SourceJob) -> Recording:
 def with_normalization(
     model: ir.Model,
     recording: Recording,
-    adapter: Adapter,
+    gauge: NoiseGauge,
     job: SourceJob,
     request: GraphRequest,
     folder: Path,
@@ -87,7 +88,7 @@ def with_normalization(
     recording = _noting(recording, metadata, warnings)
     if not request.embed:
         return model, recording
-    return build_in(model, recording, adapter, job, request, folder)
+    return build_in(model, recording, gauge, job, request, folder)
 
 
 def _is_known(key: str, metadata: dict[str, Any]) -> bool:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from mlflow_export.errors import ExportError, UsageError, summarize
+from mlflow_export.jobs.check_options import EDGE_KINDS
 from mlflow_export.records.manifest import DYNAMIC
 from mlflow_export.runtime.batching import count_rows, run_in_batches, take_rows
 from mlflow_export.runtime.runner import Tensors
@@ -37,6 +39,10 @@ class Recorder:
     def __init__(self, adapter: Adapter, samples: Tensors | None, example: Tensors | None) -> None:
         self.cases: list[Case] = []
         self.warnings: list[str] = []
+        self.edge_probes: dict[str, Tensors] = {}
+        """The adapter's own edge rows by kind, which are not asked here."""
+        files = (path for path in adapter.folder.rglob("*") if path.is_file())
+        self.model_bytes = max(1, sum(path.stat().st_size for path in files))
         self._adapter = adapter
         self._rng = np.random.default_rng(_SEED)
         self._rejection: Exception | None = None
@@ -73,15 +79,22 @@ class Recorder:
         if self._adapter.tabular:
             self._add_awkward_values(rows)
         for origin, probe in self._adapter.probes(rows, self._rng).items():
-            self._try(origin, probe)
+            if origin in EDGE_KINDS:
+                self.edge_probes[origin] = probe
+            else:
+                self._try(origin, probe)
         self._add_other_sizes({name: array.shape[1:] for name, array in rows.items()}, fixed_shapes)
         return self._one_call(trace)
 
-    def call(self, inputs: Tensors) -> Tensors:
-        """The source's answer to a case's inputs."""
+    def call(self, inputs: Tensors, predict: Callable[[Tensors], Tensors] | None = None) -> Tensors:
+        """The source's answer to a case's inputs; or that of `predict`, called in its place."""
         if self.batched and self._batch > 0:
-            return run_in_batches(self._predict, inputs, self._batch)
-        return self._predict(inputs)
+            return run_in_batches(predict or self._predict, inputs, self._batch)
+        return (predict or self._predict)(inputs)
+
+    def as_call(self, row: Tensors) -> Tensors:
+        """The inputs of a case that is made of one row."""
+        return row if self.batched else self._one_call(row)
 
     def golden(self, from_samples: bool) -> list[Case]:
         """A few rows of each origin that may be published."""
@@ -123,8 +136,7 @@ class Recorder:
 
     def _row_count(self, shapes: RowShapes) -> int:
         values = sum(math.prod(shape) for shape in shapes.values())
-        size = sum(p.stat().st_size for p in self._adapter.folder.rglob("*") if p.is_file())
-        most = 256 if self._adapter.tabular else 64 if size < _LARGE_MODEL_BYTES else 12
+        most = 256 if self._adapter.tabular else 64 if self.model_bytes < _LARGE_MODEL_BYTES else 12
         return max(8, min(most, (1 << 20) // max(values, 1)), 2 * self._batch)
 
     def _add_awkward_values(self, rows: Tensors) -> None:
@@ -247,10 +259,13 @@ class Recorder:
 
     def _predict(self, inputs: Tensors) -> Tensors:
         # Copies, because a model may write to its input, or reuse its output's memory.
-        answers = self._adapter.predict({name: array.copy() for name, array in inputs.items()})
-        arrays = {name: np.array(values) for name, values in answers.items()}
-        return {name: cast(array, dtype_name(array)) for name, array in arrays.items()}
+        return as_tensors(self._adapter.predict({n: array.copy() for n, array in inputs.items()}))
 
     def _reason(self) -> str:
         assert self._rejection is not None
         return summarize(self._rejection, 300)
+
+
+def as_tensors(answers: Mapping[str, Any]) -> Tensors:
+    arrays = {name: np.array(values) for name, values in answers.items()}
+    return {name: cast(array, dtype_name(array)) for name, array in arrays.items()}

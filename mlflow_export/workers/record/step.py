@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -12,18 +15,20 @@ from mlflow.models import Model
 from mlflow_export.comparison.source import require_repeatable, unvarying_outputs
 from mlflow_export.comparison.timing import rough_latency_ms
 from mlflow_export.errors import ExportError, summarize
-from mlflow_export.graphs.onnx.files import save_working
+from mlflow_export.graphs.onnx.files import save_working, weight_bytes
 from mlflow_export.graphs.onnx.interface import with_opset
 from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
-from mlflow_export.records.manifest import DYNAMIC, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, Limit, TensorSpec
 from mlflow_export.records.outcome import attempt
 from mlflow_export.routes import source_route
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import dtype_name
 from mlflow_export.samples.cases import Case, write_cases
+from mlflow_export.samples.edges import write_edges
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.system import dotted
 from mlflow_export.system.versions import installed_versions
+from mlflow_export.workers.record.edges.record import EdgeRecorder
 from mlflow_export.workers.record.given_rows import bind_inputs
 from mlflow_export.workers.record.metadata import (
     complete_metadata,
@@ -33,15 +38,50 @@ from mlflow_export.workers.record.metadata import (
 from mlflow_export.workers.record.recorder import Recorder
 from mlflow_export.workers.record.signature import built_in_params, inherited_fields
 
+_MOST_TRIAL_BYTES = 20 << 20
+_MOST_INSPECTED_BYTES = 600 << 20  # looking inside a graph takes another copy of its weights
+
+
+@dataclass
+class _Recorded:
+    adapter: Adapter
+    recording: Recording
+    trace: Tensors
+    """The rows for the converter to trace."""
+    edges: EdgeRecorder
+    rejected: tuple[Limit, ...] | None = None
+
+    def with_edges(self, graph: ir.Model | None) -> Recording:
+        """Edge rows are recorded once, with the first graph that there is to aim them by."""
+        if self.rejected is None:
+            with tempfile.TemporaryDirectory(dir=self.recording.cases.parent) as scratch:
+                graph = graph or self._trial_graph(Path(scratch))
+                fits = graph is not None and weight_bytes(graph) < _MOST_INSPECTED_BYTES
+                edges, self.rejected = self.edges.record(graph if fits else None, Path(scratch))
+            write_edges(self.recording.cases, edges)
+        return self.recording.model_copy(update={"rejected": self.rejected})
+
+    def _trial_graph(self, scratch: Path) -> ir.Model | None:
+        """For a target that does not start from ONNX."""
+        if self.edges.model_bytes > _MOST_TRIAL_BYTES:
+            return None
+        warnings = list(self.adapter.warnings)
+        try:
+            return self.adapter.to_onnx(self.recording.outputs, self.trace, None, scratch)
+        except Exception as error:
+            print(f"There is no ONNX graph to aim edge rows by: {summarize(error)}")
+            return None
+        finally:
+            self.adapter.warnings[:] = warnings
+
 
 def run(job: SourceJob) -> Recording:
     """Each graph has an outcome of its own, so that a crash spares those written before it."""
-    adapter = load(job)
-    recording, trace = record(adapter, job)
+    recorded = record(load(job), job)
     for request in sorted(job.graphs, key=lambda request: request.form == "onnx"):
-        step = functools.partial(write_graph, adapter, job, recording, trace, request)
+        step = functools.partial(write_graph, recorded, job, request)
         attempt(functools.partial(_with_caution, step, job.caution), request.outcome(job.output))
-    return recording
+    return recorded.recording if job.graphs else recorded.with_edges(None)
 
 
 def _with_caution(step: Callable[[], Graph], caution: str | None) -> Graph:
@@ -70,13 +110,15 @@ def load(job: SourceJob) -> Adapter:
     return adapter
 
 
-def record(adapter: Adapter, job: SourceJob) -> tuple[Recording, Tensors]:
-    """Return the source's interface and answers, and the rows to trace."""
+def record(adapter: Adapter, job: SourceJob) -> _Recorded:
+    """Record the source's interface, and its answers to ordinary rows."""
     metadata = find_metadata(adapter, job)
     given = bind_inputs(adapter, job, metadata)
     recorder = Recorder(adapter, given.samples, given.example)
     trace = recorder.record(job.shapes)
     require_repeatable(recorder.cases, recorder.call)
+    edges = EdgeRecorder(adapter, recorder, job.skip)
+    edges.weigh_ordinary_rows()
     write_cases(job.output / "cases", recorder.cases)
     write_cases(job.output / "golden", recorder.golden(job.golden_from_samples))
     (assets := job.output / "assets").mkdir()
@@ -101,19 +143,22 @@ def record(adapter: Adapter, job: SourceJob) -> tuple[Recording, Tensors]:
         latency_ms=rough_latency_ms(recorder.call, recorder.cases),
         warnings=(*recorder.warnings, *unvarying_outputs(recorder.cases, recorder.batched)),
     )
-    return complete_metadata(recording, job), trace
+    return _Recorded(adapter, complete_metadata(recording, job), trace, edges)
 
 
-def write_graph(
-    adapter: Adapter, job: SourceJob, recording: Recording, trace: Tensors, request: GraphRequest
-) -> Graph:
+def write_graph(recorded: _Recorded, job: SourceJob, request: GraphRequest) -> Graph:
+    adapter, recording, trace = recorded.adapter, recorded.recording, recorded.trace
     (folder := request.folder(job.output)).mkdir()
     if request.form == "saved_model":
         adapter.to_saved_model(recording.outputs, trace, path := folder / "saved_model")
+        recording = recorded.with_edges(None)
     else:
         model = adapter.to_onnx(recording.outputs, trace, request.opset, folder)
+        recording = recorded.with_edges(model)
         recording = recording.model_copy(update={"outputs": _as_typed_by(model, recording.outputs)})
-        model, recording = with_normalization(model, recording, adapter, job, request, folder)
+        model, recording = with_normalization(
+            model, recording, recorded.edges.gauge, job, request, folder
+        )
         if request.opset is not None:
             model = with_opset(model, request.opset)
         save_working(model, path := folder / "graph.onnx")
@@ -128,11 +173,11 @@ def write_graph(
 def describe_outputs(
     cases: Sequence[Case], inputs: Sequence[TensorSpec], batched: bool
 ) -> tuple[TensorSpec, ...]:
-    """A size that differs between the recorded calls is dynamic."""
+    """A size that differs between the recorded calls, or was always 0, is dynamic."""
     specs = []
     for name, first in cases[0].outputs.items():
         sizes = zip(*(case.outputs[name].shape for case in cases), strict=False)
-        shape = [seen[0] if len(set(seen)) == 1 else DYNAMIC for seen in sizes]
+        shape = [seen[0] if len(set(seen)) == 1 and seen[0] else DYNAMIC for seen in sizes]
         if batched:
             shape[0] = inputs[0].shape[0]
         specs.append(TensorSpec(name=name, dtype=dtype_name(first), shape=tuple(shape)))

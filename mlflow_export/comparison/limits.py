@@ -1,0 +1,135 @@
+"""Turns edge rows that a runtime cannot compute into limits, for which the loader raises.
+
+A limit is no cure for a wrong translation. The caller passes only rows on which the graph that the
+target started from is right, and no limit may rule out an ordinary row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from mlflow_export.comparison.edges import Trial, breaks
+from mlflow_export.comparison.scales import magnitudes
+from mlflow_export.records.manifest import Limit
+from mlflow_export.samples.cases import Case
+
+_INT32 = np.iinfo(np.int32)
+_MARGIN = 30  # between the bound and the least magnitude that was seen to fail
+_LEAST_ROOM = 3  # over the ordinary rows
+
+
+def find_limits(
+    failed: Sequence[Trial], trials: Sequence[Trial], ordinary: Sequence[Case], is_narrow: bool
+) -> tuple[Limit, ...]:
+    """`is_narrow`: the runtime computes 64-bit numbers in 32 bits."""
+    passed = [trial.case for trial in trials if trial.state == "compared"]
+    left = [trial.case for trial in failed]
+    finders = [_of_special_values, _of_sizes]
+    finders += [_of_int32, _of_whole_numbers, _of_float64] if is_narrow else []
+    limits: list[Limit] = []
+    for finder in finders:
+        for limit in list(finder(left, passed, ordinary)) if left else ():
+            covered = [breaks(case, [limit]) for case in left]
+            if (any(covered) or finder is _of_float64) and not any(
+                breaks(case, [limit]) for case in ordinary
+            ):
+                limits.append(limit)
+                left = [case for case, own in zip(left, covered, strict=True) if not own]
+    return tuple(limits)
+
+
+def limit_warnings(limits: Sequence[Limit], has_loader: bool) -> list[str]:
+    by_reason: dict[str, dict[str, None]] = {}
+    for limit in limits:
+        by_reason.setdefault(limit.reason, {})[f"'{limit.input}'"] = None
+    effect = (
+        "The loader raises for such input" if has_loader else "The app must not pass such input"
+    )
+    return [
+        f"Limit on {', '.join(list(names)[:8])}{', ...' * (len(names) > 8)}: {reason} {effect}; "
+        "see `limits` in export.json."
+        for reason, names in by_reason.items()
+    ]
+
+
+def _inputs_of(cases: Sequence[Case], test: Callable[[np.ndarray], bool]) -> list[str]:
+    """The inputs that pass `test`, first those of the rows in which few do."""
+    found = sorted(([n for n, a in case.inputs.items() if test(a)] for case in cases), key=len)
+    return list(dict.fromkeys(name for names in found for name in names))
+
+
+def _of_special_values(
+    failed: Sequence[Case], passed: Sequence[Case], ordinary: Sequence[Case]
+) -> Iterator[Limit]:
+    for field, name, test in (("nan", "NaN", np.isnan), ("infinity", "infinity", np.isinf)):
+        for own in _inputs_of(failed, lambda a, test=test: a.dtype.kind == "f" and test(a).any()):  # type: ignore[misc]
+            reason = f"This target's runtime does not compute with {name} as the source does."
+            yield Limit.model_validate({"input": own, "reason": reason, field: False})
+
+
+def _of_sizes(
+    failed: Sequence[Case], passed: Sequence[Case], ordinary: Sequence[Case]
+) -> Iterator[Limit]:
+    """For sizes below all that work."""
+    for name, array in ordinary[0].inputs.items():
+        for axis in range(1, array.ndim):
+            least = min(case.inputs[name].shape[axis] for case in (*passed, *ordinary))
+            reason = f"This target's runtime needs a size of at least {least} on axis {axis}."
+            yield Limit(input=name, reason=reason, axis=axis, low=least)
+
+
+def _of_int32(
+    failed: Sequence[Case], passed: Sequence[Case], ordinary: Sequence[Case]
+) -> Iterator[Limit]:
+    reason = "This target's runtime computes whole numbers in 32 bits, so up to 2^31 - 1."
+    for name in _inputs_of(failed, lambda a: a.dtype.kind in "iu" and a.max() > _INT32.max):
+        yield Limit(input=name, reason=reason, low=int(_INT32.min), high=int(_INT32.max))
+
+
+def _of_whole_numbers(
+    failed: Sequence[Case], passed: Sequence[Case], ordinary: Sequence[Case]
+) -> Iterator[Limit]:
+    """A product of numbers that fit 32 bits need not fit."""
+    failed = [case for case in failed if case.origin in ("large", "large_integer")]
+    for name in _inputs_of(failed, lambda array: array.dtype.kind in "iu"):
+        wrong, right, usual = (
+            [int(magnitudes(case.inputs[name]).max()) for case in own]
+            for own in (failed, passed, ordinary)
+        )
+        if beyond := [size for size in wrong if size > max(usual)]:
+            bound = max([*usual, *(size for size in right if size < min(beyond) // 2)])
+            reason = f"This target's runtime computes in 32 bits, which holds up to {bound:,} here."
+            yield Limit(input=name, reason=reason, low=-bound, high=bound)
+
+
+def _of_float64(
+    failed: Sequence[Case], passed: Sequence[Case], ordinary: Sequence[Case]
+) -> Iterator[Limit]:
+    """Far from the ordinary rows, float32 may be too coarse to tell distances or sums apart."""
+    usual = {
+        name: np.max([_by_feature(case.inputs[name]) for case in ordinary], axis=0)
+        for name, array in ordinary[0].inputs.items()
+        if array.dtype == np.float64 and len({c.inputs[name].shape[1:] for c in ordinary}) == 1
+    }
+    usual = {name: np.where(sizes > 0, sizes, 1) for name, sizes in usual.items()}
+    growths = [
+        max(float((_by_feature(c.inputs[n]) / own).max()) for n, own in usual.items())
+        for c in failed
+        if usual and c.origin == "large"
+    ]
+    if not growths or (room := max(min(growths) / _MARGIN, _LEAST_ROOM)) > min(growths) / 2:
+        return
+    reason = "This target's runtime computes in float32, which is too coarse for values that large."
+    for name, sizes in usual.items():
+        bounds = 2.0 ** np.ceil(np.log2(room * sizes))
+        for bound in np.unique(bounds).tolist():
+            columns = tuple(np.flatnonzero(bounds == bound).tolist()) if len(bounds) > 1 else None
+            yield Limit(input=name, reason=reason, columns=columns, low=-bound, high=bound)
+
+
+def _by_feature(array: np.ndarray) -> np.ndarray:
+    """The largest magnitude in each column of a table, or else in the whole input."""
+    sizes = magnitudes(array)
+    return np.atleast_1d(sizes.max(axis=0) if array.ndim == 2 else sizes.max())

@@ -1,0 +1,101 @@
+"""Runs one build on the edge rows. What differs becomes a limit, a warning or a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mlflow_export.comparison.edges import (
+    EdgeJudge,
+    Trial,
+    differing_kinds,
+    spread,
+    summary,
+    within,
+)
+from mlflow_export.comparison.limits import find_limits
+from mlflow_export.comparison.quantized import dequantized
+from mlflow_export.comparison.scales import Scales, output_scales
+from mlflow_export.errors import summarize
+from mlflow_export.graphs.onnx.inner_values import graph_as_source
+from mlflow_export.jobs.check import CheckJob
+from mlflow_export.records.manifest import Check, Manifest, Tolerance
+from mlflow_export.routes import target_route
+from mlflow_export.runtime.runner import Runner
+from mlflow_export.runtime.session import Session
+from mlflow_export.samples.cases import Case, fitting
+from mlflow_export.samples.edges import Edges
+
+# 8 bits are judged on many rows together. One row is held to this, to tell when it is far off.
+_ONE_ROW_IN_8_BITS = Tolerance(rtol=0.1, atol=0.2)
+
+
+def check_edge_rows(
+    job: CheckJob,
+    runner: Runner,
+    manifest: Manifest,
+    check: Check,
+    ordinary: Sequence[Case],
+    edges: Edges,
+    scales: Scales,
+) -> tuple[Check, Manifest]:
+    """Return `check` with the edge rows' verdict, and `manifest` with the limits that it needs."""
+    calling = manifest.calling
+    cases = fitting(edges.cases, manifest.inputs, calling.batched)
+    if runner.row_limit is not None:
+        cases = spread(cases, runner.row_limit - check.rows, calling.batched)
+    session = Session(runner, manifest.model_dump())
+    tolerance = job.tolerance if job.rule == "each_value" else _ONE_ROW_IN_8_BITS
+    judge = EdgeJudge(session.run, calling, tolerance, scales, manifest.limits)
+    if job.rule == "whole":
+        cases, real = (
+            [replace(case, outputs=dequantized(case.outputs, manifest.outputs)) for case in own]
+            for own in (cases, ordinary)
+        )
+        judge = replace(
+            judge,
+            run=lambda inputs: dequantized(session.run(inputs), manifest.outputs),
+            scales=output_scales(real),
+        )
+    trials = judge.trials(cases)
+    is_exact = job.rule == "each_value" and job.precision == "fp32"
+    if differing_kinds(trials) and not job.published:
+        failed = _runtimes_faults(job, manifest, judge, trials, ordinary[0], is_exact)
+        is_narrow = not target_route(manifest.target).has_float64
+        limits = find_limits(failed, trials, ordinary, is_narrow)
+        manifest = manifest.model_copy(update={"limits": (*manifest.limits, *limits)})
+        trials = within(trials, limits)
+    update: dict[str, object] = {"edges": summary(trials, edges)}
+    if (kinds := differing_kinds(trials)) and is_exact:
+        problem, outputs = judge.problem(trials)
+        update |= {"passed": False, "problem": problem, "outputs": outputs}
+    elif kinds:
+        warning = (
+            f"At this precision the export differs from the source on edge rows of these kinds: "
+            f"{', '.join(kinds)}. Use it on rows like those that it was checked on."
+        )
+        update |= {"warnings": (*check.warnings, warning)}
+    return check.model_copy(update=update), manifest
+
+
+def _runtimes_faults(
+    job: CheckJob,
+    manifest: Manifest,
+    judge: EdgeJudge,
+    trials: Sequence[Trial],
+    ordinary: Case,
+    is_exact: bool,
+) -> list[Trial]:
+    """The differing rows on which the translation is right, as far as there is a graph to tell."""
+    failed = [trial for trial in trials if trial.state == "differing"]
+    if not is_exact:  # rounding explains the others, and they get a warning
+        failed = [trial for trial in failed if trial.case.origin == "large_integer"]
+    if job.onnx is None or not failed:
+        return failed
+    try:
+        graph = graph_as_source(job.onnx, ordinary, manifest.calling.batched)
+    except Exception as error:
+        print(f"The ONNX graph does not load: {summarize(error)}")
+        return []
+    retried = replace(judge, run=graph).trials([trial.case for trial in failed])
+    return [own for own, other in zip(failed, retried, strict=True) if other.state != "differing"]

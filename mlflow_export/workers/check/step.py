@@ -1,0 +1,112 @@
+"""Runs each build of an export on the recorded rows, or on its golden data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlflow_export.comparison.edges import gaps
+from mlflow_export.comparison.golden import (
+    read_golden,
+    read_replay,
+    read_scales,
+    write_golden,
+    write_replay,
+)
+from mlflow_export.comparison.limits import limit_warnings
+from mlflow_export.comparison.scales import Scales, output_scales
+from mlflow_export.comparison.timing import rough_latency_ms
+from mlflow_export.errors import ExportError
+from mlflow_export.jobs.check import Checked, CheckJob
+from mlflow_export.records.manifest import Check, Manifest
+from mlflow_export.runtime.runner import Runner
+from mlflow_export.runtime.session import Session
+from mlflow_export.samples.cases import USER_ORIGIN, Case, fitting, read_cases
+from mlflow_export.samples.edges import Edges, read_edges
+from mlflow_export.targets.runners import open_runners
+from mlflow_export.workers.check.edges import check_edge_rows
+from mlflow_export.workers.check.ordinary import check_ordinary_rows
+
+_NO_SAMPLES = "No sample has the shape that this export is fixed to, so none was in its check."
+
+
+def run(job: CheckJob) -> Checked:
+    """Run every build of the export. All must pass; the last, the most faithful, is reported."""
+    manifest = Manifest.read(job.folder)
+    recorded = [] if job.cases is None else read_cases(job.cases)
+    cases, scales = _cases(job, manifest, recorded)
+    lost_samples = _has_samples(recorded) and not _has_samples(cases)
+    edges = Edges() if job.cases is None else read_edges(job.cases)
+    checks: list[Check] = []
+    for runner in (runners := open_runners(job.folder, manifest, job.scratch, job.device)):
+        check = check_ordinary_rows(job, runner, manifest, cases, scales)
+        if check.passed and job.cases is not None:
+            check, manifest = check_edge_rows(job, runner, manifest, check, cases, edges, scales)
+        checks.append(check)
+        if not check.passed:
+            break
+    runs = tuple(
+        f"{runner.title} ({check.executed_on}): {check.rows} rows, "
+        + ("passed" if check.passed else "failed")
+        for runner, check in zip(runners, checks, strict=False)
+        if runner.title
+    )
+    warnings = [text for own in checks for text in own.warnings]
+    warnings += [*([_NO_SAMPLES] if lost_samples else []), *gaps(edges, recorded)]
+    warnings += limit_warnings(manifest.limits, manifest.runner is not None)
+    # An emulator gets few edge rows, and the twin before it gets them all.
+    fullest = max(
+        checks if check.passed else [check], key=lambda c: sum(k.compared for k in c.edges)
+    )
+    check = check.model_copy(
+        update={
+            "runs": runs,
+            "warnings": tuple(dict.fromkeys(warnings)),
+            "edges": fullest.edges,
+            "skipped": tuple(edges.skipped),
+        }
+    )
+    if not check.passed:
+        return Checked(check=check)
+    if job.golden is not None and not job.published:
+        check = _with_golden(check, job, manifest, runner, scales)
+    latency_ms = getattr(runner, "latency_ms", None)
+    if manifest.runner is not None:
+        latency_ms = rough_latency_ms(Session(runner, manifest.model_dump()).run, cases)
+    return Checked(check=check, latency_ms=latency_ms, limits=manifest.limits)
+
+
+def _has_samples(cases: Sequence[Case]) -> bool:
+    return any(case.origin.endswith(USER_ORIGIN) for case in cases)
+
+
+def _cases(
+    job: CheckJob, manifest: Manifest, recorded: Sequence[Case]
+) -> tuple[list[Case], Scales]:
+    if job.cases is None:
+        assert manifest.check is not None
+        golden = (read_replay if job.rule == "replay" else read_golden)(job.folder)
+        return [golden], read_scales(job.folder, golden, manifest.check)
+    if not (cases := fitting(recorded, manifest.inputs, manifest.calling.batched)):
+        shapes = ", ".join(f"{spec.name} {spec.shape}" for spec in manifest.inputs)
+        raise ExportError(
+            f"The source has no answer for the shapes that this export is fixed to ({shapes}).\n"
+            "Choose `shapes` and `batch` that the model accepts; source.log has its objection."
+        )
+    return cases, output_scales(cases)
+
+
+def _with_golden(
+    check: Check, job: CheckJob, manifest: Manifest, runner: Runner, scales: Scales
+) -> Check:
+    assert job.golden is not None
+    if cases := fitting(read_cases(job.golden), manifest.inputs, manifest.calling.batched):
+        write_golden(job.folder, cases, manifest.calling.batched, scales)
+        if job.rule == "held_out":
+            session = Session(runner, manifest.model_dump())
+            write_replay(job.folder, session.run(read_golden(job.folder).inputs))
+        return check
+    warning = (
+        "The export has no golden data, because the model accepts only rows made from the "
+        "samples, which may be private. To include them: --set check.golden=samples."
+    )
+    return check.model_copy(update={"warnings": (*check.warnings, warning)})

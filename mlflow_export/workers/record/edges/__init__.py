@@ -1,0 +1,1 @@
+"""Edge rows: inputs that are unlike the example, and on which translations tend to be wrong."""

@@ -1,0 +1,69 @@
+"""Looks inside the source's graph, to aim edge rows and to see which of them are unspecified."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from mlflow_export.errors import summarize
+from mlflow_export.graphs.onnx import sites
+from mlflow_export.graphs.onnx.inner_values import value_reader
+from mlflow_export.runtime.batching import take_rows
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples.cases import Case
+
+
+class Inside:
+    def __init__(self, model: ir.Model | None, passes_nan_on: bool, batch: int, scratch: Path):
+        """`model` is None where there is no graph to be had. `batch` pads a row, if above one."""
+        self._model, self._batch, self._scratch = model, batch, scratch
+        self._passes_nan_on = passes_nan_on
+        self.sites = [] if model is None else sites.find_sites(model.graph)
+        self._open = [] if model is None else sites.open_ended_nodes(model.graph, not passes_nan_on)
+        self._open_if_finite = [] if model is None else sites.open_ended_nodes(model.graph, False)
+
+    def read(self, unit: Tensors) -> Tensors | None:
+        """The sites' operands and the graph's outputs; None where the graph raises."""
+        if self._batch > 1:
+            unit = take_rows(unit, np.zeros(self._batch, int))
+        try:
+            return self._reader(unit) if self._reader else None
+        except Exception:
+            return None
+
+    def is_unspecified(self, case: Case, agrees: Callable[[Tensors], bool]) -> bool:
+        """`agrees` says whether the graph's outputs are the source's."""
+        special = any(
+            a.dtype.kind == "f" and not np.isfinite(a).all() for a in case.inputs.values()
+        )
+        nodes = self._open if special else self._open_if_finite
+        if self._model is None:
+            return special and not self._passes_nan_on
+        if not nodes:
+            return False
+        if (found := self.read(case.inputs)) is None:
+            return special  # NaN became an index
+        operands = [
+            (node, found.get(node.inputs[0].name or "")) for node in nodes if node.inputs[0]
+        ]
+        present = [(node, operand) for node, operand in operands if operand is not None]
+        if any(sites.has_tie(*pair) for pair in present):
+            return True
+        # A NaN that the graph makes of finite input may be the very fault that is looked for.
+        return any(sites.is_unspecified(*pair) for pair in present) and (special or agrees(found))
+
+    @functools.cached_property
+    def _reader(self) -> Callable[[Tensors], Tensors] | None:
+        if self._model is None:
+            return None
+        values = [value for site in self.sites for value in site.values]
+        values += [node.inputs[0] for node in self._open if node.inputs[0] is not None]
+        try:
+            return value_reader(self._model, [*self._model.graph.outputs, *values], self._scratch)
+        except Exception as error:  # each target reports what is wrong with the graph
+            print(f"The graph's inner values cannot be read: {summarize(error)}")
+            return None

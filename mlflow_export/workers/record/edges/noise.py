@@ -1,0 +1,119 @@
+"""Measures how far the source disagrees with itself, to find the rows that rounding decides."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mlflow_export.comparison.scales import Scales, magnitudes, output_scales
+from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples.cases import USER_ORIGIN, Case, join_cases
+from mlflow_export.workers.record.edges.calls import Calls, Predict
+
+_LOST_FROM = DEFAULT_TOLERANCES["fp32"].rtol
+_FLOAT32_STEP = 2.0**-23
+_MOST_SINGLE_CALLS = 16
+_SYNTHETIC = ("example", "generated", "shuffled", "resized", "fixed", "rescaled")
+
+
+@dataclass(frozen=True)
+class NoiseGauge:
+    calls: Calls
+    in_float64: Predict
+    """Raises where the framework cannot."""
+    costly: bool
+    """A row takes long, so each is asked once more, and not three times."""
+    rng: np.random.Generator
+    prepare: Callable[[Tensors], Tensors] = dict
+    """From a case's inputs to the source's, where the export has preprocessing built in."""
+
+    def measure(
+        self, units: Sequence[Case], scales: Scales, exact: Sequence[Tensors] | None = None
+    ) -> list[Case | None]:
+        """Each unit with its noise, or None if its answer is lost in rounding."""
+        inputs = [self.prepare(unit.inputs) for unit in units]
+        kept = exact or [{}] * len(units)
+        steps = [self._steps(*own) for own in zip(units, inputs, kept, strict=True)]
+        up = [_nudged(own, step, 1) for own, step in zip(inputs, steps, strict=True)]
+        few = min(len(units), _MOST_SINGLE_CALLS)  # at another batch size too
+        variants = [self.calls.ask(up[:few], 1) + self.calls.ask(up[few:], 7)]
+        if not self.costly:
+            down = [_nudged(own, step, -1) for own, step in zip(inputs, steps, strict=True)]
+            variants.append(self.calls.ask(down))
+        others = [[answers[index] for answers in variants] for index in range(len(units))]
+        wide = [
+            index
+            for index, own in enumerate(inputs)
+            if not self.costly or all(np.array_equal(own[n], up[index][n]) for n in own)
+        ][: 2 if self.costly else None]
+        precise = replace(self.calls, predict=self.in_float64).ask([inputs[i] for i in wide])
+        for index, answer in zip(wide, precise, strict=True):
+            others[index] += [] if answer is None else [answer]
+        return [_with_noise(*own, scales) for own in zip(units, others, strict=True)]
+
+    def _steps(self, unit: Case, inputs: Tensors, exact: Tensors) -> Tensors:
+        """Up or down for each cell. Ties must stay ties, so there all cells go the same way."""
+        steps = {}
+        for name, array in inputs.items():
+            if array.dtype.kind == "f":
+                up = self.rng.integers(unit.origin == "ties", 2, array.shape, np.int8)
+                steps[name] = np.where(exact.get(name, False), 0, 2 * up - 1)
+        return steps
+
+
+def weigh(cases: Sequence[Case], gauge: NoiseGauge, exact: bool) -> tuple[list[Case], int]:
+    """Return ordinary cases with their noise, and the number of rows that were left out.
+
+    The user's samples always stay, and so does every row of an `exact` model, such as a tree,
+    for which a step in the last bit is meant to matter.
+    """
+    scales, weighed, lost = output_scales(cases), [], 0
+    measured = ("generated", "shuffled") if exact else _SYNTHETIC
+    real = [case for case in cases if case.origin == USER_ORIGIN][: 1 if gauge.costly else 2]
+    for case in cases:
+        stays = exact or case.origin == USER_ORIGIN
+        if case.origin not in measured and (exact or not any(case is own for own in real)):
+            weighed.append(case)
+            continue
+        units = case.each_row() if gauge.calls.by_row else [case]
+        found = zip(units, gauge.measure(units, scales), strict=True)
+        kept = [noisy or unit for unit, noisy in found if noisy or stays]
+        lost += case.rows - sum(unit.rows for unit in kept)
+        weighed += [join_cases(kept)] if len(kept) > 1 else kept
+    return (weighed, lost) if weighed else (list(cases), 0)
+
+
+def _nudged(inputs: Tensors, steps: Tensors, sign: int) -> Tensors:
+    """float64 moves by a float32 step too, since some runtimes have nothing finer."""
+    moved = {}
+    for name, step in steps.items():
+        size = max(_FLOAT32_STEP, float(np.finfo(inputs[name].dtype).eps))
+        factor = (1 + sign * size * step).astype(inputs[name].dtype)
+        moved[name] = np.asarray(inputs[name] * factor)
+    return inputs | moved
+
+
+def _with_noise(unit: Case, others: Sequence[Tensors | None], scales: Scales) -> Case | None:
+    noise: Tensors = {}
+    for (name, want), other in itertools.product(unit.outputs.items(), others):
+        if other is None:
+            continue  # such as a category's code, which must be whole
+        if (got := other.get(name)) is None or got.shape != want.shape:
+            return None
+        if name not in scales:
+            if not np.array_equal(got, want):
+                return None
+            continue
+        if not np.array_equal(np.isfinite(got), np.isfinite(want)):
+            return None
+        with np.errstate(invalid="ignore"):
+            moved = magnitudes(got.astype(np.float64) - want)
+        own = np.maximum(scales[name].at(want.shape), np.finfo(np.float32).tiny)
+        if (moved / own).max(initial=0) > _LOST_FROM * (magnitudes(want) / own).max(initial=1):
+            return None
+        noise[name] = np.asarray(np.maximum(noise.get(name, 0), moved), want.dtype)
+    return replace(unit, noise=noise)

@@ -1,0 +1,185 @@
+"""Records the source's answers to edge rows, and leaves out those that prove nothing."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from mlflow_export.comparison.compare import differing_rows
+from mlflow_export.comparison.scales import Scales, output_scales
+from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
+from mlflow_export.records.manifest import Limit
+from mlflow_export.runtime.batching import take_rows
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples.cases import USER_ORIGIN, Case, join_cases, row_shapes
+from mlflow_export.samples.edges import Edges
+from mlflow_export.samples.fit import has_rows
+from mlflow_export.sources.contract import Adapter
+from mlflow_export.workers.record.edges.aim import aimed_edges
+from mlflow_export.workers.record.edges.calls import Calls, count_values
+from mlflow_export.workers.record.edges.inside import Inside
+from mlflow_export.workers.record.edges.kinds import Edge, EdgeMaker
+from mlflow_export.workers.record.edges.noise import NoiseGauge, weigh
+from mlflow_export.workers.record.edges.rejections import Rejections
+from mlflow_export.workers.record.edges.sizes import dynamic_axes, other_sizes
+from mlflow_export.workers.record.recorder import Recorder, as_tensors
+
+_SEED = 11
+_FP32 = DEFAULT_TOLERANCES["fp32"]
+_BASES = 8
+_BASE_ORIGINS = (USER_ORIGIN, "example", "generated", "shuffled", "fixed")
+# The rows of each kind: many for a small model, and for a large one as many as these allow.
+_MOST_ROWS = 64
+_VALUES_A_KIND = 1 << 17
+_BYTES_A_KIND = 1 << 28
+_SIZES_A_ROW = 3  # a fault in rounding a size may show at one size in twenty
+_COSTLY_BELOW = 8
+
+
+class EdgeRecorder:
+    def __init__(self, adapter: Adapter, recorder: Recorder, skip: Collection[str]) -> None:
+        self._adapter, self._recorder, self._skip = adapter, recorder, skip
+        self._rng = np.random.default_rng(_SEED)
+        self._calls = Calls(recorder.call, recorder.batched and _has_lone_rows(recorder))
+        first = recorder.cases[0]
+        values = count_values(first.inputs) // (first.rows if self._calls.by_row else 1)
+        most = _MOST_ROWS if self._calls.by_row else _MOST_ROWS // 4
+        self.model_bytes = recorder.model_bytes
+        by_size = _BYTES_A_KIND // self.model_bytes
+        self._rows = max(1, min(most, _VALUES_A_KIND // max(values, 1), by_size))
+        self.costly = self._rows < _COSTLY_BELOW and not adapter.tabular
+        self._rows = max(self._rows, _MOST_ROWS // 4) if adapter.tabular else self._rows
+        self.gauge = NoiseGauge(self._calls, self._in_float64, self.costly, self._rng)
+        self._lost_ordinary = 0
+
+    def weigh_ordinary_rows(self) -> None:
+        """Give the recorder's cases their noise, and drop the synthetic rows that it swamps."""
+        self._bases = self._base_rows()
+        exact = self._adapter.tabular or self._adapter.quantized
+        self._recorder.cases, self._lost_ordinary = weigh(self._recorder.cases, self.gauge, exact)
+
+    def record(self, graph: ir.Model | None, scratch: Path) -> tuple[Edges, tuple[Limit, ...]]:
+        """Return the edge rows, and the inputs for which the source raises."""
+        adapter, ordinary = self._adapter, self._recorder.cases
+        batch = adapter.inputs[0].shape[0] if self._calls.by_row else 1
+        inside = Inside(graph, adapter.passes_nan_on, batch, scratch)
+        axes = dynamic_axes(adapter.inputs, self._bases[0][0], has_rows(adapter.inputs))
+        sizes = other_sizes(axes, self._bases[0], _SIZES_A_ROW * self._rows, self._rng)
+        edges = [*self._made(inside), *(Edge("sizes", unit) for unit in sizes)]
+        edges = [edge for edge in edges if edge.kind not in self._skip]
+        cases = [
+            Case(edge.kind, 0, edge.inputs, answer or {})
+            for _, run in itertools.groupby(edges, lambda edge: edge.kind)
+            for kind in [list(run)]
+            for edge, answer in zip(kind, self._calls.ask([e.inputs for e in kind]), strict=True)
+        ]
+        scales, finite = output_scales(ordinary), _finite_test(ordinary)
+        answered = [n for n, case in enumerate(cases) if case.outputs and finite(case)]
+        measured = self.gauge.measure(
+            [cases[n] for n in answered], scales, [edges[n].exact for n in answered]
+        )
+        kept = [case for case in measured if case and self._is_specified(case, inside, scales)]
+        rejected = [case for case in cases if not case.outputs]
+        accepted = [self._bases[0][0], *(c.inputs for c in (*ordinary, *cases) if c.outputs)]
+        finder = Rejections(self._calls.accepts, accepted, [c.inputs for c in rejected], self._rng)
+        counted, noisy = _kinds(kept), Counter(generated=self._lost_ordinary)
+        return Edges(
+            cases=self._in_calls([*kept, *rejected]),
+            left_out=_kinds(cases) - _kinds(rejected) - counted + noisy,
+            lost=_kinds([cases[n] for n in answered]) - counted + noisy,
+            skipped=tuple(self._skip),
+        ), finder.limits(adapter.hints(), axes)
+
+    def _made(self, inside: Inside) -> list[Edge]:
+        choices = self._adapter.hints().choices
+        flags = [name for name, own in choices.items() if 0 < len(own) < 3 and set(own) <= {0, 1}]
+        edges: list[Edge] = []
+        for bases in self._bases:
+            edges += EdgeMaker(bases, flags, self._rng).make(self._rows)
+            for base in bases[-2:] if inside.sites and not self.costly else ():
+                edges += aimed_edges(inside.sites, inside.read, base, 2 * self._rows, self._rng)
+        for kind, rows in self._recorder.edge_probes.items():
+            units = Case(kind, 0, rows, {}).each_row()
+            edges += [Edge(kind, self._recorder.as_call(unit.inputs)) for unit in units]
+        return edges
+
+    def _base_rows(self) -> list[list[Tensors]]:
+        """Some ordinary inputs of the usual shape, and of each that a target is fixed to."""
+        groups: dict[str, dict[str, list[Tensors]]] = {}
+        for case in self._recorder.cases:
+            if case.origin in _BASE_ORIGINS or case.origin.startswith("padded "):
+                for unit in case.head(_BASES).each_row() if self._calls.by_row else [case]:
+                    shape = str([array.shape for array in unit.inputs.values()])
+                    groups.setdefault(shape, {}).setdefault(case.origin, []).append(unit.inputs)
+        usual = next(own for own in groups.values() if own.keys() & {"generated", "shuffled"})
+        fixed = [own for own in groups.values() if "fixed" in own and own is not usual]
+        return [
+            [unit for turn in itertools.zip_longest(*own.values()) for unit in turn if unit][
+                :_BASES
+            ]
+            for own in (usual, *fixed)
+        ]
+
+    def _in_float64(self, inputs: Tensors) -> Tensors:
+        def predict(rows: Tensors) -> Tensors:
+            answers = self._adapter.predict_in_float64({n: a.copy() for n, a in rows.items()})
+            if answers is None:
+                raise NotImplementedError
+            return as_tensors(answers)
+
+        return self._recorder.call(inputs, predict)
+
+    def _is_specified(self, case: Case, inside: Inside, scales: Scales) -> bool:
+        def agrees(found: Tensors) -> bool:
+            outputs = {n: found[n].astype(a.dtype) for n, a in case.outputs.items() if n in found}
+            outputs = take_rows(outputs, slice(1)) if self._calls.by_row else outputs
+            return not differing_rows(case, outputs, _FP32, scales).any()
+
+        return not inside.is_unspecified(case, agrees)
+
+    def _in_calls(self, cases: Sequence[Case]) -> list[Case]:
+        """Number the rows within their kind, and join neighbours that one call can take."""
+        numbers: Counter[str] = Counter()
+        joined = []
+        for _, run in itertools.groupby(cases, lambda case: (case.origin, row_shapes(case))):
+            alike = list(run)
+            for group in self._calls.groups([case.inputs for case in alike]):
+                part, alike = alike[: len(group)], alike[len(group) :]
+                case = join_cases(part) if len(part) > 1 else part[0]
+                joined.append(replace(case, first_row=numbers[case.origin]))
+                numbers[case.origin] += case.rows
+        return joined
+
+
+def _has_lone_rows(recorder: Recorder) -> bool:
+    """Whether a row gets the same answer alone as it got among others."""
+    case = next((case for case in recorder.cases if case.rows > 1), None)
+    if case is None:
+        return True
+    last = case.part(case.rows - 1, case.rows)
+    (alone,) = Calls(recorder.call, by_row=True).ask([last.inputs])
+    scales = output_scales(recorder.cases)
+    wide = DEFAULT_TOLERANCES["fp16"]
+    return alone is not None and not differing_rows(last, alone, wide, scales).any()
+
+
+def _finite_test(ordinary: Sequence[Case]) -> Callable[[Case], bool]:
+    """An output that is infinite on ordinary rows too, as masked scores are, may be so here."""
+    floats = [name for name, array in ordinary[0].outputs.items() if array.dtype.kind == "f"]
+    masked = {n for n in floats for case in ordinary if np.isinf(case.outputs[n]).any()}
+
+    def is_finite(case: Case) -> bool:
+        arrays = ((name, case.outputs[name]) for name in floats)
+        return all((~np.isnan(a) if n in masked else np.isfinite(a)).all() for n, a in arrays)
+
+    return is_finite
+
+
+def _kinds(cases: Sequence[Case]) -> Counter[str]:
+    return Counter(case.origin for case in cases)
