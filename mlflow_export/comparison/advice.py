@@ -23,7 +23,7 @@ def tolerance_advice(needed: float, decides: bool) -> str:
         return "A tolerance that wide would let labels change."
     if needed > _MOST_ADVISED:
         return "That is too much to be rounding."
-    return f"It would pass with the tolerance check.atol={round_up(needed)}."
+    return f"These rows would pass with the tolerance check.atol={round_up(needed)}."
 
 
 def round_up(value: float) -> str:

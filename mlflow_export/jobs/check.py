@@ -22,8 +22,6 @@ class CheckJob(Record):
     """The cases from which to write the export's golden data."""
     published: bool = False
     """The export is judged as it stands: nothing is written to it, and it gets no new limits."""
-    calibrated_on_samples: bool = True
-    """For int8: half of the samples shaped the export, so only the other half may judge it."""
     scratch: Path | None = None
     device: str | None = None
     calibrated_on_samples: bool = True

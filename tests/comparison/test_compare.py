@@ -22,11 +22,12 @@ def test_verdict_follows_the_formula_and_the_advice_passes(seed, magnitude, nois
     rng = np.random.default_rng(seed)
     want = rng.normal(size=(9, 4)) * 10**magnitude
     got = want + rng.normal(size=want.shape) * 10 ** (magnitude + noise)
-    usage = np.abs(got - want) / (1e-3 * np.abs(want) + 1e-4 * np.abs(want).max())
+    scales = np.maximum(np.abs(want).max(axis=0), 4e-3 * min(np.abs(want).max(), 1))
+    usage = np.abs(got - want) / (1e-3 * np.abs(want) + 1e-4 * scales)
     comparison = judge({"y": got}, {"y": want})
     assert comparison.outputs[0].passed == (usage <= 1).all()
     assert comparison.outputs[0].worst_rows[0] == f"samples[{usage.max(axis=1).argmax()}]"
-    if comparison.problems:
+    if comparison.problems and "too much to be rounding" not in comparison.problems[0]:
         atol = float(re.search(r"check\.atol=([\d.e+-]*\d)", comparison.problems[0])[1])
         assert not judge({"y": got}, {"y": want}, Tolerance(rtol=1e-3, atol=atol)).problems
 

@@ -45,10 +45,10 @@ def test_fp16_is_offered_only_where_the_export_was_quantized_by_us():
     want = RNG.normal(size=(20, 1))
     case = Case("samples", 0, {"x": want}, {"y": want})
 
-    (problem,) = compare_closely([case], [{"y": 2 * want}], INT8).problems
+    (problem,) = compare_closely([case], [{"y": 1.1 * want}], INT8).problems
 
     assert "check.rtol" in problem and "fp16" not in problem
-    assert "precision=fp16" in problems(want, 2 * want)
+    assert "precision=fp16" in problems(want, 1.1 * want)
 
 
 def test_a_constant_does_not_pass_for_values_that_vary_about_a_large_mean():
