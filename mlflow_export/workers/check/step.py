@@ -38,6 +38,8 @@ def run(job: CheckJob) -> Checked:
     edges = Edges() if job.cases is None else read_edges(job.cases)
     checks: list[Check] = []
     for runner in (runners := open_runners(job.folder, manifest, job.scratch, job.device)):
+        if job.every_row:
+            runner.row_limit = None
         check = check_ordinary_rows(job, runner, manifest, cases, scales)
         if check.passed and job.cases is not None:
             check, manifest = check_edge_rows(job, runner, manifest, check, cases, edges, scales)
@@ -67,12 +69,23 @@ def run(job: CheckJob) -> Checked:
     )
     if not check.passed:
         return Checked(check=check)
+    if job.published and job.cases is not None:
+        _require_every_row(
+            runners, fitting([*cases, *edges.cases], manifest.inputs, manifest.calling.batched)
+        )
     if job.golden is not None and not job.published:
         check = _with_golden(check, job, manifest, runner, scales)
     latency_ms = getattr(runner, "latency_ms", None)
     if manifest.runner is not None:
         latency_ms = rough_latency_ms(Session(runner, manifest.model_dump()).run, cases)
     return Checked(check=check, latency_ms=latency_ms, limits=manifest.limits)
+
+
+def _require_every_row(runners: Sequence[Runner], cases: Sequence[Case]) -> None:
+    """A published export has no host twin to run what an emulator has no time for."""
+    rows = sum(case.rows for case in cases)
+    if (most := max(runner.row_limit or rows for runner in runners)) < rows:
+        raise ExportError(f"Only {most} of the {rows} rows could be run under the emulator.")
 
 
 def _has_samples(cases: Sequence[Case]) -> bool:
