@@ -1,45 +1,35 @@
-"""Plain operators for those in Keras's layers that ONNX and TFLite lack."""
+"""Plain operators for those that ONNX and TFLite both lack, or that both converters get wrong."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import functools
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from mlflow_export.graphs.tensorflow import formulas, resampling
 from mlflow_export.graphs.tensorflow.frozen import FrozenGraph
+from mlflow_export.graphs.tensorflow.rewriting import Rule, rewritten, size_of
 
 _MAX_SPAN = 1 << 20
-_REPLACED = {"LookupTableFindV2", "DenseBincount", "BitwiseAnd"}
 
 
 def with_stand_ins(frozen: FrozenGraph) -> FrozenGraph:
-    if not any(node.op in _REPLACED for node in frozen.graph.node):
-        return frozen
-    replacements = {}
-    with tf.Graph().as_default() as graph:
-        tf.import_graph_def(frozen.graph, name="")
-        for op in graph.get_operations():
-            match op.type:
-                case "LookupTableFindV2":
-                    replacements[op.name] = _indexing(op, frozen)
-                case "DenseBincount":
-                    replacements[op.name] = _one_hot_counts(op)
-                case "BitwiseAnd":
-                    replacements[op.name] = _sign_bit(op)
-    edited = graph.as_graph_def()
-    for node in edited.node:
-        if (tensor := replacements.get(node.name)) is not None:
-            node.op, node.input[:] = "Identity", [tensor.name]
-            node.ClearField("attr")
-            node.attr["T"].type = tensor.dtype.as_datatype_enum
-    return replace(frozen, graph=edited).pruned()
+    rules: dict[str, Rule] = {
+        "LookupTableFindV2": functools.partial(_indexing, frozen),
+        "DenseBincount": _one_hot_counts,
+        "BitwiseAnd": _sign_bit,
+        "Cumprod": _running_product,
+        "MirrorPad": _symmetric_padding,
+        "LowerBound": _search_sorted,
+        "UpperBound": _search_sorted,
+    }
+    return rewritten(frozen, rules | formulas.RULES | resampling.RULES)
 
 
-def _indexing(find: Any, frozen: FrozenGraph) -> Any:
+def _indexing(frozen: FrozenGraph, op: Any, table: Any, wanted: Any, default: Any) -> Any:
     """For IntegerLookup: tf2onnx and TFLite only map to and from strings."""
-    table, wanted, default = find.inputs
     if table.op.type != "HashTableV2":
         return None
     keys, values = frozen.tables[table.op.get_attr("shared_name").decode()]
@@ -54,9 +44,8 @@ def _indexing(find: Any, frozen: FrozenGraph) -> Any:
     return tf.gather(dense, tf.maximum(tf.minimum(wanted, high), low) - low)
 
 
-def _one_hot_counts(count: Any) -> Any:
+def _one_hot_counts(count: Any, values: Any, width: Any, weights: Any) -> Any:
     """For `multi_hot` and `count` encodings, whose width is written as min(n, max(n, ...))."""
-    values, width, weights = count.inputs
     if width.op.type != "Minimum" or (inner := width.op.inputs[1].op).type != "Maximum":
         return None
     depth, least = (tf.get_static_value(op.inputs[0]) for op in (width.op, inner))
@@ -69,11 +58,51 @@ def _one_hot_counts(count: Any) -> Any:
     return tf.cast(reduce(hits, -2), count.outputs[0].dtype)
 
 
-def _sign_bit(masking: Any) -> Any:
+def _sign_bit(op: Any, bits: Any, mask: Any) -> Any:
     """For `argmax` and `argmin`, which tell -0 from 0 by a float's bits. So does 1 / x."""
-    bits, mask = masking.inputs
     if bits.op.type != "Bitcast" or not np.array_equal(tf.get_static_value(mask), tf.int32.min):
         return None
     if (x := bits.op.inputs[0]).dtype != tf.float32:
         return None
     return tf.cast((x < 0) | (1 / x < 0), tf.int32) * mask
+
+
+def _running_product(op: Any, x: Any, axis: Any) -> Any:
+    """Each step doubles the run that is multiplied. tf2onnx writes a Loop, and TFLite has none."""
+    if (axis := tf.get_static_value(axis)) is None or not x.shape.rank or not x.shape[int(axis)]:
+        return None
+    axis, backwards = int(axis) % x.shape.rank, op.get_attr("reverse")
+
+    def shifted(values: Any, steps: int) -> Any:
+        kept = slice(steps, None) if backwards else slice(0, x.shape[axis] - steps)
+        paddings = np.zeros((x.shape.rank, 2), np.int32)
+        paddings[axis, int(backwards)] = steps
+        return tf.pad(values[(*[slice(None)] * axis, kept)], paddings, constant_values=1)
+
+    result = shifted(x, 1) if op.get_attr("exclusive") else x
+    for power in range((x.shape[axis] - 1).bit_length()):
+        result *= shifted(result, 1 << power)
+    return result
+
+
+def _symmetric_padding(op: Any, x: Any, paddings: Any) -> Any:
+    """tf2onnx's form has sizes that depend on values, which only ONNX Runtime can run."""
+    if op.get_attr("mode") != b"SYMMETRIC" or (pairs := tf.get_static_value(paddings)) is None:
+        return None
+    for axis, (before, after) in enumerate(pairs.tolist()):
+        if before or after:
+            size = size_of(x, axis)
+            places = tf.range(-before, size + after)
+            x = tf.gather(
+                x, tf.minimum(tf.maximum(places, -1 - places), 2 * size - 1 - places), axis=axis
+            )
+    return x
+
+
+def _search_sorted(op: Any, edges: Any, values: Any) -> Any:
+    """Count the edges that each value has passed."""
+    if not edges.shape.is_fully_defined() or edges.shape.num_elements() > _MAX_SPAN >> 8:
+        return None
+    edges, values = tf.expand_dims(edges, 1), tf.expand_dims(values, 2)
+    passed = edges < values if op.type == "LowerBound" else ~(values < edges)
+    return tf.cast(tf.reduce_sum(tf.cast(passed, tf.int32), 2), op.outputs[0].dtype)

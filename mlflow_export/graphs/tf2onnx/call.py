@@ -12,9 +12,10 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass, RemoveUnusedOpsetsPass
 
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET, rename_interface
+from mlflow_export.graphs.tf2onnx.corrections import CORRECTIONS
 from mlflow_export.graphs.tf2onnx.loops import tidy_loops
 from mlflow_export.graphs.tf2onnx.missing_operators import lower_leftovers
-from mlflow_export.graphs.tf2onnx.private import NEWEST_OPSET, optimize_graph, process_tf_graph
+from mlflow_export.graphs.tf2onnx.private import NEWEST_OPSET, translate
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 
 
@@ -22,8 +23,7 @@ def run_tf2onnx(graph: Any, opset: int | None, **arguments: Any) -> ir.Model:
     """Convert at `opset`, or at tf2onnx's newest, from which the pipeline moves the graph up."""
     opset = min(opset or DEFAULT_OPSET, NEWEST_OPSET)
     try:
-        converted = process_tf_graph(graph, opset=opset, **arguments)
-        model = ir.from_proto(optimize_graph(converted).make_model(""))
+        model = translate(graph, CORRECTIONS, opset=opset, **arguments)
     except Exception as error:
         raise UnsupportedError(
             f"tf2onnx cannot convert the graph at opset {opset}: {summarize(error)}\n"

@@ -96,12 +96,8 @@ def _fused_lstm(op: _Nodes, x: ir.Value, *parts: ir.Value) -> ir.Value:
 _LOWERINGS: dict[str, Callable[..., ir.Value]] = {
     "Bucketize": _bucketize,
     "Erfc": lambda op, x: op("Sub", 1, op("Erf", x)),
-    "Expm1": lambda op, x: op("Sub", op("Exp", x), 1),
-    "Log1p": lambda op, x: op("Log", op("Add", x, 1)),
     "Inv": lambda op, x: op("Reciprocal", x),
     "Rint": lambda op, x: op("Round", x),
-    "Xlogy": lambda op, x, y: op("Where", op("Equal", x, 0), 0, op("Mul", x, op("Log", y))),
-    "Xdivy": lambda op, x, y: op("Where", op("Equal", x, 0), 0, op("Div", x, y)),
     "EnsureShape": lambda op, x: op("Identity", x),
     "TFL_GELU": _gelu,
     "TFL_EMBEDDING_LOOKUP": lambda op, indices, table: op("Gather", table, indices),

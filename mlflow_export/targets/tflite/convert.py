@@ -11,11 +11,12 @@ import tensorflow as tf
 from mlflow_export.errors import ExportError, UnsupportedError, summarize
 from mlflow_export.graphs.tensorflow.frozen import FrozenGraph
 from mlflow_export.graphs.tensorflow.loops import unrolled
+from mlflow_export.graphs.tensorflow.rewriting import rewritten
 from mlflow_export.graphs.tensorflow.stand_ins import with_stand_ins
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.precision.search import lower_precision
 from mlflow_export.runtime.tflite_runner import TfLiteRunner
-from mlflow_export.targets.tflite import precision
+from mlflow_export.targets.tflite import precision, rewrites
 from mlflow_export.targets.tflite.tensor_lists import with_batch_sized_lists
 
 
@@ -28,6 +29,7 @@ def convert(job: ConvertJob) -> Converted:
             "file would not fill it by itself.\nLook the values up before the model, or use --to "
             "tf_frozen."
         )
+    frozen = rewritten(frozen, rewrites.RULES)
     frozen = unrolled(frozen) or with_batch_sized_lists(frozen, job.inputs[0].name)
     frozen.save(prepared := job.scratch / "prepared", job.inputs, job.outputs)
     path = job.folder / "model.tflite"
