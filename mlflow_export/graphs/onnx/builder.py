@@ -222,7 +222,7 @@ class Tensor:
 
     def sigmoid(self) -> Tensor:
         """Not `Sigmoid`, which ONNX Runtime approximates so that small values lose all digits."""
-        return 1 / ((-self).apply("Min", 80).apply("Exp") + 1)
+        return 1 / ((-self).apply("Exp") + 1)
 
     def cosine(self) -> Tensor:
         """ONNX Runtime has `Cos` in float32 only, so whole turns are taken off first."""
@@ -232,13 +232,17 @@ class Tensor:
     def softmax(self) -> Tensor:
         return self.apply("Softmax", axis=-1)
 
-    def normalized(self, norm: str) -> Tensor:
-        """Rows of unit `l1`, `l2` or `max` norm. A row of zeros stays."""
+    def log_softmax(self) -> Tensor:
+        shifted = self - self.reduce("Max", keep=True)
+        return shifted - shifted.apply("Exp").reduce("Sum", keep=True).apply("Log")
+
+    def normalized(self, norm: str, least: float = 0) -> Tensor:
+        """Rows of unit `l1`, `l2` or `max` norm. One of norm 0, or below `least`, stays."""
         if norm == "l2":
             size = (self * self).reduce("Sum", keep=True).apply("Sqrt")
         else:
             size = abs(self).reduce("Sum" if norm == "l1" else "Max", keep=True)
-        return self / size.replace(size.equals(0), 1)
+        return self / size.replace(size < least if least else size.equals(0), 1)
 
     def one_hot(self, classes: Any, dtype: Any) -> Tensor:
         """A new last axis that marks which of `classes` each value is."""

@@ -50,7 +50,8 @@ class Feature:
             middle = (low >> 1) + (high >> 1) + (low & high & 1)
             below = self(_value(middle, self.dtype)) <= thresholds
             low, high = np.where(below, middle, low), np.where(below, high, middle)
-        return _value(low, self.dtype)
+        every = self(np.array([np.inf])) <= thresholds
+        return np.where(every, np.inf, _value(low, self.dtype)).astype(self.dtype)
 
 
 def _rank(values: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ from mlflow_export.sources.tabular.rules.graph import Draft, translate
 from mlflow_export.sources.tabular.rules.table import Categories
 from mlflow_export.sources.tabular.strings import awkward_strings
 
-_OUTPUTS = ("label", "probabilities", "scores", "output")
+_OUTPUTS = ("label", "probabilities", "log_probabilities", "scores", "output")
 _MOST_ROWS = 4096  # lowered trees hold a few values for each row and tree
 _VALUES_A_CALL = 1 << 22
 
@@ -188,6 +188,9 @@ class SklearnAdapter(Adapter):
         ):
             return {"output": prediction}
         chosen = {"predict": ("label",), "decision_function": ("scores",)}
+        if self._method == "predict_log_proba" and "log_probabilities" in results:
+            answers["log_probabilities"] = self._call(self._method, data)
+            chosen[self._method] = ("log_probabilities",)
         self._returned = chosen.get(self._method, tuple(shares))
         return answers
 
@@ -224,7 +227,7 @@ class SklearnAdapter(Adapter):
             returns="list" if len(self._returned) > 1 else "tensor",
             returned=self._returned,
             object_strings=getattr(self._classes(), "dtype", np.dtype(object)).kind != "U",
-            log=self._method == "predict_log_proba",
+            log=self._method == "predict_log_proba" and self._returned != ("log_probabilities",),
             most_rows=most_rows,
             sparse_gaps=self._sparse_gaps,
         )

@@ -46,6 +46,8 @@ class Splits:
     boundaries: np.ndarray
     missing_is_below: np.ndarray
     strict: bool
+    all_are_above: np.ndarray
+    """Even minus infinity is above, which no boundary can say."""
 
 
 def read_forest(node: ir.Node) -> Forest:
@@ -112,6 +114,8 @@ def ordered_splits(forest: Forest, x: ir.Value) -> Iterator[Splits]:
         feature = thresholds.trace(x, int(column))
         modes, limits = forest.modes[nodes], forest.values[nodes].astype(np.float64)
         strict = np.isin(modes, (_LT, _GTE))
+        lowest = feature(np.array([-np.inf]))[0]
+        all_are_above = np.where(strict, lowest >= limits, lowest > limits)
         limits = np.where(strict, np.nextafter(limits, -np.inf), limits)
         distinct, places = np.unique(limits, return_inverse=True)
         imputed = feature(np.array([np.nan]))[0]
@@ -122,6 +126,7 @@ def ordered_splits(forest: Forest, x: ir.Value) -> Iterator[Splits]:
             feature.boundaries(distinct)[places],
             stays_missing if np.isnan(imputed) else imputed <= limits,
             bool(strict.any()),
+            all_are_above,
         )
 
 
@@ -140,6 +145,7 @@ def _uniform_tests(forest: Forest, x: Tensor, float64: bool) -> _Tests:
     count = len(forest.modes)
     columns, limits = np.zeros(count, np.int64), np.full(count, 0.5)
     missing_is_below = np.ones(count, bool)
+    all_above, all_below = np.zeros(count, bool), np.zeros(count, bool)
     by_root: dict[ir.Value, list[Splits]] = {}
     for splits in ordered_splits(forest, x.value):
         by_root.setdefault(splits.feature.root, []).append(splits)
@@ -158,6 +164,8 @@ def _uniform_tests(forest: Forest, x: Tensor, float64: bool) -> _Tests:
                 boundaries = thresholds.without_denormals(boundaries)
             columns[splits.nodes], limits[splits.nodes] = used, boundaries
             missing_is_below[splits.nodes] = splits.missing_is_below
+            all_above[splits.nodes] = splits.all_are_above
+            all_below[splits.nodes] = splits.boundaries == np.inf
             used += 1
     for nodes, test in _set_tests(forest, x):
         parts.append(test)
@@ -166,20 +174,24 @@ def _uniform_tests(forest: Forest, x: Tensor, float64: bool) -> _Tests:
     wide = float64 and any(part.dtype == np.float64 for part in parts)
     dtype = np.float64 if wide else np.float32
     matrix = concat([part.cast(dtype) for part in parts or [x.take([0])]])
-    # Two copies of the matrix: a missing value is below every limit in one, above in the other.
-    edge = float(np.finfo(dtype).max) / 4
-    missing, finite = matrix.is_nan(), matrix.clip(-edge, edge)
-    copies = [finite.replace(missing, -2 * edge)]
-    if not missing_is_below.all():
-        copies.append(finite.replace(missing, 2 * edge))
     is_leaf, itself = forest.modes == _LEAF, np.arange(count)
     true_is_below = np.isin(forest.modes, (_LEQ, _LT, _NEQ))
+    below = np.where(is_leaf, itself, np.where(true_is_below, forest.if_true, forest.if_false))
+    above = np.where(is_leaf, itself, np.where(true_is_below, forest.if_false, forest.if_true))
+    # Copies of the matrix: in one a missing value is below every limit, in the next above. The last
+    # is for the nodes that send all numbers one way, and so only ask whether a value is missing.
+    missing, asks_if_missing = matrix.is_nan(), all_above | all_below
+    needed, copy = np.unique(np.where(asks_if_missing, 2, ~missing_is_below), return_inverse=True)
+    copies = [
+        missing.cast(dtype) if kind == 2 else matrix.replace(missing, (-np.inf, np.inf)[kind])
+        for kind in needed
+    ]
     return _Tests(
         concat(copies),
-        np.where(missing_is_below, columns, columns + used),
-        np.where(is_leaf, 3 * edge, np.clip(limits, -1.5 * edge, edge)).astype(dtype),
-        np.where(is_leaf, itself, np.where(true_is_below, forest.if_true, forest.if_false)),
-        np.where(is_leaf, itself, np.where(true_is_below, forest.if_false, forest.if_true)),
+        columns + used * copy,
+        np.where(asks_if_missing, 0.5, limits).astype(dtype),
+        np.where(all_above, above, below),
+        np.where(asks_if_missing & missing_is_below, below, above),
     )
 
 

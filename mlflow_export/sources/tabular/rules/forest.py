@@ -31,6 +31,8 @@ class Tree:
     first_target: int = 0
     categories: Mapping[int, frozenset[int]] = field(default_factory=dict)
     """For each node that splits on a category, the codes that go left."""
+    truncates: bool = False
+    """A fraction between -1 and 0 is the code 0, and not an unknown one."""
 
     def reachable(self) -> np.ndarray:
         levels = [np.zeros(1, np.int64)]
@@ -152,8 +154,12 @@ def _with_category_columns(x: Tensor, trees: Sequence[Tree]) -> tuple[Tensor, Se
         for members, place in known.items():
             outside[np.searchsorted(codes, sorted(members)), place] = 0
         column = x.take([feature])
-        position = position_in(column.apply("Floor"), codes).reshape(-1)
-        parts.append(position.look_up(outside).cast(x.dtype) + column * 0)  # NaN stays
+        code = column.apply("Floor")
+        if trees[0].truncates:
+            code = code.replace((column > -1) & (column < 0), 0)
+        flags = position_in(code, codes).reshape(-1).look_up(outside).cast(x.dtype)
+        parts.append(flags.replace(column.is_nan(), np.nan))
+        parts[-1].value.shape = ir.Shape([None, len(known)])
     rewritten = []
     for tree in trees:
         features, limits = tree.features.copy(), tree.thresholds.copy()

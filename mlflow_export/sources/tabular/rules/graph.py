@@ -25,21 +25,29 @@ from mlflow_export.graphs.onnx.interface import rename_interface
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.sources.tabular.rules import (
     blanks,
-    boosted,
     compose,
     encoders,
     expansions,
     fallback,
     imputers,
     inverses,
+    lightgbm_models,
     linear_and_kernel,
     meta,
     neighbors,
     preprocessing,
     text,
     trees,
+    xgboost_models,
 )
-from mlflow_export.sources.tabular.rules.table import Column, Rules, Table, Translation, columns_of
+from mlflow_export.sources.tabular.rules.table import (
+    Column,
+    Rule,
+    Rules,
+    Table,
+    Translation,
+    columns_of,
+)
 
 _TRANSFORMERS = Rules(
     {
@@ -57,10 +65,18 @@ _TRANSFORMERS = Rules(
     },
     fallback.transform,
 )
+_BOOSTERS: dict[str, Rule] = {
+    "Booster": lambda model, table: (
+        xgboost_models if hasattr(model, "save_raw") else lightgbm_models
+    ).answer(model, table),
+    "LGBMModel": lightgbm_models.answer,
+    "XGBModel": xgboost_models.answer,
+}
 _PREDICTORS = Rules(
-    {
+    _BOOSTERS
+    | {
         name: rule
-        for module in (boosted, compose, inverses, meta, neighbors, linear_and_kernel, trees)
+        for module in (compose, inverses, meta, neighbors, linear_and_kernel, trees)
         for name, rule in module.PREDICTORS.items()
     },
     fallback.answer,
@@ -147,6 +163,7 @@ def _results(model: Any, table: Table) -> dict[str, Tensor]:
         "label": answer.prediction,
         "output": answer.prediction,
         "probabilities": answer.probabilities,
+        "log_probabilities": answer.log_probabilities,
         "scores": answer.scores,
         **{f"probabilities_{index}": part for index, part in enumerate(answer.per_output)},
     }

@@ -16,6 +16,8 @@ from mlflow_export.sources.tabular.rules.table import (
     Answer,
     Rule,
     Table,
+    both_sigmoids,
+    by_likelihood,
     inliers,
     most_probable,
     refuse,
@@ -58,7 +60,8 @@ def _linear_classifier(model: Any, table: Table) -> Answer:
         if count > 2:
             shares = shares.replace(shares.reduce("Sum", keep=True).equals(0), 1).normalized("l1")
     elif count == 2:
-        shares = (scores * 2 if scheme == "multinomial" else scores).sigmoid()
+        doubled = scores * 2 if scheme == "multinomial" else scores
+        return replace(answer, probabilities=both_sigmoids(doubled))
     elif loss or scheme == "ovr" or getattr(model, "solver", None) == "liblinear":
         # The normalized sigmoids, through their logarithms so that they cannot all be zero.
         shares = (scores.apply("Min", 0) - ((-abs(scores)).apply("Exp") + 1).apply("Log")).softmax()
@@ -144,7 +147,7 @@ def _gaussian_bayes(model: Any, table: Table) -> Answer:
     table.translation.note_typical(table, model.theta_.mean(axis=0), model.var_.max(axis=0) ** 0.5)
     base = np.log(model.class_prior_) - 0.5 * np.log(2 * np.pi * model.var_).sum(axis=1)
     joint = _quadratic_forms(table.floats(), model.theta_, model.var_**-0.5) * -0.5 + base
-    return most_probable(table, model.classes_, joint.softmax())
+    return by_likelihood(table, model.classes_, joint)
 
 
 def _counting_bayes(model: Any, table: Table) -> Answer:
@@ -157,7 +160,7 @@ def _counting_bayes(model: Any, table: Table) -> Answer:
         base = base * 0
     # What all classes share changes no probability, and would cost float32 its digits.
     joint = x @ (weights - weights.mean(axis=0)).T + base
-    return most_probable(table, model.classes_, joint.softmax())
+    return by_likelihood(table, model.classes_, joint)
 
 
 def _categorical_bayes(model: Any, table: Table) -> Answer:
@@ -166,7 +169,7 @@ def _categorical_bayes(model: Any, table: Table) -> Answer:
         table.translation.note_choices(column, range(weights.shape[1]))
         terms.append(column.tensor().cast(np.int64).reshape(-1).look_up(weights.T))
     joint = sum(terms[1:], terms[0]) + model.class_log_prior_
-    return most_probable(table, model.classes_, joint.softmax())
+    return by_likelihood(table, model.classes_, joint)
 
 
 def _quadratic_discriminant(model: Any, table: Table) -> Answer:
@@ -174,7 +177,7 @@ def _quadratic_discriminant(model: Any, table: Table) -> Answer:
     base = np.log(model.priors_) - 0.5 * np.array([np.log(s).sum() for s in model.scalings_])
     joint = _quadratic_forms(table.floats(), model.means_, factors) * -0.5 + base
     scores = joint @ np.array([[-1], [1]]) if len(base) == 2 else joint
-    return most_probable(table, model.classes_, joint.softmax(), scores)
+    return by_likelihood(table, model.classes_, joint, scores)
 
 
 def _mixture(model: Any, table: Table) -> Answer:

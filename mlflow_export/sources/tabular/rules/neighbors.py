@@ -12,6 +12,7 @@ from mlflow_export.graphs.onnx.builder import Tensor
 from mlflow_export.graphs.onnx.lowering.svm import power, squared_distances
 from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.linear_and_kernel import dense
+from mlflow_export.sources.tabular.rules.preprocessing import normalized
 from mlflow_export.sources.tabular.rules.table import (
     Answer,
     Rule,
@@ -36,7 +37,7 @@ def _nearest(model: Any, table: Table, count: int) -> tuple[Tensor, Tensor]:
     metric, settings = model.effective_metric_, model.effective_metric_params_
     if metric == "cosine":
         lengths = np.linalg.norm(points, axis=1)
-        similarity = x.normalized("l2") @ (points.T / np.where(lengths > 0, lengths, 1))
+        similarity = normalized(table, "l2") @ (points.T / np.where(lengths > 0, lengths, 1))
         distances, places = (1 - similarity).clip(0, 2).smallest(count)
         return distances, places
     exponent = settings.get("p") if metric == "minkowski" else _POWERS.get(metric)

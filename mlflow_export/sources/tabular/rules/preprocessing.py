@@ -237,8 +237,14 @@ def _projection(model: Any, table: Table) -> Table:
     return table.of(x @ weights, weights.shape[1])
 
 
+def normalized(table: Table, norm: str) -> Tensor:
+    """scikit-learn leaves a dense row alone whose norm is within rounding of zero."""
+    x = table.floats()
+    return x.normalized(norm, 0 if table.sparse else 10 * float(np.finfo(x.dtype).eps))
+
+
 def _normalizer(model: Any, table: Table) -> Table:
-    return table.of(table.floats().normalized(model.norm), sparse=table.sparse)
+    return table.of(normalized(table, model.norm), sparse=table.sparse)
 
 
 TRANSFORMERS: dict[str, Rule] = {

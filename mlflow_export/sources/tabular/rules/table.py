@@ -125,12 +125,22 @@ class Answer:
     """`decision_function`."""
     per_output: tuple[Tensor, ...] = ()
     """`predict_proba`, where it returns a list."""
+    log_probabilities: Tensor | None = None
+    """`predict_log_proba`, where it stays finite for a probability that rounds to zero."""
 
 
 def most_probable(
     table: Table, classes: Any, probabilities: Tensor, scores: Tensor | None = None
 ) -> Answer:
     return Answer(table.labels(classes, probabilities.argmax()), probabilities, scores)
+
+
+def by_likelihood(
+    table: Table, classes: Any, joint: Tensor, scores: Tensor | None = None
+) -> Answer:
+    """From the logarithm of each class's joint likelihood."""
+    label = table.labels(classes, joint.argmax())
+    return Answer(label, joint.softmax(), scores, log_probabilities=joint.log_softmax())
 
 
 def inliers(scores: Tensor) -> Answer:
@@ -141,6 +151,11 @@ def inliers(scores: Tensor) -> Answer:
 def two_columns(positive: Tensor) -> Tensor:
     positive = positive.reshape(-1, 1)
     return concat([1 - positive, positive])
+
+
+def both_sigmoids(score: Tensor) -> Tensor:
+    """Two classes' probabilities. In float32, one minus the larger has no digits of the smaller."""
+    return (score.reshape(-1, 1) * [-1, 1]).sigmoid()
 
 
 def stacked(tensors: Sequence[Tensor]) -> Tensor:

@@ -14,12 +14,12 @@ from mlflow_export.sources.tabular.rules.table import (
     Answer,
     Rule,
     Table,
+    both_sigmoids,
     inliers,
     is_before,
     most_probable,
     refuse,
     stacked,
-    two_columns,
 )
 
 
@@ -68,8 +68,8 @@ def _linked(model: Any, table: Table, raw: Tensor, zero_is_positive: bool) -> An
     if len(model.classes_) > 2:
         return Answer(table.labels(model.classes_, raw.argmax()), raw.softmax(), raw)
     positive = (raw >= 0 if zero_is_positive else raw > 0).cast(np.int64).reshape(-1)
-    share = (raw * 2 if model.loss == "exponential" else raw).sigmoid()
-    return Answer(table.labels(model.classes_, positive), two_columns(share), raw)
+    shares = both_sigmoids(raw * 2 if model.loss == "exponential" else raw)
+    return Answer(table.labels(model.classes_, positive), shares, raw)
 
 
 def _gradient_boosting(model: Any, table: Table) -> Answer:
