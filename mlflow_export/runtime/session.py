@@ -25,8 +25,7 @@ def cast(values: Any, dtype: str) -> np.ndarray:
     if dtype == "string":
         if array.dtype.kind == "U":
             return array
-        texts = [_as_text(item) for item in array.ravel().tolist()]
-        return np.array(texts, dtype=str).reshape(array.shape)
+        return _as_texts(array).astype(str)
     if array.dtype.kind == "O":
         items = [np.nan if is_missing(item) else item for item in array.ravel().tolist()]
         array = np.array(items).reshape(array.shape)
@@ -35,6 +34,14 @@ def cast(values: Any, dtype: str) -> np.ndarray:
     if result.dtype.kind in "iub" and array.dtype.kind in "iuf" and (result != array).any():
         raise ValueError(f"the value {array[result != array][0]} does not fit the type {dtype}")
     return result
+
+
+def _as_texts(values: Any) -> np.ndarray:
+    """As objects, since NumPy's string type drops the NUL characters that end a string."""
+    array = np.asarray(values)
+    return np.array([_as_text(item) for item in array.ravel().tolist()], object).reshape(
+        array.shape
+    )
 
 
 def _as_text(item: Any) -> str:
@@ -88,7 +95,8 @@ class Session:
         if name not in inputs:
             raise ValueError(f"Input '{name}' is missing; got {list(inputs)}.")
         try:
-            array = cast(inputs[name], spec["dtype"])
+            given, dtype = inputs[name], spec["dtype"]
+            array = _as_texts(given) if dtype == "string" else cast(given, dtype)
         except (TypeError, ValueError) as error:
             raise ValueError(f"Input '{name}' is not {spec['dtype']}: {error}.") from None
         if not shape_fits(array.shape, spec["shape"], any_batch=self._batched):

@@ -157,6 +157,9 @@ def in_float32(boundaries: np.ndarray, strict: bool) -> np.ndarray:
     """Boundaries for a runtime that rounds its float64 input to float32 before it compares."""
     distinct, places = np.unique(without_denormals(boundaries), return_inverse=True)
     narrow = np.clip(distinct, -_LARGEST, _LARGEST).astype(np.float32)
-    above = likely_values(distinct, strict) > distinct
+    # Infinity may arrive as the largest float32, and must still be beyond any other boundary.
+    above = np.where(
+        abs(distinct) > _LARGEST, distinct > 0, likely_values(distinct, strict) > distinct
+    )
     with np.errstate(over="ignore"):
         return np.where(above, np.nextafter(narrow, np.float32(-np.inf)), narrow)[places]

@@ -133,6 +133,7 @@ def test_the_export_is_verified_and_its_golden_data_fits_the_graph(
     mlflow.sklearn.save_model(model, source := tmp_path / "m", input_example=rows[:2], **settings)
     mlflow_export.export(source, output_dir=tmp_path).raise_for_status()
     folder = tmp_path / "onnx"
+    rows = plans([*ASKED, "gold\0"])
     want, got = (mlflow.pyfunc.load_model(path).predict(rows) for path in (source, folder))
     np.testing.assert_allclose(got, want, rtol=1e-6)
     (spec,) = json.loads((folder / "export.json").read_text())["inputs"]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx import thresholds
-from mlflow_export.graphs.onnx.builder import Tensor, attribute, concat
+from mlflow_export.graphs.onnx.builder import Builder, Tensor, attribute, concat
 from mlflow_export.graphs.onnx.lowering.scores import both_classes, class_labels, post_transform
 
 OPERATORS = ("TreeEnsembleRegressor", "TreeEnsembleClassifier", "TreeEnsemble")
@@ -141,6 +141,27 @@ class _Tests:
     if_above: np.ndarray
 
 
+def _with_exact_integers(splits: Splits, builder: Builder) -> Splits:
+    """Split on how many boundaries a whole number has passed, where float32 would round it.
+
+    Without this, timestamps and identifiers next to a threshold take the wrong branch in OpenVINO.
+    """
+    cast = splits.feature.root.producer()
+    source = cast.inputs[0] if cast is not None and cast.op_type == "Cast" else None
+    finite = np.isfinite(splits.boundaries)
+    if source is None or source.dtype not in (ir.DataType.INT32, ir.DataType.INT64):
+        return splits
+    largest = np.abs(splits.boundaries[finite]).max(initial=0)
+    if splits.boundaries.dtype != np.float64 or largest < 2**23:
+        return splits
+    whole = np.clip(np.floor(splits.boundaries), -(2**31), 2**31 - 1).astype(np.int64)
+    distinct, places = np.unique(whole, return_inverse=True)
+    passed = builder.wrap(source).take([splits.feature.column]) > distinct
+    count = passed.cast(np.float32).reduce("Sum", keep=True).value
+    boundaries = np.where(finite, places + 0.5, splits.boundaries).astype(np.float32)
+    return replace(splits, feature=thresholds.Feature(count, 0), boundaries=boundaries)
+
+
 def _uniform_tests(forest: Forest, x: Tensor, float64: bool) -> _Tests:
     count = len(forest.modes)
     columns, limits = np.zeros(count, np.int64), np.full(count, 0.5)
@@ -148,6 +169,7 @@ def _uniform_tests(forest: Forest, x: Tensor, float64: bool) -> _Tests:
     all_above, all_below = np.zeros(count, bool), np.zeros(count, bool)
     by_root: dict[ir.Value, list[Splits]] = {}
     for splits in ordered_splits(forest, x.value):
+        splits = splits if float64 else _with_exact_integers(splits, x.builder)
         by_root.setdefault(splits.feature.root, []).append(splits)
     parts, used = [], 0
     for root, group in by_root.items():

@@ -26,6 +26,9 @@ def category_position(table: Table, column: Column, categories: Sequence[Any]) -
     if x.dtype != STRING:
         numbers = [np.nan if pd.isna(c) or isinstance(c, str) else c for c in categories]
         translation.note_choices(column, numbers)
+        is_whole = all(isinstance(number, int | np.integer) for number in numbers)
+        if x.dtype.kind == "i" and is_whole and max(map(abs, numbers), default=0) >= 2**24:
+            return position_in(x.cast(np.int64), np.array(numbers))  # floats would merge them
         keys = np.array(numbers, np.float32 if x.dtype == np.float32 else np.float64)
         return position_in(x.cast(keys.dtype), keys)
     keys = as_keys(table, column, categories)
@@ -39,7 +42,9 @@ def _encoded(model: Any, feature: int, values: Sequence[Any]) -> Any:
     columns = {
         index: pd.Series(
             values if index == feature else [known[0]] * len(values),
-            dtype=object if known.dtype.kind in "OUS" else np.float64,
+            dtype={"O": object, "U": object, "S": object, "i": np.int64}.get(
+                known.dtype.kind, float
+            ),
         )
         for index, known in enumerate(model.categories_)
     }
@@ -62,7 +67,7 @@ def _asked_values(model: Any, feature: int) -> list[Any]:
     present = [value for value in known if not pd.isna(value)]
     if known.dtype.kind in "OUS" and all(isinstance(value, str) for value in present):
         return [*known, max(present, key=len, default="") + "?"]
-    return [*known, max((abs(v) for v in present if not isinstance(v, str)), default=0) * 2.0 + 1]
+    return [*known, min(set(range(len(known) + 1)) - set(present))]
 
 
 def _one_hot(model: Any, table: Table) -> Table:

@@ -106,6 +106,16 @@ def _neighbor_imputer(model: Any, table: Table) -> Table:
     shared = present @ known.T
     squares = (ours * ours) @ known.T + present @ theirs**2 - ours @ (2 * theirs)
     distances = (squares / shared.apply("Max", 1)).replace(shared.equals(0), _UNRELATED)
+    centred, seen = x.like(theirs.T), x.builder.constant(known)
+
+    def exact_distances(rows: Tensor) -> Tensor:
+        """From the differences, since the products above cancel for a close neighbour."""
+        both = present.unsqueeze(1) * seen.take(rows, axis=0)
+        gaps = (ours.unsqueeze(1) - centred.take(rows, axis=0)) * both
+        return ((gaps * gaps).reduce("Sum", 2) / both.reduce("Sum", 2).apply("Max", 1)).apply(
+            "Sqrt"
+        )
+
     columns = []
     for feature in np.flatnonzero(known.any(axis=0) | _keeps_empty(model)):
         filling: Any = 0
@@ -113,7 +123,8 @@ def _neighbor_imputer(model: Any, table: Table) -> Table:
             found, places = distances.take(donors).smallest(min(model.n_neighbors, len(donors)))
             weights = (found < _UNRELATED).cast(x.dtype)
             if model.weights == "distance":
-                weights = weights * closeness(found.apply("Max", 0).apply("Sqrt"))
+                exact = exact_distances(places.look_up(donors))
+                weights = weights * closeness(exact.replace(weights.equals(0), 1))
             offsets = places.look_up(theirs[feature, donors], x.dtype) * weights.normalized("l1")
             filling = offsets.reduce("Sum", keep=True) + means[feature]
         columns.append(x.take([feature]).replace(missing.take([feature]), filling))

@@ -116,7 +116,7 @@ def _linear_leaves(x: Tensor, trees: Sequence[Tree], nodes: Sequence[Any], count
     lacking = values.is_nan().cast(x.dtype).reduce("Max", 2) > 0
     linear = (values * weights).reduce("Sum", 2) + reached.look_up(constants, x.dtype)
     each = linear.replace(lacking, reached.look_up(plain, x.dtype))
-    return each @ np.eye(count)[[tree.first_target for tree in trees]]
+    return each.reshape(0, len(trees) // count, count).reduce("Sum")
 
 
 def _thresholds(booster: Any) -> list[np.ndarray]:

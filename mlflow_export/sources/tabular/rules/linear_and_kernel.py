@@ -63,11 +63,17 @@ def _linear_classifier(model: Any, table: Table) -> Answer:
         doubled = scores * 2 if scheme == "multinomial" else scores
         return replace(answer, probabilities=both_sigmoids(doubled))
     elif loss or scheme == "ovr" or getattr(model, "solver", None) == "liblinear":
-        # The normalized sigmoids, through their logarithms so that they cannot all be zero.
-        shares = (scores.apply("Min", 0) - ((-abs(scores)).apply("Exp") + 1).apply("Log")).softmax()
+        shares = _normalized_sigmoids(scores)
     else:
         shares = scores.softmax()
     return replace(answer, probabilities=two_columns(shares) if count == 2 else shares)
+
+
+def _normalized_sigmoids(scores: Tensor) -> Tensor:
+    """By their logarithms, so that none underflows early. Where all do, the classes are equal."""
+    logarithms = scores.apply("Min", 0) - ((-abs(scores)).apply("Exp") + 1).apply("Log")
+    all_zero = scores.reduce("Max", keep=True) < -np.log(np.finfo(scores.dtype).max)
+    return logarithms.replace(all_zero, 0).softmax()
 
 
 def _kernel_sums(model: Any, table: Table, weights: np.ndarray) -> Tensor:
@@ -195,7 +201,13 @@ def _centre_distances(model: Any, table: Table) -> Table:
 
 
 def _nearest_centre(model: Any, table: Table) -> Answer:
-    return Answer((-_centre_distances(model, table).floats()).argmax())
+    """Without the row's own length, which would drown the differences between centres."""
+    centres = model.cluster_centers_.astype(np.float64)
+    table.translation.note_typical(table, centres.mean(axis=0), centres.std(axis=0))
+    x = table.floats()
+    middle = centres.mean(axis=0).astype(x.dtype)
+    centres = centres - middle
+    return Answer(((x - middle) @ (2 * centres.T) - (centres**2).sum(axis=1)).argmax())
 
 
 def pairwise_kernel(model: Any, settings: Mapping[str, Any], width: int) -> svm.Kernel:
