@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from mlflow_export.errors import ExportError, UnsupportedError, UsageError, suggest
-from mlflow_export.runtime import openvino_runner
+from mlflow_export.runtime import openvino_config
 
 _SOURCES = "mlflow_export.sources"
 _TARGETS = "mlflow_export.targets"
@@ -24,7 +24,7 @@ _OPENVINO_USAGE = f"""\
 {_PYFUNC_USAGE}
 
 # Or with OpenVINO alone. Without this configuration some CPUs round, and give other answers.
-config = {json.dumps(openvino_runner.CONFIG)}
+config = {json.dumps(openvino_config.CONFIG)}
 folder = mlflow.artifacts.download_artifacts("$uri")
 compiled = openvino.Core().compile_model(folder + "/model.xml", "CPU", config)"""
 _ANDROID_USAGE = """\

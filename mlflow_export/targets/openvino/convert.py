@@ -20,7 +20,8 @@ from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.normalization.model_info import model_info
 from mlflow_export.precision.half import write_half
 from mlflow_export.records.manifest import TensorSpec
-from mlflow_export.runtime.openvino_runner import CONFIG, OpenVinoRunner
+from mlflow_export.runtime.openvino_config import CONFIG
+from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.targets.openvino.float32_effect import with_measured_rounding
 
 _MISSING_OPERATORS = re.compile(r"No conversion rule found for operations?: ([^\n]+)")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from mlflow_export.jobs.convert import ConvertJob
 from mlflow_export.jobs.diagnose import Agrees
-from mlflow_export.runtime.openvino_runner import CONFIG, import_openvino
+from mlflow_export.runtime.openvino_config import CONFIG
+from mlflow_export.runtime.openvino_runner import import_openvino
 from mlflow_export.runtime.runner import Tensors
 
 
