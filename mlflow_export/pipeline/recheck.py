@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from mlflow_export.errors import ExportError, MismatchError, StoreError
 from mlflow_export.jobs import steps
@@ -16,6 +19,7 @@ from mlflow_export.pipeline.delivery import find_damage
 from mlflow_export.pipeline.request import Request
 from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import DYNAMIC, Check, Manifest, TensorSpec
+from mlflow_export.samples.cases import read_cases, write_cases
 from mlflow_export.tracking import verdicts
 from mlflow_export.tracking.lookup import Published
 from mlflow_export.tracking.resolve import fetch
@@ -24,6 +28,7 @@ from mlflow_export.tracking.store import Store
 FAILED_STAGE = "failed its recheck"
 
 _SET_BY_TARGETS = {"name", "dtype", "shape", "quantization"}
+_JUDGED_BY_THE_ANSWERS = {"blanks"}
 _NOT_PART_OF_THE_ANSWER = {"batched", "most_rows"}
 
 
@@ -109,7 +114,7 @@ def compare_with_source(
         rule=rule_for(precision, recording.quantized),
         precision=precision,
         tolerance=request.check.tolerance("int8" if recording.quantized else precision),
-        cases=recording.cases,
+        cases=_as_its_loader_spells(recording, manifest, build.folder.parent),
         published=True,
         calibrated_on_samples=not on_new_rows,
         every_row=on_new_rows,
@@ -121,6 +126,32 @@ def compare_with_source(
         warnings.append(f"It could not be made again here: {_first_line(str(build.error))}")
     check = checked.check.model_copy(update={"warnings": tuple(dict.fromkeys(warnings))})
     return checked.model_copy(update={"check": check})
+
+
+def _as_its_loader_spells(recording: Recording, manifest: Manifest, scratch: Path) -> Path:
+    """The cases, with each blank string as the export's own loader would pass it to the graph.
+
+    The first release's turns the empty string, None and NaN all into "". Given today's reserved
+    spellings, its graph would take them for unseen strings, and might pass by luck.
+    """
+    own = {spec.name: spec.blanks for spec in manifest.inputs}
+    changes = {
+        spec.name: {text: getattr(own[spec.name], kind, "") for kind, text in spec.blanks}
+        for spec in recording.inputs
+        if spec.blanks is not None and own.get(spec.name, spec.blanks) != spec.blanks
+    }
+    if not changes:
+        return recording.cases
+    cases = []
+    for case in read_cases(recording.cases):
+        inputs = dict(case.inputs)
+        for name, spellings in changes.items():
+            found = [inputs[name] == text for text in spellings]
+            inputs[name] = np.select(found, list(spellings.values()), inputs[name])
+        cases.append(replace(case, inputs=inputs))
+    scratch.mkdir(parents=True, exist_ok=True)
+    write_cases(folder := Path(tempfile.mkdtemp(dir=scratch), "cases"), cases)
+    return folder
 
 
 def _verdict(folder: Path, build: Build, request: Request, crew: Crew) -> Check:
@@ -146,7 +177,9 @@ def _differences(manifest: Manifest, recording: Recording) -> Iterator[str]:
         elif not _shapes_agree(spec.shape, theirs.shape):
             yield f"Its input '{spec.name}' is {spec.shape}, and the source's is {theirs.shape}."
         else:
-            for name in sorted(TensorSpec.model_fields.keys() - _SET_BY_TARGETS):
+            for name in sorted(
+                TensorSpec.model_fields.keys() - _SET_BY_TARGETS - _JUDGED_BY_THE_ANSWERS
+            ):
                 if getattr(spec, name) != getattr(theirs, name):
                     yield f"Its input '{spec.name}' is not filled as the source's is (`{name}`)."
     ours, wanted = ({spec.name for spec in side.outputs} for side in (manifest, recording))
@@ -154,7 +187,9 @@ def _differences(manifest: Manifest, recording: Recording) -> Iterator[str]:
         yield f"It has the outputs {_names(ours)}, and the source has {_names(wanted)}."
     stored = manifest.calling.model_dump(mode="json", exclude=_NOT_PART_OF_THE_ANSWER)
     for name, value in recording.calling.model_dump(mode="json", include=set(stored)).items():
-        if value != stored[name]:
+        if name == "params" and value != stored[name]:
+            yield f"Its pyfunc ignores the signature's params: {_names(value)}."
+        elif value != stored[name]:
             yield f"Its pyfunc does not answer as the source's does (`calling.{name}`)."
 
 
