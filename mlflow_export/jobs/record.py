@@ -43,6 +43,8 @@ class SourceJob(Record):
     shapes: tuple[dict[str, tuple[int, ...]], ...] = ()
     """Input shapes that targets will be fixed to, at which the source must be recorded too."""
     graphs: tuple[GraphRequest, ...] = ()
+    judges_published: bool = False
+    """An export exists already, so edge rows are wanted even if no graph can be written."""
     output: Path
     caution: str | None = None
     """How this environment differs from the model's own, for the warnings and for any error."""

@@ -66,7 +66,7 @@ def record_source(
 ) -> list[Build]:
     """Sample the source and write its graphs. Only a fault in the call itself is raised.
 
-    `published` are the labels that may well need no converter.
+    `published` are the labels with an export to judge, which may well need no converter.
     """
     builds = [Build(target, work / "targets" / target.label / "export") for target in targets]
     for build in builds:
@@ -89,6 +89,7 @@ def record_source(
         normalization=request.normalization,
         shapes=tuple(filter(None, (_source_shapes(build.target) for build in routed))),
         graphs=tuple(dict.fromkeys(_graph_request(build.target) for build in routed)),
+        judges_published=any(build.target.label in published for build in routed),
         output=work / "source",
     )
     job.output.mkdir()

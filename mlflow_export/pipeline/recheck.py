@@ -19,7 +19,8 @@ from mlflow_export.pipeline.delivery import find_damage
 from mlflow_export.pipeline.request import Request
 from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import DYNAMIC, Check, Manifest, TensorSpec
-from mlflow_export.samples.cases import read_cases, write_cases
+from mlflow_export.samples.cases import Case, read_cases, write_cases
+from mlflow_export.samples.edges import read_edges, write_edges
 from mlflow_export.tracking import verdicts
 from mlflow_export.tracking.lookup import Published
 from mlflow_export.tracking.resolve import fetch
@@ -78,7 +79,7 @@ def recheck(
         progress(found.label, FAILED_STAGE)
         earlier.failed.append(found)
         reason = _first_line(check.problem or found.failure or "")
-        earlier.warnings.append(f"{found.uri} failed its recheck, and is withdrawn: {reason}")
+        earlier.warnings.append(f"{found.uri} failed its recheck: {reason}")
     return None
 
 
@@ -142,15 +143,18 @@ def _as_its_loader_spells(recording: Recording, manifest: Manifest, scratch: Pat
     }
     if not changes:
         return recording.cases
-    cases = []
-    for case in read_cases(recording.cases):
+
+    def respelled(case: Case) -> Case:
         inputs = dict(case.inputs)
         for name, spellings in changes.items():
             found = [inputs[name] == text for text in spellings]
             inputs[name] = np.select(found, list(spellings.values()), inputs[name])
-        cases.append(replace(case, inputs=inputs))
+        return replace(case, inputs=inputs)
+
     scratch.mkdir(parents=True, exist_ok=True)
-    write_cases(folder := Path(tempfile.mkdtemp(dir=scratch), "cases"), cases)
+    folder, edges = Path(tempfile.mkdtemp(dir=scratch), "cases"), read_edges(recording.cases)
+    write_cases(folder, [respelled(case) for case in read_cases(recording.cases)])
+    write_edges(folder, replace(edges, cases=[respelled(case) for case in edges.cases]))
     return folder
 
 

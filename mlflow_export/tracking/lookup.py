@@ -33,6 +33,10 @@ class Published:
         return str(self.model.tags[tags.LABEL])
 
     @property
+    def key(self) -> str:
+        return str(self.model.tags.get(tags.KEY, ""))
+
+    @property
     def source_flavor(self) -> str:
         return str(self.model.params.get(FLAVOR_PARAM, ""))
 
@@ -116,7 +120,8 @@ def _sort_out(models: Iterable[Any]) -> tuple[list[Published], list[Published]]:
     """Those that stand, and those that failed a recheck: by their own tag, or their successor's."""
     exports = [Published(model) for model in {m.model_id: m for m in models}.values()]
     failed = {found.uri for found in exports if found.failure is not None}
-    failed.update(*(found.replaces for found in exports))
+    replaced = {(uri, found.key) for found in exports for uri in found.replaces}
+    failed |= {f.uri for f in exports if f.is_older and (f.uri, f.key) in replaced}
     return [f for f in exports if f.uri not in failed], [f for f in exports if f.uri in failed]
 
 

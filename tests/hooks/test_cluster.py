@@ -14,6 +14,7 @@ import pytest
 
 from mlflow_export import UsageError
 from mlflow_export.hooks.cluster import connected
+from mlflow_export.jobs import steps
 from tests.hooks.support import ray_node
 from tests.hooks.support.registry import (
     EVER,
@@ -53,7 +54,7 @@ def kill_tree(root):
 def is_exporting(root):
     time.sleep(0.5)  # listing processes is costly
     with contextlib.suppress(psutil.Error):
-        return any("sources.step" in " ".join(p.cmdline()) for p in root.children(recursive=True))
+        return any(steps.RECORD in " ".join(p.cmdline()) for p in root.children(recursive=True))
 
 
 def test_a_backfill_survives_the_death_of_one_of_two_nodes(store, tmp_path, monkeypatch):

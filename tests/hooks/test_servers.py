@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from mlflow_export.cli import register_webhook
+from mlflow_export.jobs import steps
 from mlflow_export.tracking.claims import is_claimed
 from mlflow_export.tracking.claims_ledger import page_for
 from mlflow_export.tracking.store import Store
@@ -190,7 +191,7 @@ def test_sigterm_releases_work_that_does_not_end_in_time(server, tmp_path):
         def source_worker():
             children = psutil.Process(watcher.pid).children()
             with contextlib.suppress(psutil.Error):
-                return next((c for c in children if "sources.step" in " ".join(c.cmdline())), None)
+                return next((c for c in children if steps.RECORD in " ".join(c.cmdline())), None)
 
         (worker := wait_for(source_worker, "the worker")).suspend()  # a converter that hangs
         subject = status_of(server.client, version).rpartition("claim=")[2].rstrip("]")

@@ -4,17 +4,21 @@ import json
 import sys
 
 import mlflow
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from mlflow import MlflowClient, MlflowException
 from mlflow.protos.databricks_pb2 import PERMISSION_DENIED
+from onnx import helper, numpy_helper
 
 import mlflow_export
 from mlflow_export.cli import listing
+from mlflow_export.errors import UnsupportedError
 from mlflow_export.jobs import steps
 from mlflow_export.pipeline import publish, run
 from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import CHECK_REVISION
+from mlflow_export.sources.onnx import OnnxAdapter
 from tests.support import planted, tiny
 from tests.support.older import folder_of, hashes_of, logged, make_older, with_other_weights
 
@@ -167,6 +171,38 @@ def test_export_that_is_called_otherwise_than_its_source_is_rebuilt(store, sourc
     old = make_older(store, convert().model_uri, edit=edit)
     entry = convert()
     assert entry.ok and entry.model_uri != old and reason in entry.warnings[-1]
+
+
+def off_at_zero(graph):
+    """Right on every row but those with a zero, which the first release never tried."""
+    for name, value in (("zero", 0), ("five", 5)):
+        graph.initializer.append(numpy_helper.from_array(np.array(value, np.float32), name))
+    next(node for node in graph.node if node.input[0] == "x").input[0] = "changed"
+    graph.node.insert(0, helper.make_node("Equal", ["x", "zero"], ["found"]))
+    graph.node.insert(1, helper.make_node("Where", ["found", "five", "x"], ["changed"]))
+
+
+def test_fault_on_edge_rows_alone_fails_the_recheck(store, source):
+    old = make_older(store, convert().model_uri, off_at_zero)
+    assert mlflow_export.verify(old).ok
+    assert mlflow_export.verify(old, samples=tiny.ROWS).status == "mismatch"
+    assert list(listed()) == [old] and convert().model_uri != old
+
+
+@pytest.mark.parametrize("fault", [None, off_at_zero])
+def test_export_is_judged_even_where_its_source_no_longer_converts(
+    store, source, monkeypatch, fault
+):
+    def refuse(*_):
+        raise UnsupportedError("There is no translation.")
+
+    old = make_older(store, convert().model_uri, fault)
+    monkeypatch.setattr(OnnxAdapter, "to_onnx", refuse)
+    entry = convert()
+    if fault is None:
+        assert entry.model_uri == old and "could not be made again" in entry.warnings[-1]
+    else:
+        assert entry.status == "unsupported" and logged(store, old).status == "FAILED"
 
 
 def test_source_that_does_not_load_is_no_verdict(store, source, wrong):

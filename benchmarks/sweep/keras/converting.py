@@ -76,9 +76,7 @@ def trace(name: str) -> Traced:
 
     def with_batch(rows: int | None) -> Traced:
         specs = [tf.TensorSpec((rows, *s.shape), s.dtype) for s in call.inputs]
-        function = tf.function(flat, autograph=False).get_concrete_function(
-            *specs
-        )
+        function = tf.function(flat, autograph=False).get_concrete_function(*specs)
         return Traced(name, function, [_feeds(function, call, size) for size in call.sizes])
 
     try:

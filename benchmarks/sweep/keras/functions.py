@@ -72,9 +72,7 @@ each("float_power power gammainc", POSITIVE, POSITIVE)
 COMPARISONS = "equal greater greater_equal less less_equal not_equal"
 each(f"{COMPARISONS} arctan2 copysign floor_divide fmod heaviside mod nextafter", X, X, exact=True)
 each("allclose isclose", X, X, exact=True)
-each(
-    f"{COMPARISONS} add maximum minimum subtract bitwise_and bitwise_or bitwise_xor", INT, INT
-)
+each(f"{COMPARISONS} add maximum minimum subtract bitwise_and bitwise_or bitwise_xor", INT, INT)
 each("greater less_equal equal maximum add", LONG, LONG)
 each("abs sign negative bitwise_invert bitwise_not relu", INT)
 each("gcd lcm", DIVISOR, DIVISOR)
