@@ -39,7 +39,7 @@ from mlflow_export.sources.tensorflow.to_onnx import graph_to_onnx
 from mlflow_export.targets.tflite.convert import convert
 
 CALLS = functions.CALLS | layers.CALLS
-_NUDGES = 3
+_NUDGES = 8
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,9 @@ def _feeds(function: Any, call: Call, size: int) -> list[Feed]:
                 np.max([np.abs(one.astype(float) - same[0]) for one in same], 0)
                 for same in zip(wanted, *others, strict=True)
             ]
+        if call.sums:
+            step = np.spacing(np.abs(arrays[0]).reshape(ROWS, -1).max(1).astype(np.float32))
+            noise = [(own.T + step).T for own in noise]
         feeds.append(Feed(kind, arrays, wanted, noise))
     return feeds
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from benchmarks.sweep.keras.values import Call, Input
@@ -94,7 +95,8 @@ each("count_nonzero nanargmax nanargmin", axis=1, exact=True)
 each("argmax argmin argsort median sort", axis=1, exact=True, finite=True)
 each("sparsemax", finite=True)
 each("nanmedian", axis=1, exact=True)
-each("argmax argsort cumsum max min sort sum mean", INT, axis=1, exact=True)
+each("argmax argsort cumsum max min sort sum", INT, axis=1, exact=True)
+add("mean int32", partial(ops.mean, axis=1), INT, sums=True)
 each("max sort sum", LONG, axis=1, exact=True)
 each("quantile", q=0.3, axis=1, finite=True)
 each("percentile", q=30, axis=1, finite=True)
@@ -143,7 +145,7 @@ each("unfold", Input((3, 4, 4)), kernel_size=2)
 each("fold", Input((8, 9)), output_size=4, kernel_size=2)
 each("extract_sequences", sequence_length=3, sequence_stride=2)
 each("rfft", Input((8,)), finite=True)
-each("stft", Input((16,)), sequence_length=8, sequence_stride=4, fft_length=8, finite=True)
+add("stft", lambda x: ops.stft(x, 8, 4, 8), Input((16,)), finite=True, sums=True)
 each("dot_product_attention", *[Input((4, 2, 3))] * 3)
 each("take_along_axis", X, IDS, axis=1)
 each("where", FLAG, X, X)
@@ -234,18 +236,19 @@ add("mish", keras.activations.mish)
 image = ops.image
 for method in ("nearest", "bilinear", "bicubic", "area", "lanczos3"):
     resize = partial(image.resize, size=(14, 9), interpolation=method)
-    add(f"image.resize {method}", resize, Input((22, 41, 2)), finite=True)
+    add(f"image.resize {method}", resize, Input((22, 41, 2)), finite=True, sums=method != "nearest")
     add(
         f"image.resize {method} any",
         resize,
         Input((None, None, 1), special=False),
         sizes=(2, 21, 46),
+        sums=True,
     )
 add("image.resize double", partial(image.resize, size=(12, 16), interpolation="nearest"), IMAGE)
 add(
     "image.resize antialias", partial(image.resize, size=(4, 3), antialias=True), IMAGE, finite=True
 )
-add("image.resize uint8", partial(image.resize, size=(5, 9)), Input((6, 8, 3), "uint8"))
+add("image.resize uint8", partial(tf.image.resize, size=(5, 9)), Input((6, 8, 3), "uint8"))
 for name, given in {
     "rgb_to_grayscale": {},
     "rgb_to_hsv": {},

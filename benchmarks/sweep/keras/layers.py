@@ -71,7 +71,9 @@ for name in ("MaxPooling2D", "AveragePooling2D", "DepthwiseConv2D"):
     layer(f"{name} any", ANY_IMAGE, 3, strides=2, padding="same", flags=ANY_SIZE)
 layer("Conv2D dilated any", ANY_IMAGE, 2, 3, dilation_rate=2, padding="same", flags=ANY_SIZE)
 layer("UpSampling2D any", ANY_IMAGE, 3, flags=ANY_SIZE)
-layer("UpSampling2D bilinear", IMAGE, interpolation="bilinear", flags={"finite": True})
+layer(
+    "UpSampling2D bilinear", IMAGE, interpolation="bilinear", flags={"finite": True, "sums": True}
+)
 layer("Conv1D causal", STEPS, 2, 3, dilation_rate=2, padding="causal")
 layer("GlobalAveragePooling2D", IMAGE)
 layer("GlobalMaxPooling2D", IMAGE)
@@ -157,6 +159,7 @@ IDIOMS: dict[str, Callable[..., Any]] = {
 for name, function in IDIOMS.items():
     add(name, function)
 add("floor(x/7)", lambda x: [ops.floor(x / 7), x // 7, x % 7, x // 0.1, x % -2.5], exact=True)
+add("x//41", lambda x: (41 * ops.round(x)) // 41, exact=True)
 add("round(x,1)", lambda x: ops.round(x, 1))
 add("cast(cast(x))", lambda x: ops.cast(ops.cast(x, "float32"), "int32"), INT)
 add("cast(cast(x)) float16", lambda x: ops.cast(ops.cast(x, "float16"), "float32"), exact=True)

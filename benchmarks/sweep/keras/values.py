@@ -32,6 +32,8 @@ class Call:
     """It jumps at values that are tried, and its result there is no matter of rounding."""
     finite: bool = False
     """Its result for NaN or infinity is not specified, as a sort's is not."""
+    sums: bool = False
+    """It adds up a row's values, so that it is no more exact than the largest of them."""
     sizes: Sequence[int] = (0,)
     """What the dynamic sizes are tried at."""
 

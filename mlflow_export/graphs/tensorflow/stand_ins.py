@@ -22,6 +22,8 @@ def with_stand_ins(frozen: FrozenGraph) -> FrozenGraph:
         "BitwiseAnd": _sign_bit,
         "Cumprod": _running_product,
         "MirrorPad": _symmetric_padding,
+        "Roll": _roll,
+        "ResizeBilinear": _bilinear_in_floats,
         "LowerBound": _search_sorted,
         "UpperBound": _search_sorted,
     }
@@ -106,3 +108,23 @@ def _search_sorted(op: Any, edges: Any, values: Any) -> Any:
     edges, values = tf.expand_dims(edges, 1), tf.expand_dims(values, 2)
     passed = edges < values if op.type == "LowerBound" else ~(values < edges)
     return tf.cast(tf.reduce_sum(tf.cast(passed, tf.int32), 2), op.outputs[0].dtype)
+
+
+def _roll(op: Any, x: Any, shifts: Any, axes: Any) -> Any:
+    """tf2onnx's form fails for a list of one shift, which is what Keras gives."""
+    if (axes := tf.get_static_value(axes)) is None or not x.shape.rank:
+        return None
+    for place, axis in enumerate(axes.ravel() % x.shape.rank):
+        size = size_of(x, axis)
+        cut = size - tf.cast(tf.reshape(shifts, [-1])[place], tf.int32) % size
+        whole = [slice(None)] * axis
+        x = tf.concat([x[(*whole, slice(cut, None))], x[(*whole, slice(cut))]], axis)
+    return x
+
+
+def _bilinear_in_floats(op: Any, images: Any, size: Any) -> Any:
+    """TensorFlow gives floats for uint8 pixels, where the converters keep the type or refuse."""
+    if images.dtype == tf.float32:
+        return None
+    settings = {name: op.get_attr(name) for name in ("align_corners", "half_pixel_centers")}
+    return tf.raw_ops.ResizeBilinear(images=tf.cast(images, tf.float32), size=size, **settings)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mlflow_export.graphs.onnx.builder import ML_DOMAIN, STRING, Tensor
+from mlflow_export.graphs.onnx.builder import ML_DOMAIN, STRING, Tensor, onnx_type
 from mlflow_export.graphs.tf2onnx import indexing
 from mlflow_export.graphs.tf2onnx.private import Operator, Translation
 
@@ -63,6 +63,8 @@ def _compare(op: Operator, x: Tensor, y: Tensor) -> Tensor | None:
     """Whole numbers are compared as float32, in which those past 2^24 run together."""
     if x.dtype.kind not in "iu" or x.dtype == np.uint64:
         return None
+    if not op.shape(0) and not op.shape(1):  # it may be a loop's counter, which becomes int64 later
+        x, y = (v.apply("Cast", dtype=np.int64, to=int(onnx_type(np.int64))) for v in (x, y))
     return _widened(x).apply(op.kind.replace("Equal", "OrEqual"), y, dtype=bool)
 
 
@@ -111,6 +113,12 @@ def _l2_normalization(op: Operator, x: Tensor) -> Tensor:
     return x / (x * x).reduce("Sum", -1, keep=True).apply("Sqrt").apply("Max", 1e-6)
 
 
+def _ctc_greedy_decoder(op: Operator, *inputs: Tensor) -> None:
+    """The last class is taken for the blank, whichever the model names."""
+    if op.attribute("blank_index", -1) not in (-1, (op.shape(0) or [0])[-1] - 1):
+        raise ValueError("CTCGreedyDecoder converts only with the last class as its blank")
+
+
 def _has_wrong_sign(rest: Tensor, divisor: Tensor) -> Tensor:
     return ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
 
@@ -136,6 +144,7 @@ CORRECTIONS: dict[str, Translation] = {
     "TruncateDiv": _truncate_div,
     "TopKV2": _top_k,
     "Log": _log,
+    "CTCGreedyDecoder": _ctc_greedy_decoder,
     "Atan2": _atan2,
     "ClipByValue": _clip,
     "L2Normalization": _l2_normalization,

@@ -95,8 +95,8 @@ def _repeat_pixels(op: Operator, images: Tensor) -> Tensor:
 
 
 def _resize_bilinear(op: Operator, images: Tensor, size: Tensor) -> Tensor | None:
-    """A rounded scale stands for the size, which can come out one short; and uint8 stays uint8."""
-    if images.dtype == np.float32 and _doubles(op):
+    """A rounded scale stands for the size, which can come out one short."""
+    if _doubles(op):
         return None
     mode = "half_pixel" if op.attribute("half_pixel_centers") else "asymmetric"
     mode = "align_corners" if op.attribute("align_corners") else mode

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from mlflow_export.graphs.tensorflow import formulas
@@ -65,6 +66,47 @@ def _acosh(op: Any, x: Any) -> Any:
     return tf.where(x > 1e8, tf.math.log(x) + math.log(2), moderate)
 
 
+def _sin(x: Any) -> Any:
+    return _with_sign_of(x, tf.sin(_within_a_turn(x)))
+
+
+def _cos(x: Any) -> Any:
+    return tf.cos(_within_a_turn(x))
+
+
+def _within_a_turn(x: Any) -> Any:
+    """|x| less whole turns. XNNPACK's sine of an angle like 1e9 leaves [-1, 1]."""
+    turn = float(np.float32(math.tau))
+    rest = tf.abs(x) % turn
+    return rest + (tf.abs(x) - rest) * (1 - math.tau / turn)
+
+
+def _is_inf(op: Any, x: Any) -> Any:
+    """The converter's own form is false for every value."""
+    return tf.abs(x) > x.dtype.max
+
+
+def _floor_div(op: Any, x: Any, y: Any) -> Any:
+    """FLOOR_DIV divides floats in float64, so that 1 // 0.1 is 9, and raises for a zero divisor.
+
+    The divisor is made to look variable, or the converter would multiply by its rounded inverse.
+    """
+    return tf.floor(x / tf.maximum(y, tf.minimum(x, y))) if x.dtype.is_floating else None
+
+
+def _truncate_mod(op: Any, x: Any, y: Any) -> Any:
+    return _with_sign_of(x, _with_sign_of(x, x) % _with_sign_of(y, y))
+
+
+def _scatter_update(op: Any, x: Any, indices: Any, updates: Any) -> Any:
+    """The converter multiplies by a mask: a replaced NaN stays, and repeated indices add up."""
+    if not x.dtype.is_floating:
+        return None
+    shape = tf.shape(x, indices.dtype)
+    counts = tf.scatter_nd(indices, tf.ones_like(updates), shape)
+    return tf.where(counts > 0, tf.scatter_nd(indices, updates, shape) / counts, x)
+
+
 def _other_leg(x: Any) -> Any:
     return tf.sqrt((1 - x) * (1 + x))
 
@@ -72,7 +114,15 @@ def _other_leg(x: Any) -> Any:
 RULES: dict[str, Rule] = {
     "Softplus": _softplus,
     "Sum": _unfused_norm,
+    "IsInf": _is_inf,
+    "FloorDiv": _floor_div,
+    "Mod": _truncate_mod,
+    "TruncateMod": _truncate_mod,
+    "TensorScatterUpdate": _scatter_update,
     "Erf": _erf,
+    "Sin": lambda op, x: _sin(x),
+    "Cos": lambda op, x: _cos(x),
+    "Tan": lambda op, x: _sin(x) / _cos(x),
     "Sinh": _sinh,
     "Cosh": lambda op, x: _half_exp(x) + _half_exp(-x),
     "Asinh": _asinh,
