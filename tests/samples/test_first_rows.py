@@ -103,6 +103,12 @@ def test_many_columns_are_not_taken_for_rows(tmp_path, orient, names):
     np.testing.assert_array_equal(got["x"], wide)
 
 
+def test_lists_of_texts_are_read_across_row_groups(tmp_path):
+    words = [["a", str(row)] for row in range(4 * USED)]
+    pd.DataFrame({"words": words}).to_parquet(tmp_path / "a.parquet", row_group_size=70)
+    assert list(map(list, read_samples(tmp_path / "a.parquet", None)["words"])) == words[:USED]
+
+
 @pytest.mark.parametrize("line", ["1", '{"a": 1, "b": 2}'])
 def test_json_lines_over_the_cell_limit_are_refused_unparsed(tmp_path, monkeypatch, line):
     monkeypatch.setattr(limits, "MAX_CELLS", 1000)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import zipfile
@@ -81,7 +82,9 @@ def read_parquet(path: Path, most: int) -> Stored:
     texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
     with pq.ParquetFile(path, read_dictionary=texts, buffer_size=1 << 20, pre_buffer=False) as file:
         batches, rows = [], 0
-        for batch in file.iter_batches(min(most, limits.MAX_ROWS + 1), use_threads=False):
+        # Arrow cannot read lists of such texts in a batch that spans row groups.
+        parts = (file.iter_batches(limits.MAX_ROWS + 1, [n]) for n in range(len(groups)))
+        for batch in itertools.chain.from_iterable(parts):
             batches.append(batch)
             if (rows := rows + len(batch)) >= most:
                 break
