@@ -1,0 +1,198 @@
+"""Edge rows, end to end: a source is a small ONNX model, and its "translation" is another."""
+
+import json
+
+import mlflow
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+import mlflow_export
+from mlflow_export.sources.onnx import OnnxAdapter
+from tests.support.graphs import save_graph
+
+pytestmark = pytest.mark.usefixtures("store", "inline")
+
+FLOATS = "(float[N,3] x) => (float[N,3] y)"
+WHOLES = "(int64[N,2] x) => (int64[N,2] y)"
+CONSTANTS = {
+    **{"zero": 0.0, "one": 1.0, "eps": 1e-8, "limit": 0.37, "half": 0.5, "top": 250.0},
+    "sizes": np.array([650.0, 650.0, 0.1]),
+    **{"seven": np.int64(7), "axis": np.array([1]), "table": np.arange(20.0).reshape(10, 2)},
+}
+POSITIVE = np.random.default_rng(0).uniform(1, 9, (40, 3)).astype(np.float32)
+COUNTS = np.random.default_rng(0).integers(1, 9, (40, 2))
+
+
+def graph(path, interface, body):
+    used = {name: value for name, value in CONSTANTS.items() if name in body}
+    return save_graph(path, f"g {interface} {{ {body} }}", **used)
+
+
+@pytest.fixture
+def export(tmp_path, monkeypatch):
+    def run(interface, source, translated=None, to="onnx", **keywords):
+        if translated is not None:
+            wrong = graph(tmp_path / "translated.onnx", interface, translated)
+            monkeypatch.setattr(OnnxAdapter, "to_onnx", lambda *_: ir.load(wrong))
+        keywords.setdefault("samples", COUNTS if interface.startswith("(int") else POSITIVE)
+        model = graph(tmp_path / "source.onnx", interface, source)
+        return mlflow_export.export(model, to, output_dir=tmp_path / "out", **keywords).exports[0]
+
+    return run
+
+
+def manifest_of(tmp_path, label="onnx"):
+    return json.loads((tmp_path / "out" / label / "export.json").read_text())
+
+
+SHARES = "s = ReduceSum(x, axis) d = Add(s, eps) y = Div(x, d)"
+UNGUARDED = "s = ReduceSum(x, axis) y = Div(x, s)"
+FAULTS = {
+    "epsilon": (FLOATS, SHARES, UNGUARDED, "zeros", "Div"),
+    "select": (
+        FLOATS,
+        "c = Greater(x, zero) r = Div(one, x) y = Where(c, r, zero)",
+        "c = Greater(x, zero) r = Div(one, x) m = Cast<to=1>(c) y = Mul(m, r)",
+        "single_zero",
+        "Div",
+    ),
+    "comparison": (
+        FLOATS,
+        "c = GreaterOrEqual(x, limit) y = Where(c, x, zero)",
+        "c = Greater(x, limit) y = Where(c, x, zero)",
+        "boundary",
+        "Greater",
+    ),
+    "overflow": (
+        FLOATS,
+        "y = Softplus(x)",
+        "e = Exp(x) p = Add(e, one) y = Log(p)",
+        "large",
+        "Exp",
+    ),
+    "clip": (FLOATS, "y = Min(x, top)", "y = Identity(x)", "large", "Identity"),
+    "guard": (FLOATS, "m = IsNaN(x) y = Where(m, zero, x)", "y = Identity(x)", "nan", "Identity"),
+    "remainder": (WHOLES, "y = Mod(x, seven)", "y = Mod<fmod=1>(x, seven)", "negative", "Mod"),
+    "narrowing": (
+        WHOLES,
+        "y = Mod(x, seven)",
+        "f = Cast<to=1>(x) w = Cast<to=7>(f) y = Mod(w, seven)",
+        "large_integer",
+        "Cast",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_fault_that_ordinary_rows_miss_is_refused_with_its_kind_and_operator(export, fault):
+    interface, source, translated, kind, operator = FAULTS[fault]
+    assert export(interface, source).ok
+    entry = export(interface, source, translated, force=True)
+    assert entry.status == "mismatch"
+    assert kind in {edge.kind for edge in entry.check.edges if edge.differing}
+    assert "edge rows of the kind" in entry.error and f"{operator} (node" in entry.error
+    assert "check.atol" not in entry.error
+
+
+def test_skipped_kinds_are_on_the_record(export, tmp_path):
+    interface, source, translated, *_ = FAULTS["guard"]
+    entry = export(interface, source, translated, options={"check.skip": "nan,large"})
+    assert entry.ok and any("large, nan" in warning for warning in entry.warnings)
+    check = manifest_of(tmp_path)["check"]
+    assert check["skipped"] == ["large", "nan"]
+    assert "zeros" in (tried := {edge["kind"] for edge in check["edges"]}) and "nan" not in tried
+    with pytest.raises(mlflow_export.UsageError, match="Did you mean 'zeros'"):
+        export(interface, source, options={"check.skip": "zero"})
+
+
+def test_in_fp16_an_edge_row_that_differs_is_a_warning(export):
+    entry = export(FLOATS, SHARES, UNGUARDED, options={"onnx.precision": "fp16"})
+    assert entry.ok, entry.error
+    assert any("edge rows of these kinds: zeros" in warning for warning in entry.warnings)
+
+
+def test_order_of_ties_is_left_out_and_counted(export):
+    interface = "(float[N,3] x) => (int64[N,1] y)"
+    entry = export(interface, "y = ArgMax<axis=1>(x)", "y = ArgMax<axis=1, select_last_index=1>(x)")
+    assert entry.ok, entry.error
+    assert {edge.kind: edge for edge in entry.check.edges}["zeros"].left_out == 1
+    assert any("could be checked: zeros, constant" in warning for warning in entry.warnings)
+
+
+def test_nan_that_is_cast_to_an_integer_is_left_out(export):
+    interface = "(float[N,3] x) => (int32[N,3] y)"
+    cleaned = (
+        "m = IsNaN(x) c = Where(m, zero, x) u = Cast<to=6>(x) v = Cast<to=6>(c) y = Where(m, v, u)"
+    )
+    assert export(interface, "y = Cast<to=6>(x)", cleaned).ok
+
+
+@pytest.mark.parametrize(
+    "target", ["onnx", *(pytest.param(own, marks=pytest.mark.slow) for own in ("openvino", "tvm"))]
+)
+def test_loader_raises_where_the_source_does(export, tmp_path, target):
+    entry = export("(int64[N,2] x) => (float[N,2,2] y)", "y = Gather(table, x)", to=target)
+    assert entry.ok and not entry.warnings, entry.error
+    (rejected,) = manifest_of(tmp_path, target)["rejected"]
+    assert (rejected["low"], rejected["high"]) == (-10, 9)
+    model = mlflow.pyfunc.load_model(entry.model_uri)
+    assert model.predict(np.array([[9, -10]]))["y"].tolist() == [[[18, 19], [0, 1]]]
+    for wrong in (10, -11, 2**32 + 1):
+        with pytest.raises(ValueError, match="in row 1. The source model raises"):
+            model.predict(np.array([[1, 2], [3, wrong]]))
+
+
+@pytest.mark.slow
+def test_what_a_runtime_cannot_compute_is_a_limit(export, tmp_path):
+    entry = export(WHOLES, "y = Mod(x, seven)", to="openvino")
+    assert entry.ok and any("32 bits" in warning for warning in entry.warnings), entry.error
+    (limit,) = manifest_of(tmp_path, "openvino")["limits"]
+    assert (limit["low"], limit["high"]) == (-(2**31), 2**31 - 1)
+    model, rows = mlflow.pyfunc.load_model(entry.model_uri), np.array([[2**31 - 1, -20_000_001]])
+    assert (model.predict(rows)["y"] == rows % 7).all()
+    with pytest.raises(ValueError, match="32 bits"):
+        model.predict(rows + 1)
+    assert mlflow_export.verify(entry.model_uri).ok
+
+
+@pytest.mark.slow
+def test_wrong_translation_is_no_limit(export):
+    interface, source, translated, *_ = FAULTS["narrowing"]
+    assert export(interface, source, translated, to="openvino").status == "mismatch"
+
+
+def test_many_sizes_of_a_dynamic_axis_are_tried(export):
+    interface = "(float[N,L] x) => (float[N,1] y)"
+    shortened = (
+        "s = Constant<value_ints=[0]>() e = Constant<value_ints=[200]>() c = Slice(x, s, e, axis)"
+    )
+    entry = export(interface, "y = ReduceMean(x, axis)", f"{shortened} y = ReduceMean(c, axis)")
+    assert entry.status == "mismatch" and "of the kind 'sizes'" in entry.error
+    assert "Slice (node 2)" in entry.error
+
+
+def test_output_that_was_always_empty_has_an_open_size(export, tmp_path):
+    interface = "(float[1,3] x) => (float[K,3] y)"
+    body = "m = ReduceMax<keepdims=0>(x, axis) c = Greater(m, top) y = Compress<axis=0>(x, c)"
+    assert export(interface, body).ok
+    assert manifest_of(tmp_path)["outputs"][0]["shape"] == [-1, 3]
+
+
+def test_verify_holds_golden_rows_to_each_channels_scale(export, tmp_path):
+    assert export(FLOATS, "y = Mul(x, sizes)").ok
+    folder = tmp_path / "out" / "onnx"
+    stored = dict(np.load(folder / "golden" / "outputs.npz"))
+    np.savez(folder / "golden" / "outputs.npz", y=stored["y"] + np.float32([0, 0, 0.06]))
+    manifest = manifest_of(tmp_path)
+    del manifest["files"]["golden/outputs.npz"]
+    (folder / "export.json").write_text(json.dumps(manifest))
+    assert "column 2" in mlflow_export.verify(folder).error
+
+    for name in ("scales", "noise"):  # as the first revision stored it
+        (folder / "golden" / f"{name}.npz").unlink()
+        del manifest["files"][f"golden/{name}.npz"]
+    del manifest["check"]["revision"]
+    (folder / "export.json").write_text(json.dumps(manifest))
+    entry = mlflow_export.verify(folder)
+    assert (entry.status, entry.check.revision) == ("verified", 1)
