@@ -53,7 +53,7 @@ def compare_closely(
     tolerance: Tolerance,
     scales: Scales | None = None,
 ) -> Comparison:
-    """Judge floats by relative error alone. For made-up rows, where 8-bit scores often tie."""
+    """Judge floats by relative error alone. For synthetic rows, where 8-bit scores often tie."""
     scales = output_scales(cases) if scales is None else scales
     verdicts: list[tuple[OutputCheck, str | None]] = []
     for name in cases[0].outputs:
@@ -81,7 +81,7 @@ def compare_replayed(
 ) -> Comparison:
     """Judge an int8 export against its own earlier answers, which `case` holds.
 
-    Processors round int8 sums differently, which can flip one of a few made-up rows; so where
+    Processors round int8 sums differently, which can flip one of a few synthetic rows; so where
     there are scores, they decide, and most labels must agree.
     """
     if any(array.dtype.kind == "f" for array in case.outputs.values()):

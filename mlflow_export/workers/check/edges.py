@@ -86,7 +86,7 @@ def _runtimes_faults(
     ordinary: Case,
     is_exact: bool,
 ) -> list[Trial]:
-    """The differing rows on which the translation is right, as far as there is a graph to tell."""
+    """The differing rows, unless the graph shows the translation to be wrong on any of them."""
     failed = [trial for trial in trials if trial.state == "differing"]
     if not is_exact:  # rounding explains the others, and they get a warning
         failed = [trial for trial in failed if trial.case.origin == "large_integer"]
@@ -98,4 +98,4 @@ def _runtimes_faults(
         print(f"The ONNX graph does not load: {summarize(error)}")
         return []
     retried = replace(judge, run=graph).trials([trial.case for trial in failed])
-    return [own for own, other in zip(failed, retried, strict=True) if other.state != "differing"]
+    return [] if differing_kinds(retried) else failed

@@ -46,7 +46,8 @@ def suspect(model: ir.Model, edge: Tensors, usual: Sequence[Tensors], scratch: P
         lead = "The operators that depend on the size are"
     else:
         sites = find_sites(graph)
-        named = [site.node for site in sites if _is_unusual(site, found, ordinary)]
+        named = [node for node in nodes if _loses(node, found) and not _loses(node, ordinary[0])]
+        named += [site.node for site in sites if _is_unusual(site, found, ordinary)]
         lead = "The operators that get an unusual value on this row are"
         if not named:
             named = [site.node for site in sites] or nodes
@@ -54,6 +55,18 @@ def suspect(model: ir.Model, edge: Tensors, usual: Sequence[Tensors], scratch: P
     names = [numbered[node] for node in dict.fromkeys(named)]
     more = " and others" * (len(names) > _MOST_NAMED)
     return f"{lead} {', '.join(names[:_MOST_NAMED])}{more}." if names else ""
+
+
+def _loses(node: ir.Node, found: Tensors) -> bool:
+    """Whether it is a cast of whole numbers that changes one."""
+    ends = [found.get(value.name or "") for value in (*node.inputs, *node.outputs) if value]
+    if node.op_type != "Cast" or ends[0] is None or ends[1] is None:
+        return False
+    return (
+        ends[0].dtype.kind in "iu"
+        and ends[1].dtype != bool
+        and ends[0].tolist() != ends[1].tolist()
+    )
 
 
 def _is_unusual(site: Site, found: Tensors, ordinary: Sequence[Tensors]) -> bool:

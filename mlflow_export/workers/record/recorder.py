@@ -34,7 +34,7 @@ _PADDED_SAMPLES = "padded samples"
 
 
 class Recorder:
-    """Calls the source. Made-up rows that it rejects are left out; the user's must be accepted."""
+    """Calls the source. Synthetic rows that it rejects are left out; the user's must be accepted."""
 
     def __init__(self, adapter: Adapter, samples: Tensors | None, example: Tensors | None) -> None:
         self.cases: list[Case] = []
@@ -111,12 +111,12 @@ class Recorder:
         return [case.head(_GOLDEN_ROWS) if self.batched else case for case in cases]
 
     def _first_accepted(self, traced: int) -> Tensors:
-        """Record the first kind of made-up rows that the source accepts, less those to trace."""
+        """Record the first kind of synthetic rows that the source accepts, less those to trace."""
         for origin, rows in self._kinds_of_rows(traced):
             if self._try(origin, take_rows(rows, slice(traced, None))):
                 return rows
         raise UsageError(
-            f"The model rejects rows made up from its signature ({self._reason()}).\n"
+            f"The model rejects synthetic rows that follow its signature ({self._reason()}).\n"
             "Pass a few real rows with --samples FILE, or log the model with an input example."
         )
 

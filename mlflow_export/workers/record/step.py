@@ -81,7 +81,7 @@ def run(job: SourceJob) -> Recording:
     for request in sorted(job.graphs, key=lambda request: request.form == "onnx"):
         step = functools.partial(write_graph, recorded, job, request)
         attempt(functools.partial(_with_caution, step, job.caution), request.outcome(job.output))
-    return recorded.recording if job.graphs else recorded.with_edges(None)
+    return recorded.with_edges(None) if job.judges_published else recorded.recording
 
 
 def _with_caution(step: Callable[[], Graph], caution: str | None) -> Graph:

@@ -12,12 +12,15 @@ from mlflow_export.records.manifest import Limit
 from mlflow_export.runtime.limits import outside
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.generate import Hints
+from mlflow_export.workers.record.edges.kinds import held_by
 from mlflow_export.workers.record.edges.sizes import Axes, resized
 
 Feature = tuple[str, int | None]
 """An input, and a place on its last axis; None for all of them."""
 
 _MOST_COLUMNS = 128
+_SIDES = (("low", -1), ("high", 1))
+_STEPS = (2, 3, 6)
 _REASON = "The source model raises an error for {}."
 
 
@@ -120,7 +123,13 @@ class Rejections:
         """A set of valid codes with gaps is none, and halving would stop at any of its members."""
         low, high = fields.get("low", good.min()), fields.get("high", good.max())
         between = self._rng.uniform(float(low), float(high), 2).astype(good.dtype)
-        return not any(self._rejects(feature, value) for value in between)
+        if low == high or any(self._rejects(feature, value) for value in between):
+            return False
+        beyond = [
+            fields[side] + sign * step for side, sign in _SIDES if side in fields for step in _STEPS
+        ]
+        held = held_by(good.dtype, np.array(beyond))
+        return all(self._rejects(feature, value) for value in held if not low <= value <= high)
 
     def _rejects(self, feature: Feature, value: Any) -> bool:
         """For a whole input, that must hold for any one cell; some are tried."""

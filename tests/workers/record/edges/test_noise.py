@@ -16,7 +16,7 @@ def test_network_that_is_chaotic_on_noise_is_judged_on_its_samples():
     class Touchy(torch.nn.Module):
         def forward(self, x):
             roughness = (x[:, 1:] - x[:, :-1]).square().mean(1, keepdim=True)
-            return x[:, :3] + torch.sin(roughness.exp().tanh().log() * 1e9 * roughness.pow(4))
+            return x[:, :3] + torch.sin(1e9 * roughness.square())
 
     levels = np.random.default_rng(0).normal(0, 0.5, (20, 1)).round(1).astype(np.float32)
     samples, fresh = np.repeat(levels, 40, axis=1), np.full((1, 40), 0.75, np.float32)
