@@ -66,7 +66,7 @@ def recheck(
         except ExportError as error:
             earlier.warnings.append(
                 f"{found.uri} passed an earlier revision of the check. It could not be rechecked, "
-                f"and is left as it is: {_first_line(str(error))}"
+                f"and is left as it is: {_gist(str(error))}"
             )
             continue
         if check.passed:
@@ -78,7 +78,7 @@ def recheck(
             earlier.warnings += verdicts.mark_failed(store, found, check.problem or "")
         progress(found.label, FAILED_STAGE)
         earlier.failed.append(found)
-        reason = _first_line(check.problem or found.failure or "")
+        reason = _gist(check.problem or found.failure or "")
         earlier.warnings.append(f"{found.uri} failed its recheck: {reason}")
     return None
 
@@ -124,7 +124,7 @@ def compare_with_source(
     checked = crew.start(steps.CHECK, f"{manifest.label}-recheck").run(job, Checked)
     warnings = [*recording.warnings, *checked.check.warnings]
     if build.error is not None:
-        warnings.append(f"It could not be made again here: {_first_line(str(build.error))}")
+        warnings.append(f"It could not be made again here: {_gist(str(build.error))}")
     check = checked.check.model_copy(update={"warnings": tuple(dict.fromkeys(warnings))})
     return checked.model_copy(update={"check": check})
 
@@ -208,5 +208,6 @@ def _names(names: Iterable[str]) -> str:
     return ", ".join(f"'{name}'" for name in listed[:8]) + (", ..." if listed[8:] else "")
 
 
-def _first_line(text: str) -> str:
-    return text.partition("\n")[0]
+def _gist(text: str) -> str:
+    """A message says what, why and what to do, a line each. The advice is for a conversion."""
+    return " ".join(text.splitlines()[:2])

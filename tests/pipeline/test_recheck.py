@@ -5,6 +5,7 @@ import sys
 
 import mlflow
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from mlflow import MlflowClient, MlflowException
@@ -203,6 +204,29 @@ def test_export_is_judged_even_where_its_source_no_longer_converts(
         assert entry.model_uri == old and "could not be made again" in entry.warnings[-1]
     else:
         assert entry.status == "unsupported" and logged(store, old).status == "FAILED"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("plans", "is_right"), [(["a", "b"], True), (["a", "", np.nan], False)])
+def test_loader_that_merges_blank_strings_fails_only_where_that_changes_an_answer(
+    store, plans, is_right
+):
+    from sklearn.linear_model import LinearRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    rows = pd.DataFrame({"plan": pd.Series(plans, dtype=object)})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LinearRegression())
+    uri = mlflow.sklearn.log_model(
+        model.fit(rows, np.arange(len(rows))),
+        name="plans",
+        input_example=rows[:1],
+        pip_requirements=[],
+        serialization_format="cloudpickle",
+    ).model_uri
+    old = make_older(store, convert(uri).model_uri, edit=lambda m: m["inputs"][0].pop("blanks"))
+    entry = convert(uri)
+    assert entry.ok and (entry.model_uri == old) == is_right
 
 
 def test_source_that_does_not_load_is_no_verdict(store, source, wrong):

@@ -1,22 +1,26 @@
 """`verify --samples` compares an export with its source, on rows that it has not seen."""
 
+import contextlib
 import json
+from pathlib import Path
 
 import mlflow
 import numpy as np
 import pytest
+import yaml
 from click.testing import CliRunner
 from onnx import helper, numpy_helper
 
 import mlflow_export
 from mlflow_export import UsageError
-from mlflow_export.cli import verify
+from mlflow_export.cli import project, verify
 from mlflow_export.system.hashes import file_hash
 from tests.support import tiny
 from tests.support.older import logged, make_older
 
 pytestmark = pytest.mark.usefixtures("inline")
 
+PROJECT = Path(__file__).parents[2] / "MLproject"
 RNG = np.random.default_rng(3)
 NEW_ROWS = RNG.normal(size=(300, 4)).astype(np.float32)
 RARE = np.float32(0.731337)
@@ -62,6 +66,19 @@ def test_new_rows_show_what_the_golden_data_cannot_and_nothing_is_written(store,
     status, entry = run("--samples", tmp_path / "rare.npy")
     assert (status, entry["status"]) == (1, "mismatch") and "samples[217]" in entry["error"]
     assert {path: file_hash(path) for path in tmp_path.rglob("*") if path.is_file()} == files
+
+
+def test_mlflow_run_passes_the_samples(store, tmp_path, monkeypatch):
+    uri = make_older(store, convert(tiny.log().model_uri), wrong_on_one_value)
+    np.save(rare := tmp_path / "rare.npy", np.full((2, 4), RARE))
+    entry = yaml.safe_load(PROJECT.read_text())["entry_points"]["verify"]
+    name, *arguments = entry["command"].format(export=uri, samples=rare).split()[3:]
+    # These two change the whole process.
+    monkeypatch.setattr(project, "_return_to_callers_folder", lambda: None)
+    monkeypatch.setattr(project, "as_a_program", contextlib.nullcontext)
+    monkeypatch.setattr(project, "main", lambda words: verify.command(words[1:]))
+    with pytest.raises(SystemExit, match="1"):
+        project.run(name, arguments)
 
 
 def test_folder_finds_its_source_by_id_and_not_by_name(store, tmp_path):
