@@ -39,9 +39,8 @@ def cast(values: Any, dtype: str) -> np.ndarray:
 def _as_texts(values: Any) -> np.ndarray:
     """As objects, since NumPy's string type drops the NUL characters that end a string."""
     array = np.asarray(values)
-    return np.array([_as_text(item) for item in array.ravel().tolist()], object).reshape(
-        array.shape
-    )
+    texts = [_as_text(item) for item in array.ravel().tolist()]
+    return np.array(texts, object).reshape(array.shape)
 
 
 def _as_text(item: Any) -> str:

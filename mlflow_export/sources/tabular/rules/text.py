@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from typing import Any
 
@@ -19,6 +20,7 @@ _CLASSES = {"w": r"\pL\pN_", "d": r"\p{Nd}", "s": r"\t-\r\x1c-\x20\x{85}\pZ"}
 _BRACKETS = r"\[\^?\]?(?:\\.|[^\]])*\]"
 # Python lowers İ to i and a combining dot, which ends the word. This is \w without İ.
 _UNDOTTED = r"[^\pM\pP\pS\pZ\pC\x{130}]|_"
+_TRIED_TEXTS = 5000
 
 
 def _in_re2(pattern: str, lowercase: bool) -> tuple[str, bool] | None:
@@ -41,6 +43,18 @@ def _in_re2(pattern: str, lowercase: bool) -> tuple[str, bool] | None:
     return re.sub(rf"{_BRACKETS}|\\.", translate, pattern), False
 
 
+def _matched_short(pattern: str) -> str | None:
+    """A text that matches as a whole, and of which Python takes only the start, if one is found."""
+    rng, compiled = np.random.default_rng(0), re.compile(pattern)
+    alternatives = re.findall(r"[\w ]{2,}", re.sub(rf"{_BRACKETS}|\\.", "|", pattern))
+    pieces = sorted({*pattern, *alternatives, *"aA1 "} - set("\\()[]{}|?*+^"))
+    for places in rng.integers(len(pieces), size=(_TRIED_TEXTS, 5)) if "|" in pattern else ():
+        for text in itertools.accumulate(pieces[place] for place in places):
+            if compiled.fullmatch(text) and (first := compiled.match(text)) and first[0] != text:
+                return text
+    return None
+
+
 def _lowered(texts: Tensor) -> Tensor:
     # Without a locale ONNX Runtime asks for en_US, which most servers lack.
     return texts.apply("StringNormalizer", case_change_action="LOWER", locale="C.UTF-8")
@@ -49,12 +63,20 @@ def _lowered(texts: Tensor) -> Tensor:
 def _word_ids(model: Any, texts: Tensor, numbers: dict[str, int]) -> Tensor:
     pattern = r"\S+" if model.tokenizer else model.token_pattern.removeprefix("(?u)")
     translated = None if model.strip_accents else _in_re2(pattern, model.lowercase)
-    if translated is None and (run := Run.of(pattern)):
+    # ONNX Runtime lowers İ to a plain i, so only a pattern that has İ built in may rely on it.
+    lowers_first = translated is not None and model.lowercase and not translated[1]
+    if (translated is None or lowers_first) and (run := Run.of(pattern)):
         return tokens.without_skipped(characters.word_ids(model, run, texts, numbers))
     if translated is None:
         stripping = "strip_accents and " if model.strip_accents else ""
         advice = r"Use the default, or a run of one class of characters such as \b[a-z]{3,}\b."
         raise refuse(model, f"{stripping}the token_pattern {model.token_pattern!r}", advice)
+    if (text := _matched_short(pattern)) is not None:
+        advice = (
+            f"In {text!r} Python takes the first alternative that matches, and ONNX Runtime the "
+            "longest. Put the longer alternative first."
+        )
+        raise refuse(model, f"the token_pattern {model.token_pattern!r}", advice)
     expression, before_lowering = translated
     if model.lowercase and not before_lowering:
         texts = _lowered(texts)

@@ -21,6 +21,8 @@ SETTINGS = [
     {"token_pattern": r"\b[a-z]{3,}\b", "ngram_range": (2, 2)},
     {"token_pattern": r"[^\W\d_]+"},
     {"tokenizer": str.split, "strip_accents": "unicode"},
+    {"tokenizer": str.split, "ngram_range": (1, 2)},
+    {"token_pattern": r"\w+-\w+|\w+|[^\w\s]", "lowercase": False},
     {"analyzer": "char", "ngram_range": (1, 3)},
     {"analyzer": "char_wb", "ngram_range": (1, 4), "strip_accents": "unicode", "min_df": 2},
     {"analyzer": "char_wb", "ngram_range": (5, 6), "binary": True},
@@ -52,3 +54,10 @@ def test_a_pattern_that_has_no_form_is_named(tmp_path):
     model = CountVectorizer(token_pattern=r"(?<=#)\w+").fit(["#tag"])
     with pytest.raises(UnsupportedError, match="token_pattern"):
         converted(model, np.array(["#tag"], object), tmp_path)
+
+
+@pytest.mark.parametrize("pattern", [r"[a-z]+|[a-z]+'[a-z]+", r"\d+|\w+", r"new|new york|\d+"])
+def test_alternatives_that_onnx_runtime_takes_in_another_order_are_refused(pattern, tmp_path):
+    model = CountVectorizer(token_pattern=pattern).fit(["new 42"])
+    with pytest.raises(UnsupportedError, match="longer alternative first"):
+        converted(model, np.array(["new"], object), tmp_path)
