@@ -71,7 +71,7 @@ def _read_if_there(path: Path) -> Tensors:
 def write_replay(folder: Path, answers: Tensors) -> None:
     """Keep an int8 export's own answers to the golden inputs.
 
-    Those inputs are synthetic, and int8 promises the source's answers only for rows like the samples.
+    Those are synthetic, and int8 promises the source's answers only for rows like the samples.
     """
     write_npz(folder / _REPLAY_FILE, answers)
 

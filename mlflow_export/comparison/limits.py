@@ -99,7 +99,9 @@ def _of_whole_numbers(
             for own in (failed, passed, ordinary)
         )
         if beyond := [size for size in wrong if size > max(usual)]:
-            bound = max([*usual, *(size for size in right if size < min(beyond) // 2)])
+            # A power of two, since the rows' own values may be private.
+            passing = max([1, *(size for size in right if size < min(beyond) // 2)])
+            bound = 1 << max(passing.bit_length() - 1, max(usual).bit_length())
             reason = f"This target's runtime computes in 32 bits, which holds up to {bound:,} here."
             yield Limit(input=name, reason=reason, low=-bound, high=bound)
 

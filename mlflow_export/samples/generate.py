@@ -14,6 +14,7 @@ from mlflow_export.runtime.runner import Tensors
 # Rows up to this size are features, each with its own range; larger ones are signals or images.
 _MAX_FEATURES = 2048
 _ENOUGH_ROWS = 30  # to show a feature's range
+_KNOTS = 6
 _MOST_DECIMALS = 6
 _WORDS = ("alpha", "Beta", "gamma delta", "café", "Ünï", "42", "x-ray", "the end.")
 UNSEEN_CATEGORY = "never seen ñ"
@@ -157,6 +158,27 @@ def rounded(rows: Tensors, rng: np.random.Generator) -> Tensors:
         return (np.round(array * factor) / factor).astype(array.dtype)
 
     return {name: round_rows(a) if a.dtype.kind == "f" else a for name, a in rows.items()}
+
+
+def smoothed(rows: Tensors) -> Tensors:
+    """Keep a few values along each long axis of a float input, and interpolate between them.
+
+    A deep network with batch norm can be chaotic on noise, and steady on anything like a picture.
+    """
+
+    def smooth(array: np.ndarray) -> np.ndarray:
+        values = array.astype(np.float64)
+        for axis, size in enumerate(array.shape):
+            if axis > 0 and size > 4 * _KNOTS:
+                knots = np.linspace(0, size - 1, _KNOTS).round().astype(int)
+                weights = np.array(
+                    [np.interp(np.arange(size), knots, own) for own in np.eye(_KNOTS)]
+                )
+                blended = np.tensordot(values.take(knots, axis), weights, (axis, 0))
+                values = np.moveaxis(blended, -1, axis)
+        return np.ascontiguousarray(values, array.dtype)
+
+    return {name: smooth(a) if a.dtype.kind == "f" else a for name, a in rows.items()}
 
 
 def with_value(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from mlflow_export.comparison.edges import (
     EdgeJudge,
     Trial,
+    breaks,
     differing_kinds,
     spread,
     summary,
@@ -65,6 +67,7 @@ def check_edge_rows(
         limits = find_limits(failed, trials, ordinary, is_narrow)
         manifest = manifest.model_copy(update={"limits": (*manifest.limits, *limits)})
         trials = within(trials, limits)
+    warnings = list(check.warnings)
     update: dict[str, object] = {"edges": summary(trials, edges)}
     if (kinds := differing_kinds(trials)) and is_exact:
         problem, outputs = judge.problem(trials)
@@ -74,8 +77,29 @@ def check_edge_rows(
             f"At this precision the export differs from the source on edge rows of these kinds: "
             f"{', '.join(kinds)}. Use it on rows like those that it was checked on."
         )
-        update |= {"warnings": (*check.warnings, warning)}
-    return check.model_copy(update=update), manifest
+        warnings.append(warning)
+    if manifest.runner is None and (reasons := _unguarded(runner, manifest, judge, cases)):
+        warnings.append(
+            f"{reasons[0]} The library gives an answer, so the app must not pass such input; see "
+            "`rejected` in export.json."
+        )
+    return check.model_copy(update=update | {"warnings": tuple(warnings)}), manifest
+
+
+def _unguarded(
+    runner: Runner, manifest: Manifest, judge: EdgeJudge, cases: Sequence[Case]
+) -> list[str]:
+    """For a target without a loader: the source's reasons to raise that its files do not heed."""
+    rejected = [case for case in cases if not case.outputs]
+    rows = (
+        [row for case in rejected for row in case.each_row()] if judge.calling.batched else rejected
+    )
+    bare = replace(judge, run=Session(runner, manifest.model_dump() | {"rejected": ()}).run)
+    reasons = []
+    for limit in {limit.reason: limit for limit in manifest.rejected[:8]}.values():
+        tried = list(itertools.islice((row for row in rows if breaks(row, [limit])), 4))
+        reasons += [limit.reason] if differing_kinds(bare.trials(tried)) else []
+    return reasons
 
 
 def _runtimes_faults(

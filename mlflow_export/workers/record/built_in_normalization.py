@@ -31,7 +31,7 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import dtype_name
 from mlflow_export.samples.cases import USER_ORIGIN, Case, read_cases, write_cases
 from mlflow_export.samples.edges import Edges, read_edges, write_edges
-from mlflow_export.workers.record.edges.noise import NoiseGauge, weigh
+from mlflow_export.workers.record.edges.noise import NoiseGauge, require_rows, weigh
 
 _STEPS = ["layout", "color", "size", "scale", "mean", "std"]
 _EXAMPLE_FILES = ("input_example.json", "serving_input_example.json")
@@ -101,10 +101,8 @@ def _with_preprocess(
     )
     if plan.size is not None and DYNAMIC in images.shape[1:3]:
         cases += _other_sizes(cases, plan, call)
-    cases, golden = (
-        weigh(part, call.on_images_gauge, exact=False)[0] if part else part
-        for part in (cases, golden)
-    )
+    cases, golden = (weigh(part, call.on_images_gauge, exact=False)[0] for part in (cases, golden))
+    require_rows(cases)
     edges = _edge_images(cases, state.edges, images, call)
     inputs = tuple(images if spec.name == images.name else spec for spec in recording.inputs)
     if recording.assets is not None:  # the example is no longer what the export takes

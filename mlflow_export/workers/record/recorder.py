@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -30,11 +31,12 @@ _LARGE_MODEL_BYTES = 20 << 20
 _VALUES_A_CALL = 1 << 21
 _OPEN_SIZES = (32, 64, 224, 8)  # tried in turn where nothing shows a dynamic size
 _SHUFFLED = "shuffled"
+_SMOOTHED = "smoothed"
 _PADDED_SAMPLES = "padded samples"
 
 
 class Recorder:
-    """Calls the source. Synthetic rows that it rejects are left out; the user's must be accepted."""
+    """Calls the source. Synthetic rows that it rejects are left out; it must accept the user's."""
 
     def __init__(self, adapter: Adapter, samples: Tensors | None, example: Tensors | None) -> None:
         self.cases: list[Case] = []
@@ -43,6 +45,7 @@ class Recorder:
         """The adapter's own edge rows by kind, which are not asked here."""
         files = (path for path in adapter.folder.rglob("*") if path.is_file())
         self.model_bytes = max(1, sum(path.stat().st_size for path in files))
+        self._shuffled = False
         self._adapter = adapter
         self._rng = np.random.default_rng(_SEED)
         self._rejection: Exception | None = None
@@ -96,17 +99,29 @@ class Recorder:
         """The inputs of a case that is made of one row."""
         return row if self.batched else self._one_call(row)
 
+    def smoothed(self, drawn: Sequence[Case]) -> list[Case]:
+        """The source's answers to these rows made smooth, as pictures and signals are."""
+        inputs = [generate.smoothed(case.inputs) for case in drawn]
+        starts = itertools.accumulate((case.rows for case in drawn), initial=0)
+        try:
+            return [
+                Case(_SMOOTHED, n, own, self.call(own))
+                for n, own in zip(starts, inputs, strict=False)
+            ]
+        except Exception as error:
+            print(f"The model rejects the smoothed rows: {summarize(error)}")
+            return []
+
     def golden(self, from_samples: bool) -> list[Case]:
         """A few rows of each origin that may be published."""
         cases = self.cases
         if self._samples is not None and not from_samples:
             # Shuffled rows, and all that are derived from them, hold the samples' own values.
-            shuffled = any(case.origin == _SHUFFLED for case in cases)
             cases = [
                 case
                 for case in cases
                 if case.origin == "example"
-                or not (shuffled or case.origin in (USER_ORIGIN, _PADDED_SAMPLES))
+                or not (self._shuffled or case.origin in (USER_ORIGIN, _PADDED_SAMPLES))
             ]
         return [case.head(_GOLDEN_ROWS) if self.batched else case for case in cases]
 
@@ -114,6 +129,7 @@ class Recorder:
         """Record the first kind of synthetic rows that the source accepts, less those to trace."""
         for origin, rows in self._kinds_of_rows(traced):
             if self._try(origin, take_rows(rows, slice(traced, None))):
+                self._shuffled = origin == _SHUFFLED
                 return rows
         raise UsageError(
             f"The model rejects synthetic rows that follow its signature ({self._reason()}).\n"

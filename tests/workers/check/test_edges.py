@@ -139,7 +139,7 @@ def test_loader_raises_where_the_source_does(export, tmp_path, target):
     model = mlflow.pyfunc.load_model(entry.model_uri)
     assert model.predict(np.array([[9, -10]]))["y"].tolist() == [[[18, 19], [0, 1]]]
     for wrong in (10, -11, 2**32 + 1):
-        with pytest.raises(ValueError, match="in row 1. The source model raises"):
+        with pytest.raises(ValueError, match=r"in row 1\. The source model raises"):
             model.predict(np.array([[1, 2], [3, wrong]]))
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlflow_export.comparison.scales import Scales, magnitudes, output_scales
+from mlflow_export.errors import MismatchError
 from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import USER_ORIGIN, Case, join_cases
@@ -17,7 +18,7 @@ from mlflow_export.workers.record.edges.calls import Calls, Predict
 _LOST_FROM = DEFAULT_TOLERANCES["fp32"].rtol
 _FLOAT32_STEP = 2.0**-23
 _MOST_SINGLE_CALLS = 16
-_SYNTHETIC = ("example", "generated", "shuffled", "resized", "fixed", "rescaled")
+_SYNTHETIC = ("example", "generated", "shuffled", "smoothed", "resized", "fixed", "rescaled")
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ def weigh(cases: Sequence[Case], gauge: NoiseGauge, exact: bool) -> tuple[list[C
     The user's samples always stay, and so does every row of an `exact` model, such as a tree,
     for which a step in the last bit is meant to matter.
     """
+    if not cases:
+        return [], 0
     scales, weighed, lost = output_scales(cases), [], 0
     measured = ("generated", "shuffled") if exact else _SYNTHETIC
     real = [case for case in cases if case.origin == USER_ORIGIN][: 1 if gauge.costly else 2]
@@ -84,7 +87,15 @@ def weigh(cases: Sequence[Case], gauge: NoiseGauge, exact: bool) -> tuple[list[C
         kept = [noisy or unit for unit, noisy in found if noisy or stays]
         lost += case.rows - sum(unit.rows for unit in kept)
         weighed += [join_cases(kept)] if len(kept) > 1 else kept
-    return (weighed, lost) if weighed else (list(cases), 0)
+    return weighed, lost
+
+
+def require_rows(cases: Sequence[Case]) -> None:
+    if not cases:
+        raise MismatchError(
+            "The source's answers to synthetic rows change with the last bit of their input, so no "
+            "export can be checked against them.\nPass real rows with --samples FILE."
+        )
 
 
 def _nudged(inputs: Tensors, steps: Tensors, sign: int) -> Tensors:

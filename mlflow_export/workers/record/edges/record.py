@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import timeit
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -25,7 +26,7 @@ from mlflow_export.workers.record.edges.aim import aimed_edges
 from mlflow_export.workers.record.edges.calls import Calls, count_values
 from mlflow_export.workers.record.edges.inside import Inside
 from mlflow_export.workers.record.edges.kinds import Edge, EdgeMaker
-from mlflow_export.workers.record.edges.noise import NoiseGauge, weigh
+from mlflow_export.workers.record.edges.noise import NoiseGauge, require_rows, weigh
 from mlflow_export.workers.record.edges.rejections import Rejections
 from mlflow_export.workers.record.edges.sizes import dynamic_axes, other_sizes
 from mlflow_export.workers.record.recorder import Recorder, as_tensors
@@ -33,12 +34,14 @@ from mlflow_export.workers.record.recorder import Recorder, as_tensors
 _SEED = 11
 _FP32 = DEFAULT_TOLERANCES["fp32"]
 _BASES = 8
-_BASE_ORIGINS = (USER_ORIGIN, "example", "generated", "shuffled", "fixed")
+_DRAWN = ("generated", "shuffled")
+_BASE_ORIGINS = (USER_ORIGIN, "example", *_DRAWN, "smoothed", "fixed")
 # The rows of each kind: many for a small model, and for a large one as many as these allow.
 _MOST_ROWS = 64
 _VALUES_A_KIND = 1 << 17
 _BYTES_A_KIND = 1 << 28
 _SIZES_A_ROW = 3  # a fault in rounding a size may show at one size in twenty
+_QUICK_SECONDS = 0.004
 _COSTLY_BELOW = 8
 
 
@@ -47,12 +50,8 @@ class EdgeRecorder:
         self._adapter, self._recorder, self._skip = adapter, recorder, skip
         self._rng = np.random.default_rng(_SEED)
         self._calls = Calls(recorder.call, recorder.batched and _has_lone_rows(recorder))
-        first = recorder.cases[0]
-        values = count_values(first.inputs) // (first.rows if self._calls.by_row else 1)
-        most = _MOST_ROWS if self._calls.by_row else _MOST_ROWS // 4
         self.model_bytes = recorder.model_bytes
-        by_size = _BYTES_A_KIND // self.model_bytes
-        self._rows = max(1, min(most, _VALUES_A_KIND // max(values, 1), by_size))
+        self._rows = _rows_of_a_kind(recorder, self._calls)
         self.costly = self._rows < _COSTLY_BELOW and not adapter.tabular
         self._rows = max(self._rows, _MOST_ROWS // 4) if adapter.tabular else self._rows
         self.gauge = NoiseGauge(self._calls, self._in_float64, self.costly, self._rng)
@@ -60,9 +59,15 @@ class EdgeRecorder:
 
     def weigh_ordinary_rows(self) -> None:
         """Give the recorder's cases their noise, and drop the synthetic rows that it swamps."""
-        self._bases = self._base_rows()
-        exact = self._adapter.tabular or self._adapter.quantized
-        self._recorder.cases, self._lost_ordinary = weigh(self._recorder.cases, self.gauge, exact)
+        recorder, exact = self._recorder, self._adapter.tabular or self._adapter.quantized
+        drawn = [case for case in recorder.cases if case.origin in _DRAWN]
+        recorder.cases, self._lost_ordinary = weigh(recorder.cases, self.gauge, exact)
+        if 2 * self._lost_ordinary > sum(case.rows for case in drawn):
+            smooth, lost = weigh(recorder.smoothed(drawn), self.gauge, exact)
+            recorder.cases += smooth
+            self._lost_ordinary += lost
+        require_rows(recorder.cases)
+        self._bases = self._base_rows(drawn[0])
 
     def record(self, graph: ir.Model | None, scratch: Path) -> tuple[Edges, tuple[Limit, ...]]:
         """Return the edge rows, and the inputs for which the source raises."""
@@ -109,7 +114,7 @@ class EdgeRecorder:
             edges += [Edge(kind, self._recorder.as_call(unit.inputs)) for unit in units]
         return edges
 
-    def _base_rows(self) -> list[list[Tensors]]:
+    def _base_rows(self, drawn: Case) -> list[list[Tensors]]:
         """Some ordinary inputs of the usual shape, and of each that a target is fixed to."""
         groups: dict[str, dict[str, list[Tensors]]] = {}
         for case in self._recorder.cases:
@@ -117,7 +122,9 @@ class EdgeRecorder:
                 for unit in case.head(_BASES).each_row() if self._calls.by_row else [case]:
                     shape = str([array.shape for array in unit.inputs.values()])
                     groups.setdefault(shape, {}).setdefault(case.origin, []).append(unit.inputs)
-        usual = next(own for own in groups.values() if own.keys() & {"generated", "shuffled"})
+        first = drawn.head(1) if self._calls.by_row else drawn
+        shape = str([array.shape for array in first.inputs.values()])
+        usual = groups.get(shape, {drawn.origin: [first.inputs]})
         fixed = [own for own in groups.values() if "fixed" in own and own is not usual]
         return [
             [unit for turn in itertools.zip_longest(*own.values()) for unit in turn if unit][
@@ -155,6 +162,20 @@ class EdgeRecorder:
                 joined.append(replace(case, first_row=numbers[case.origin]))
                 numbers[case.origin] += case.rows
         return joined
+
+
+def _rows_of_a_kind(recorder: Recorder, calls: Calls) -> int:
+    unit = recorder.cases[0].head(1) if calls.by_row else recorder.cases[0]
+    most, values = _MOST_ROWS if calls.by_row else _MOST_ROWS // 4, count_values(unit.inputs)
+    rows = min(most, _VALUES_A_KIND // values, _BYTES_A_KIND // recorder.model_bytes)
+    # Size overstates the work of a model that is mostly embeddings, or has few layers.
+    if (
+        rows < most
+        and min(timeit.repeat(lambda: calls.ask([unit.inputs]), number=1, repeat=2))
+        < _QUICK_SECONDS
+    ):
+        rows = min(most, 8 * _VALUES_A_KIND // values)
+    return max(rows, 1)
 
 
 def _has_lone_rows(recorder: Recorder) -> bool:
