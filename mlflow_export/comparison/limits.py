@@ -15,6 +15,10 @@ from mlflow_export.comparison.scales import magnitudes
 from mlflow_export.records.manifest import Limit
 from mlflow_export.samples.cases import Case
 
+Finder = Callable[[Sequence[Case], Sequence[Case], Sequence[Case]], Iterator[Limit]]
+"""From the failed, the passed and the ordinary rows to limits that may rule the first out."""
+
+_SOME_RAISE = "The source model raises an error for some values that are this far from the usual."
 _INT32 = np.iinfo(np.int32)
 _MARGIN = 30  # between the bound and the least magnitude that was seen to fail
 _LEAST_ROOM = 3  # over the ordinary rows
@@ -25,19 +29,32 @@ def find_limits(
 ) -> tuple[Limit, ...]:
     """`is_narrow`: the runtime computes 64-bit numbers in 32 bits."""
     passed = [trial.case for trial in trials if trial.state == "compared"]
-    left = [trial.case for trial in failed]
-    finders = [_of_special_values, _of_sizes]
-    finders += [_of_int32, _of_whole_numbers, _of_float64] if is_narrow else []
-    limits: list[Limit] = []
+    answered = [trial.case for trial in failed if trial.case.outputs]
+    finders: list[Finder] = [_of_special_values, _of_sizes]
+    finders += [_of_int32, _of_whole_numbers, _of_magnitudes] if is_narrow else []
+    limits = _covering(answered, finders, passed, ordinary)
+    # No one column explains why the source raises for these; an overflow in a product, say.
+    rejected = [t.case for t in failed if not t.case.outputs and not t.breaks(limits)]
+    wider = _covering(rejected, [_of_special_values, _of_magnitudes], passed, ordinary)
+    return (*limits, *(limit.model_copy(update={"reason": _SOME_RAISE}) for limit in wider))
+
+
+def _covering(
+    left: Sequence[Case],
+    finders: Sequence[Finder],
+    passed: Sequence[Case],
+    ordinary: Sequence[Case],
+) -> list[Limit]:
+    limits = []
     for finder in finders:
         for limit in list(finder(left, passed, ordinary)) if left else ():
-            covered = [breaks(case, [limit]) for case in left]
-            if (any(covered) or finder is _of_float64) and not any(
-                breaks(case, [limit]) for case in ordinary
-            ):
+            kept = [case for case in left if not breaks(case, [limit])]
+            # The bounds on magnitudes hold together, since any column can be the large one.
+            helps = len(kept) < len(left) or finder is _of_magnitudes
+            if helps and not any(breaks(case, [limit]) for case in ordinary):
                 limits.append(limit)
-                left = [case for case, own in zip(left, covered, strict=True) if not own]
-    return tuple(limits)
+                left = kept
+    return limits
 
 
 def limit_warnings(limits: Sequence[Limit], has_loader: bool) -> list[str]:
@@ -106,14 +123,16 @@ def _of_whole_numbers(
             yield Limit(input=name, reason=reason, low=-bound, high=bound)
 
 
-def _of_float64(
+def _of_magnitudes(
     failed: Sequence[Case], passed: Sequence[Case], ordinary: Sequence[Case]
 ) -> Iterator[Limit]:
     """Far from the ordinary rows, float32 may be too coarse to tell distances or sums apart."""
+    answered = any(case.outputs for case in failed)
+    narrowed = [np.float64] if answered else [np.float64, np.float32]
     usual = {
         name: np.max([_by_feature(case.inputs[name]) for case in ordinary], axis=0)
         for name, array in ordinary[0].inputs.items()
-        if array.dtype == np.float64 and len({c.inputs[name].shape[1:] for c in ordinary}) == 1
+        if array.dtype in narrowed and len({c.inputs[name].shape[1:] for c in ordinary}) == 1
     }
     usual = {name: np.where(sizes > 0, sizes, 1) for name, sizes in usual.items()}
     growths = [

@@ -147,6 +147,8 @@ class Limit(Record):
     """False where that value is not allowed."""
     values: tuple[int | float | str, ...] | None = None
     """The only values that are allowed, beside NaN."""
+    excluded: tuple[int | float, ...] = ()
+    """Single values that are not allowed."""
 
 
 class Check(Record):

@@ -26,6 +26,8 @@ def outside(limit: Limit, array: np.ndarray) -> np.ndarray:
             found |= array > limit["high"]
     if limit["values"] is not None:
         found |= ~np.isin(array, limit["values"]) & (array == array)
+    for value in limit["excluded"]:
+        found |= array == value
     if not limit["nan"]:
         found |= np.isnan(array)
     if not limit["infinity"]:

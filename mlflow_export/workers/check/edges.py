@@ -114,12 +114,13 @@ def _runtimes_faults(
     failed = [trial for trial in trials if trial.state == "differing"]
     if not is_exact:  # rounding explains the others, and they get a warning
         failed = [trial for trial in failed if trial.case.origin == "large_integer"]
-    if job.onnx is None or not failed:
+    answered = [trial.case for trial in failed if trial.case.outputs]
+    if job.onnx is None or not answered:
         return failed
     try:
         graph = graph_as_source(job.onnx, ordinary, manifest.calling.batched)
     except Exception as error:
         print(f"The ONNX graph does not load: {summarize(error)}")
         return []
-    retried = replace(judge, run=graph).trials([trial.case for trial in failed])
+    retried = replace(judge, run=graph).trials(answered)
     return [] if differing_kinds(retried) else failed

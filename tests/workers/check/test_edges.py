@@ -196,3 +196,43 @@ def test_verify_holds_golden_rows_to_each_channels_scale(export, tmp_path):
     (folder / "export.json").write_text(json.dumps(manifest))
     entry = mlflow_export.verify(folder)
     assert (entry.status, entry.check.revision) == ("verified", 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["logarithm", "products"])
+def test_forest_raises_for_what_overflows_on_the_way_to_it(first):
+    from sklearn import ensemble, pipeline, preprocessing
+
+    step = {
+        "logarithm": preprocessing.FunctionTransformer(np.log),
+        "products": preprocessing.PolynomialFeatures((3, 3), interaction_only=True),
+    }[first]
+    rows = 1e4 * POSITIVE.astype(float)
+    forest = ensemble.RandomForestRegressor(3, random_state=0)
+    source = pipeline.make_pipeline(step, forest).fit(rows, rows[:, 0])
+    info = mlflow.sklearn.log_model(
+        source,
+        name="m",
+        input_example=rows[:9],
+        pip_requirements=[],
+        serialization_format="cloudpickle",
+    )
+    entry = mlflow_export.export(info.model_uri)["onnx"]
+    assert entry.ok, entry.error
+    model = mlflow.pyfunc.load_model(entry.model_uri)
+    np.testing.assert_allclose(model.predict(2 * rows), source.predict(2 * rows), rtol=1e-5)
+    wrong = rows[:1] * ([1, 0, 1] if first == "logarithm" else 1e10)
+    for own in (source, model):
+        with pytest.raises(ValueError):
+            own.predict(wrong)
+
+
+@pytest.mark.slow
+def test_android_export_warns_of_input_that_only_a_loader_would_reject():
+    from sklearn.linear_model import LogisticRegression
+
+    source = LogisticRegression().fit(POSITIVE, POSITIVE[:, 0] > 5)
+    info = mlflow.sklearn.log_model(source, name="m", input_example=POSITIVE, pip_requirements=[])
+    entry = mlflow_export.export(info.model_uri, "android")["android"]
+    assert entry.ok, entry.error
+    assert any("for NaN" in text and "app must not pass" in text for text in entry.warnings)

@@ -20,6 +20,7 @@ Feature = tuple[str, int | None]
 
 _MOST_COLUMNS = 128
 _SIDES = (("low", -1), ("high", 1))
+_POLES = (0, -1, 1)
 _STEPS = (2, 3, 6)
 _REASON = "The source model raises an error for {}."
 
@@ -86,9 +87,16 @@ class Rejections:
         fields: dict[str, Any] = {}
         if np.isnan(bad).any() and not np.isnan(good).any() and self._rejects(feature, np.nan):
             fields["nan"] = False
-        infinite = np.isinf(bad).any() and not np.isinf(good).any()
-        if infinite and self._rejects(feature, np.inf) and self._rejects(feature, -np.inf):
+        ends = [
+            end
+            for end in (-np.inf, np.inf)
+            if end in bad and end not in good and self._rejects(feature, end)
+        ]
+        if len(ends) == 2:
             fields["infinity"] = False
+        elif ends:  # JSON has no infinity
+            limits = np.finfo(good.dtype)
+            fields |= {"low": float(limits.min)} if ends[0] < 0 else {"high": float(limits.max)}
         good, bad = good[np.isfinite(good)], bad[np.isfinite(bad)]
         if not len(good) or not len(bad):
             return fields
@@ -97,13 +105,21 @@ class Rejections:
             allowed = np.union1d(listed[np.isfinite(listed)].astype(good.dtype), good)
             if self._rejects(feature, allowed[-1] + 1) and self._rejects(feature, allowed[-1] + 7):
                 return fields | {"values": tuple(allowed.tolist())}
+        bounds = {}
         for side, inner, outer in (("low", good.min(), bad.min()), ("high", good.max(), bad.max())):
             beyond = outer < inner if side == "low" else outer > inner
             if beyond and self._rejects(feature, outer) and not self._rejects(feature, inner):
-                fields[side] = self._bound(feature, inner, outer)
-        if fields.keys() & {"low", "high"} and not self._is_a_range(feature, good, fields):
-            return {key: value for key, value in fields.items() if key not in ("low", "high")}
-        return fields
+                bounds[side] = self._bound(feature, inner, outer)
+        if bounds and self._is_a_range(feature, good, bounds):
+            fields |= bounds
+        # Such as 0 before a logarithm, where a model takes the NaN of what is below it.
+        poles = [
+            pole
+            for pole in _POLES
+            if good.min() < pole < good.max() and pole in bad and pole not in good
+        ]
+        excluded = tuple(pole for pole in poles if self._rejects(feature, pole))
+        return fields | ({"excluded": excluded} if excluded else {})
 
     def _bound(self, feature: Feature, inner: np.generic, outer: np.generic) -> Any:
         """The last value that is accepted. Features often share one, so earlier ones go first."""
@@ -199,6 +215,7 @@ def _cells(array: np.ndarray, column: int | None) -> np.ndarray:
 def _described(fields: dict[str, Any], columns: Sequence[int]) -> str:
     parts = [name for key, name in (("nan", "NaN"), ("infinity", "infinity")) if key in fields]
     parts += ["values that it was not trained on"] if "values" in fields else []
+    parts += [f"the value {value}" for value in fields.get("excluded", ())]
     parts += [f"values {_range(fields)}"] if _range(fields) else []
     return " and for ".join(parts) + (f" in the columns {list(columns)}" if columns else "")
 
