@@ -25,9 +25,18 @@ class OpenVinoRunner(Runner):
         config = CONFIG | {"INFERENCE_NUM_THREADS": str(threads)}
         self.model = import_openvino().Core().compile_model(folder / "model.xml", "CPU", config)
         self._request = self.model.create_infer_request()
+        self._has_one_thread = self.model.get_property("INFERENCE_NUM_THREADS") == 1
         self._lock = threading.Lock()  # a request serves one call at a time
 
     def run(self, inputs: Tensors) -> Tensors:
         with self._lock:
-            results = self._request.infer({name: inputs[name] for name in self.input_names})
+            results = self._infer({name: inputs[name] for name in self.input_names})
         return {name: results[name] for name in self.output_names}
+
+    def _infer(self, inputs: Tensors) -> Any:
+        if not self._has_one_thread:
+            return self._request.infer(inputs)
+        # On one thread `infer` hides an operator's error, and returns the last call's answers.
+        self._request.start_async(inputs)
+        self._request.wait()
+        return self._request.results

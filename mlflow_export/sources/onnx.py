@@ -15,6 +15,7 @@ import yaml
 
 from mlflow_export.errors import UnsupportedError, UsageError, summarize
 from mlflow_export.graphs.onnx.files import save_working
+from mlflow_export.graphs.onnx.interface import GIVEN_AS_ONNX
 from mlflow_export.graphs.onnx.zipmaps import load_without_zipmaps
 from mlflow_export.jobs.record import WrapJob
 from mlflow_export.jobs.source_options import SourceOptions
@@ -71,7 +72,9 @@ class OnnxAdapter(Adapter):
     def to_onnx(
         self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path
     ) -> ir.Model:
-        return self._load()
+        model = self._load()
+        model.metadata_props[GIVEN_AS_ONNX] = "yes"
+        return model
 
     def _load(self) -> ir.Model:
         model, self._has_zipmap = load_without_zipmaps(self._path)

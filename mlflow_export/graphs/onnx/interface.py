@@ -8,8 +8,11 @@ import onnx
 import onnx_ir as ir
 
 from mlflow_export.errors import ExportError, UnsupportedError, summarize
+from mlflow_export.graphs.onnx.builder import Builder, Tensor
 
 DEFAULT_OPSET = 18
+GIVEN_AS_ONNX = "mlflow_export given as ONNX"
+"""Marks, in a working graph's properties, that ONNX Runtime's answers are the source's own."""
 
 
 def rename_interface(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
@@ -74,3 +77,16 @@ def fed_by_inputs(graph: ir.Graph) -> set[ir.Value]:
         if node.op_type != "Shape" and fed.intersection(node.inputs):
             fed.update(node.outputs)
     return fed
+
+
+def replace_node(builder: Builder, node: ir.Node, results: Sequence[Tensor]) -> None:
+    """Remove `node`, and give `results` to what read its outputs."""
+    graph = builder.graph
+    for old, result in zip(node.outputs, results, strict=False):
+        if old.is_graph_output():
+            new = builder.op("Identity", result).value
+            new.name, old.name, new.shape = old.name, builder.name("replaced"), old.shape
+            graph.outputs[graph.outputs.index(old)] = new
+        for user, place in list(old.uses()):
+            user.replace_input_with(place, result.value)
+    graph.remove(node, safe=True)

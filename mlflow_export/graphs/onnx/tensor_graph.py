@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,8 +13,8 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.builder import LOWEST_OPSET, ML_DOMAIN, PRODUCER, Builder, Tensor
 from mlflow_export.graphs.onnx.files import save_working
-from mlflow_export.graphs.onnx.interface import with_opset
-from mlflow_export.graphs.onnx.lowering import lengths, simple, strings, trees
+from mlflow_export.graphs.onnx.interface import replace_node, with_opset
+from mlflow_export.graphs.onnx.lowering import lengths, misread, simple, strings, trees
 from mlflow_export.graphs.onnx.lowering.narrowing import narrow_to_float32
 from mlflow_export.graphs.onnx.lowering.reductions import (
     computes_on_reduction,
@@ -43,21 +42,15 @@ def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> Tenso
     interface = (*model.graph.inputs, *model.graph.outputs)
     classical = model.producer_name == PRODUCER or any(map(_is_classical, model.graph.all_nodes()))
     if not classical and all(value.dtype != ir.DataType.STRING for value in interface):
-        if float64 or not (lengths.with_lengths(model.graph) or computes_on_reduction(model.graph)):
+        if float64 or (rewritten := _for_openvino(model)) is None:
             return TensorGraph(path)
-        builder = Builder((model := _with_lowest_opset(model)).graph)
-        for node in lengths.with_lengths(model.graph):
-            builder.before, builder.scope = node, node.op_type
-            _replace(builder, node, lengths.lower(node, builder))
-        RemoveUnusedNodesPass()(model)
-        squeeze_after_reducing(model.graph)
-        return TensorGraph(_saved(model, scratch))
+        return TensorGraph(_saved(rewritten, scratch))
     RemoveUnusedNodesPass()(model)
     dropped = strings.drop_string_inputs(model.graph)
     model = lower_preprocessing(model)
     builder = Builder(model.graph)
     for node in [node for node in model.graph if node.op_type in trees.OPERATORS]:
-        _replace(builder, node, trees.lower(node, _inputs(builder, node)[0], float64))
+        replace_node(builder, node, trees.lower(node, _inputs(builder, node)[0], float64))
     if left := next(filter(_is_classical, model.graph.all_nodes()), None):
         raise UnsupportedError(
             f"The operator {left.op_type} (node '{left.name}') has no form in tensor operators.\n"
@@ -74,6 +67,24 @@ def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> Tenso
     return TensorGraph(_saved(model, scratch), categories, dropped)
 
 
+def _for_openvino(model: ir.Model) -> ir.Model | None:
+    """The network in forms that OpenVINO reads rightly, or None if it has those already."""
+    graph = model.graph
+    if not (lengths.with_lengths(graph) or computes_on_reduction(graph) or misread.find(graph)):
+        return None
+    builder = Builder((model := _with_lowest_opset(model)).graph)
+    if misread.find(model.graph):
+        ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    for find, lower in ((lengths.with_lengths, lengths.lower), (misread.find, misread.lower)):
+        for node in find(model.graph):
+            builder.before, builder.scope = node, node.op_type
+            if (results := lower(node, builder)) is not None:
+                replace_node(builder, node, results)
+    RemoveUnusedNodesPass()(model)
+    squeeze_after_reducing(model.graph)
+    return model
+
+
 def _saved(model: ir.Model, scratch: Path) -> Path:
     save_working(model, path := Path(tempfile.mkdtemp(dir=scratch), "tensors.onnx"))
     return path
@@ -87,7 +98,7 @@ def lower_preprocessing(model: ir.Model) -> ir.Model:
     for node in nodes:
         if any(value is not None and value.dtype is None for value in node.inputs):
             infer(model)
-        _replace(builder, node, simple.RULES[node.op_type](node, *_inputs(builder, node)))
+        replace_node(builder, node, simple.RULES[node.op_type](node, *_inputs(builder, node)))
     infer(model)
     return model
 
@@ -106,15 +117,3 @@ def _is_classical(node: ir.Node) -> bool:
 def _inputs(builder: Builder, node: ir.Node) -> list[Tensor]:
     builder.before, builder.scope = node, node.op_type
     return [builder.wrap(value, np.float32) for value in node.inputs if value is not None]
-
-
-def _replace(builder: Builder, node: ir.Node, results: Sequence[Tensor]) -> None:
-    graph = builder.graph
-    for old, result in zip(node.outputs, results, strict=False):
-        if old.is_graph_output():
-            new = builder.op("Identity", result).value
-            new.name, old.name, new.shape = old.name, builder.name("replaced"), old.shape
-            graph.outputs[graph.outputs.index(old)] = new
-        for user, place in list(old.uses()):
-            user.replace_input_with(place, result.value)
-    graph.remove(node, safe=True)

@@ -13,6 +13,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.files import save_final
+from mlflow_export.graphs.onnx.interface import GIVEN_AS_ONNX
 from mlflow_export.graphs.onnx.versions import use_lowest_ir_version
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.normalization.model_info import model_info
@@ -20,6 +21,7 @@ from mlflow_export.precision.half import write_half
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.onnx_runner import OnnxRunner
 from mlflow_export.targets.onnx.quantize import write_int8
+from mlflow_export.targets.onnx.repairs import repair
 
 
 def convert(job: ConvertJob) -> Converted:
@@ -48,6 +50,8 @@ def convert(job: ConvertJob) -> Converted:
 
 def _save(job: ConvertJob, model: ir.Model) -> None:
     model.graph.sort()
+    if model.metadata_props.pop(GIVEN_AS_ONNX, None) is None and job.precision != "int8":
+        repair(model)
     _restore_unused_inputs(model.graph, job.inputs)
     _declare_shapes(model.graph, (*job.inputs, *job.outputs))
     if job.calling.batched:

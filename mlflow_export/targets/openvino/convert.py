@@ -23,6 +23,7 @@ from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.runtime.openvino_config import CONFIG
 from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.targets.openvino.float32_effect import with_measured_rounding
+from mlflow_export.targets.openvino.repairs import repair
 
 _MISSING_OPERATORS = re.compile(r"No conversion rule found for operations?: ([^\n]+)")
 _FAILED_OPERATORS = re.compile(r"Conversion is failed for: ([^\n]+)")
@@ -72,6 +73,7 @@ def _read(path: Path, job: ConvertJob) -> openvino.Model:
         model = openvino.Core().read_model(path)
     except Exception as error:
         raise UnsupportedError(f"{_explain(error)}\nUse --to onnx.") from error
+    repair(model)
     return _with_interface(model, job.inputs, job.outputs)
 
 

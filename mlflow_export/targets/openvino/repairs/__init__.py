@@ -1,0 +1,46 @@
+"""Writes another way what OpenVINO's CPU plug-in would compute wrongly.
+
+A rule takes an operator and what is known of the graph, and returns what to use for its first
+output, or None. Most are for rare operators, or only for a result that something sensitive reads,
+so an ordinary network stays as it is.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mlflow_export.targets.openvino.repairs import floats, indices, integers, layers, not_finite
+from mlflow_export.targets.openvino.repairs.facts import Facts
+from mlflow_export.targets.openvino.repairs.values import Value
+
+_RULES = (integers.RULES, floats.RULES, not_finite.RULES, indices.RULES, layers.RULES)
+
+
+def repair(model: Any) -> None:
+    """Change the `openvino.Model` in place."""
+    facts = Facts(model)
+    for node in model.get_ordered_ops():
+        kind = node.get_type_name()
+        if kind == "If":
+            repair(node.get_then_body())
+            repair(node.get_else_body())
+        elif kind in ("Loop", "TensorIterator"):
+            repair(node.get_function())
+        if not facts.varies(node):
+            continue
+        readers = node.output(0).get_target_inputs() if node.get_output_size() else ()
+        for rule in (rules[kind] for rules in _RULES if kind in rules):
+            if (result := rule(node, facts)) is not None:
+                facts.inherit(result.output, node.output(0))
+                _replace(node.output(0), result, readers)
+                break
+    model.validate_nodes_and_infer_types()
+
+
+def _replace(old: Any, new: Value, readers: Any) -> None:
+    """`readers` were listed before `new` was built, since that may itself read `old`."""
+    names = old.get_names()
+    old.set_names(set())
+    for reader in readers:
+        reader.replace_source_output(new.output)
+    new.output.add_names(names)

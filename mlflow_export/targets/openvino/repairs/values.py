@@ -1,0 +1,102 @@
+"""Writes OpenVINO operators with NumPy's notation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from openvino import opset14 as ops
+
+_ODD = ("bf", "f8", "st")  # bfloat16, the 8-bit floats, and strings
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """An operator's output. Numbers that meet it take its type."""
+
+    output: Any
+
+    @staticmethod
+    def of(node: Any) -> Value:
+        return Value(node.output(0))
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtype_of(self.output)
+
+    def like(self, other: Any) -> Value:
+        if isinstance(other, Value):
+            return other
+        return Value.of(ops.constant(np.array(other, self.dtype)))
+
+    def apply(self, operator: str, *others: Any, **attributes: Any) -> Value:
+        operands = (self.like(other).output for other in others)
+        return Value.of(getattr(ops, operator)(self.output, *operands, **attributes))
+
+    def cast(self, dtype: Any) -> Value:
+        if self.dtype == dtype:
+            return self
+        return self.apply("convert", destination_type=np.dtype(dtype))
+
+    def __add__(self, other: Any) -> Value:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Any) -> Value:
+        return self.apply("subtract", other)
+
+    def __mul__(self, other: Any) -> Value:
+        return self.apply("multiply", other)
+
+    def __truediv__(self, other: Any) -> Value:
+        return self.apply("divide", other)
+
+    def __neg__(self) -> Value:
+        return self * -1
+
+    def __abs__(self) -> Value:
+        return self.apply("absolute")
+
+    def __lt__(self, other: Any) -> Value:
+        return self.apply("less", other)
+
+    def __gt__(self, other: Any) -> Value:
+        return self.apply("greater", other)
+
+    def __and__(self, other: Any) -> Value:
+        return self.apply("logical_and" if self.dtype == bool else "bitwise_and", other)
+
+    def __or__(self, other: Any) -> Value:
+        return self.apply("logical_or", other)
+
+    def equals(self, other: Any) -> Value:
+        return self.apply("equal", other)
+
+    def is_nan(self) -> Value:
+        return self.apply("not_equal", self)
+
+    def replace(self, condition: Value, other: Any) -> Value:
+        """`other` where `condition` holds, and else this."""
+        return Value.of(ops.select(condition.output, self.like(other).output, self.output))
+
+    def size(self, axis: int) -> Value:
+        return Value.of(ops.gather(ops.shape_of(self.output), np.int64(axis), np.int64(0)))
+
+    def flat(self) -> Value:
+        return Value.of(ops.reshape(self.output, np.array([-1]), False))
+
+    def reduce(self, kind: str, axes: Any, keep: bool = False) -> Value:
+        """`kind` is `sum`, `max`, `logical_or` and so on."""
+        axes = axes.output if isinstance(axes, Value) else np.array(axes)
+        return Value.of(getattr(ops, f"reduce_{kind}")(self.output, axes, keep))
+
+
+def operands(node: Any) -> list[Value]:
+    return [Value(output) for output in node.input_values()]
+
+
+def dtype_of(output: Any) -> np.dtype:
+    """`object` for what NumPy has no type for, which no rule then matches."""
+    kind = output.get_element_type()
+    is_plain = kind.is_static() and kind.bitwidth >= 8 and kind.get_type_name()[:2] not in _ODD
+    return np.dtype(kind.to_dtype() if is_plain else object)

@@ -1,0 +1,105 @@
+import mlflow
+import numpy as np
+import pytest
+
+from mlflow_export.runtime.openvino_config import CONFIG
+from mlflow_export.runtime.openvino_runner import OpenVinoRunner, import_openvino
+from tests.support.graphs import classifier, export_to, read_json, run_onnx, save_graph
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store", "inline")]
+
+
+def repaired(path):
+    model = import_openvino().Core().read_model(path)
+    from mlflow_export.targets.openvino.repairs import repair
+
+    before = [node.get_name() for node in model.get_ordered_ops()]
+    repair(model)
+    return model, before != [node.get_name() for node in model.get_ordered_ops()]
+
+
+def run(model, **inputs):
+    return import_openvino().Core().compile_model(model, "CPU", CONFIG)(inputs)[0]
+
+
+def test_an_ordinary_network_is_left_as_it_is(tmp_path):
+    first = "centred = Sub(image, mean)\ny = Div(centred, std)"
+    last = "biased = Add(z, bias)\ngate = Sigmoid(biased)\nlogits = Mul(biased, gate)"
+    constants = {"mean": [123.0], "std": [58.0], "bias": [0.1, 0.2, 0.3, 0.4]}
+
+    assert not repaired(classifier(tmp_path / "m.onnx", first, last, **constants))[1]
+
+
+def test_small_integers_and_ids_straight_from_an_input_need_no_repair(tmp_path):
+    text = """g (int64[N,5] ids) => (float[N,5,2] y, int64[N,1] length) {
+        y = Gather(table, ids)
+        used = Greater(ids, zero)
+        counted = Cast<to=7>(used)
+        length = ReduceSum(counted, axes)
+    }"""
+    path = save_graph(tmp_path / "m.onnx", text, table=np.ones((9, 2)), zero=0, axes=[1])
+
+    assert not repaired(path)[1]
+
+
+def test_ids_are_hashed_rightly_for_all_of_int32(tmp_path):
+    text = "g (int64[N,1] ids) => (float[N,1,2] y) { row = Mod(ids, n)\ny = Gather(table, row) }"
+    table = np.random.default_rng(0).normal(size=(1009, 2)).astype(np.float32)
+    out = export_to(
+        tmp_path, save_graph(tmp_path / "m.onnx", text, n=1009, table=table), "openvino"
+    )
+
+    ids = np.random.default_rng(1).integers(-(2**31), 2**31, (5000, 1))
+    got = mlflow.pyfunc.load_model(str(out / "openvino")).predict(ids)["y"]
+
+    assert np.array_equal(got, table[ids % 1009])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_computed_index_past_the_table_raises_each_time(tmp_path, threads):
+    text = """g (float[N,1] x) => (float[N,1,2] y) {
+        size = Tanh(x)
+        scaled = Mul(size, three)
+        wide = Mul(x, tiny)
+        place = Add(scaled, wide)
+        row = Cast<to=7>(place)
+        y = Gather(table, row)
+    }"""
+    table = np.arange(10, dtype=np.float32).reshape(5, 2)
+    path = save_graph(tmp_path / "m.onnx", text, three=3.0, tiny=1e-3, table=table)
+    folder = export_to(tmp_path, path, "openvino") / "openvino"
+    runner = OpenVinoRunner(folder, read_json(folder / "export.json"), threads)
+
+    first = runner.run({"x": np.float32([[0.5]])})["y"]
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="an index is out of range"):
+            runner.run({"x": np.float32([[1e4]])})
+    assert runner.run({"x": np.float32([[0]])})["y"].tolist() == [[[0, 1]]]
+    assert first.tolist() == [[[2, 3]]]
+
+
+def test_the_branches_of_an_if_are_repaired_too(tmp_path):
+    text = """g (int64[N] x, bool which) => (int64[N] y) {
+        y = If(which) <
+            then_branch = a () => (int64[N] rest) { rest = Mod(x, n) },
+            else_branch = b () => (int64[N] whole) { whole = Div(x, n) }
+        >
+    }"""
+    model, _ = repaired(save_graph(tmp_path / "m.onnx", text, n=7))
+
+    x = np.array([1_500_000_007])
+    assert run(model, x=x, which=np.array(True)) == x % 7
+    assert run(model, x=x, which=np.array(False)) == x // 7
+
+
+def test_a_box_whose_overlap_equals_the_threshold_is_kept(tmp_path):
+    text = """g (float[1,2,4] boxes, float[1,1,2] scores) => (int64[K,3] kept) {
+        kept = NonMaxSuppression(boxes, scores, most, overlap)
+    }"""
+    path = save_graph(tmp_path / "m.onnx", text, most=[5], overlap=[0.5])
+    inputs = {
+        "boxes": np.float32([[[0, 0, 1, 1], [0, 0, 1, 0.5]]]),
+        "scores": np.float32([[[2, 1]]]),
+    }
+
+    assert run(repaired(path)[0], **inputs).tolist() == run_onnx(path, **inputs)["kept"].tolist()
