@@ -19,14 +19,20 @@ _MOST_GROWTH = 1 << 15  # values that a call may gain
 
 
 def dynamic_axes(inputs: Sequence[TensorSpec], base: Tensors, has_rows: bool) -> list[Axes]:
-    """Axes of one size are taken to belong together, and each of them is also tried alone."""
+    """Axes of one size are taken to belong together, and those of floats also go alone."""
     by_size: dict[int, Axes] = {}
     for spec in inputs:
         for axis, size in enumerate(spec.shape):
             if size == DYNAMIC and (axis > 0 or not has_rows):
                 own = base[spec.name].shape[axis]
                 by_size[own] = (*by_size.get(own, ()), (spec.name, axis))
-    alone = [(own,) for axes in by_size.values() if len(axes) > 1 for own in axes]
+    # Ids and their masks have one length, though a model may pad or broadcast another.
+    alone = [
+        (own,)
+        for axes in by_size.values()
+        for own in axes
+        if len(axes) > 1 and all(base[name].dtype.kind == "f" for name, _ in axes)
+    ]
     return [*by_size.values(), *alone]
 
 
@@ -43,6 +49,8 @@ def other_sizes(
         listed = [1, size + 1, 2, int(min(room, 520)), size - 1, 3, 5, 7, 4, 8, 9, 16, 17, 31, 64]
         listed += [2 * size, int(min(room, 1030)), *(1 + rng.permutation(top)[: 2 * most])]
         sizes = [own for own in dict.fromkeys(map(int, listed)) if 0 < own <= room and own != size]
+        if any(set(axes) < set(other) for other in groups):
+            sizes = [own for own in sizes if own > 1]  # one alone would only be broadcast
         for own in sizes[: most if number == 0 else math.ceil(most / len(groups))]:
             yield resized(next(turns), dict.fromkeys(axes, own), rng)
 
