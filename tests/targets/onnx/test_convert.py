@@ -74,3 +74,13 @@ def test_an_int8_export_given_back_as_a_source_is_judged_as_quantized(tmp_path):
 
     assert read_json(again / "openvino/export.json")["source"]["quantized"]
     assert not read_json(out / "onnx_int8/export.json")["source"].get("quantized")
+
+
+def test_a_source_that_is_onnx_keeps_its_operators(tmp_path):
+    text = "g (float[N,2] x) => (float[N,2] y) { p = Sigmoid(x)\ny = Log(p) }"
+
+    out = export_to(tmp_path, save_graph(tmp_path / "m.onnx", text), "onnx")
+
+    model = onnx.load(out / "onnx/model.onnx")
+    assert [node.op_type for node in model.graph.node] == ["Sigmoid", "Log"]
+    assert not model.metadata_props

@@ -29,7 +29,7 @@ def exported(model, x, y, folder):
     ],
 )
 def test_a_model_whose_answers_rounding_often_changes_is_refused_with_the_rate(model, tmp_path):
-    rows = np.random.default_rng(0).normal(1000, 1, (30_400, 8))
+    rows = np.random.default_rng(0).normal(10_000, 1, (30_400, 8))
     x, fresh = rows[:400], rows[400:]
     export = exported(model, x, x[:, 0] - x[:, 1], tmp_path)
     assert export.status == "unsupported"

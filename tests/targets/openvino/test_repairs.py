@@ -2,6 +2,7 @@ import mlflow
 import numpy as np
 import pytest
 
+from mlflow_export.graphs.onnx import to_tensor_graph
 from mlflow_export.runtime.openvino_config import CONFIG
 from mlflow_export.runtime.openvino_runner import OpenVinoRunner, import_openvino
 from tests.support.graphs import classifier, export_to, read_json, run_onnx, save_graph
@@ -103,3 +104,34 @@ def test_a_box_whose_overlap_equals_the_threshold_is_kept(tmp_path):
     }
 
     assert run(repaired(path)[0], **inputs).tolist() == run_onnx(path, **inputs)["kept"].tolist()
+
+
+def test_attention_with_a_mask_on_both_sides_of_its_last_product_compiles(tmp_path):
+    text = """g (float[N,5,4] x, bool[N,5,1] queries, bool[N,1,5] hidden) => (float[N,5,4] y) {
+        keys = Transpose<perm=[0,2,1]>(x)
+        scores = MatMul(x, keys)
+        masked = Where(hidden, low, scores)
+        shares = Softmax(masked)
+        kept = Where(hidden, zero, shares)
+        mixed = MatMul(kept, x)
+        y = Where(queries, mixed, zero)
+    }"""
+    path = save_graph(tmp_path / "m.onnx", text, low=-1e9, zero=0.0)
+    x = np.random.default_rng(0).normal(size=(3, 5, 4)).astype(np.float32)
+    inputs = {"x": x, "queries": x[:, :, :1] > 0, "hidden": (x[:, None, :, 0] < 0)}
+
+    got = run(repaired(path)[0], **inputs)
+
+    np.testing.assert_allclose(got, run_onnx(path, **inputs)["y"], atol=1e-5)
+
+
+def test_unique_values_keep_the_order_in_which_they_came(tmp_path):
+    text = """g (float[N] x) => (float[K] y, int64[K] counts) {
+        y, first, places, counts = Unique<sorted=0>(x)
+    }"""
+    path = to_tensor_graph(save_graph(tmp_path / "m.onnx", text), tmp_path, float64=False).path
+
+    compiled = import_openvino().Core().compile_model(repaired(path)[0], "CPU", CONFIG)
+    got = compiled(np.float32([3, 1, -2, 3, 1, 3]))
+
+    assert (got["y"].tolist(), got["counts"].tolist()) == ([3, 1, -2], [3, 2, 1])

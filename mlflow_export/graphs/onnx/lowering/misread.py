@@ -126,6 +126,17 @@ def _alignment(node: ir.Node, builder: Builder) -> list[Tensor]:
     return [_again(node, builder, _inputs(node, builder), sampling_ratio=0)]
 
 
+def _unique(node: ir.Node, builder: Builder) -> list[Tensor]:
+    """Unsorted, OpenVINO's results are right only if all are read. So sort, and then put back."""
+    x, axis = _first(node, builder), attribute(node, "axis")
+    given = {} if axis is None else {"axis": axis}
+    values, first, places, counts = builder.node("Unique", [x], [x.dtype, *[np.int64] * 3], **given)
+    count = first.apply("Shape")
+    rising, order = builder.node("TopK", [first, count], [np.int64] * 2, largest=0)
+    _, ranks = builder.node("TopK", [order, count], [np.int64] * 2, largest=0)
+    return [values.take(order, axis or 0), rising, ranks.take(places, 0), counts.take(order, 0)]
+
+
 _RULES = {
     "ConvTranspose": _Rule(_implies_padding, _transposed_convolution),
     "DFT": _Rule(lambda n: not (attribute(n, "inverse") and attribute(n, "onesided")), _fourier),
@@ -134,4 +145,5 @@ _RULES = {
     "Resize": _Rule(antialias.is_misread, antialias.lower),
     "RoiAlign": _Rule(lambda node: "sampling_ratio" not in node.attributes, _alignment),
     "ThresholdedRelu": _Rule(lambda _: True, _thresholded),
+    "Unique": _Rule(lambda node: not attribute(node, "sorted", 1), _unique),
 }

@@ -34,6 +34,7 @@ def repair(model: Any) -> None:
                 facts.inherit(result.output, node.output(0))
                 _replace(node.output(0), result, readers)
                 break
+    floats.unshare_scalars(model)
     model.validate_nodes_and_infer_types()
 
 

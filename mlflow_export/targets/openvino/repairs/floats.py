@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from openvino import opset14 as ops
 
 from mlflow_export.targets.openvino.repairs.facts import ARITHMETIC, Facts, reaches
 from mlflow_export.targets.openvino.repairs.values import Value, dtype_of, operands
@@ -141,6 +142,14 @@ def _convert(node: Any, facts: Facts) -> Value | None:
         step = step.replace(abs(x) < step * 2.0 ** (power + 10), step * 2.0**-power) * 2.0**power
     rounded = (x / step).apply("round") * step
     return rounded.replace(abs(rounded) > 65504, x * np.inf).cast(dtype)
+
+
+def unshare_scalars(model: Any) -> None:
+    """Fused attention does not compile if one scalar is read on both sides of a product."""
+    for node in model.get_ops():
+        if node.get_type_name() == "Constant" and _is_float(node) and node.data.size == 1:
+            for reader in list(node.output(0).get_target_inputs())[1:]:
+                reader.replace_source_output(ops.constant(np.array(node.data)).output(0))
 
 
 RULES = {
