@@ -31,10 +31,10 @@ def category_position(table: Table, column: Column, categories: Sequence[Any]) -
             return position_in(x.cast(np.int64), np.array(numbers))  # floats would merge them
         keys = np.array(numbers, np.float32 if x.dtype == np.float32 else np.float64)
         return position_in(x.cast(keys.dtype), keys)
-    keys = as_keys(table, column, categories)
-    pairs = zip(keys, categories, strict=True)
+    texts = as_keys(table, column, categories)
+    pairs = zip(texts, categories, strict=True)
     translation.note_choices(column, [key for key, category in pairs if not pd.isna(category)])
-    return numbered(x, {key: place for place, key in enumerate(keys)}, default=len(categories))
+    return numbered(x, {key: place for place, key in enumerate(texts)}, default=len(categories))
 
 
 def _encoded(model: Any, feature: int, values: Sequence[Any]) -> Any:
