@@ -154,6 +154,7 @@ def summary(trials: Sequence[Trial], edges: Edges) -> tuple[EdgeKind, ...]:
 def gaps(edges: Edges, ordinary: Sequence[Case]) -> list[str]:
     """Warnings for the kinds of row that the check says nothing about."""
     tried = {case.origin for case in (*edges.cases, *ordinary)}
+    tried |= {"generated"} if tried & {"shuffled", "smoothed"} else set()
     warnings = []
     if gone := [kind for kind in edges.lost if kind not in tried]:
         warnings.append(

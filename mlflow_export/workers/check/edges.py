@@ -30,6 +30,7 @@ from mlflow_export.samples.edges import Edges
 
 # 8 bits are judged on many rows together. One row is held to this, to tell when it is far off.
 _ONE_ROW_IN_8_BITS = Tolerance(rtol=0.1, atol=0.2)
+_FP16_NOISE = 2.0**11  # over float32's
 
 
 def check_edge_rows(
@@ -46,6 +47,10 @@ def check_edge_rows(
     cases = fitting(edges.cases, manifest.inputs, calling.batched)
     if runner.row_limit is not None:
         cases = spread(cases, runner.row_limit - check.rows, calling.batched)
+    if job.precision == "fp16":
+        cases = [
+            replace(c, noise={n: own * _FP16_NOISE for n, own in c.noise.items()}) for c in cases
+        ]
     session = Session(runner, manifest.model_dump())
     tolerance = job.tolerance if job.rule == "each_value" else _ONE_ROW_IN_8_BITS
     judge = EdgeJudge(session.run, calling, tolerance, scales, manifest.limits)

@@ -29,6 +29,8 @@ class NoiseGauge:
     costly: bool
     """A row takes long, so each is asked once more, and not three times."""
     rng: np.random.Generator
+    codes: Tensors
+    """By input: the columns of floats that hold whole numbers, such as ids, in every real row."""
     prepare: Callable[[Tensors], Tensors] = dict
     """From a case's inputs to the source's, where the export has preprocessing built in."""
 
@@ -62,7 +64,12 @@ class NoiseGauge:
         for name, array in inputs.items():
             if array.dtype.kind == "f":
                 up = self.rng.integers(unit.origin == "ties", 2, array.shape, np.int8)
-                steps[name] = np.where(exact.get(name, False), 0, 2 * up - 1)
+                kept = exact.get(name, np.False_)
+                if name in self.codes:
+                    columns = self.codes[name]
+                    columns = columns if columns.shape == array.shape[-1:] else columns.all()
+                    kept = kept | (columns & (array == np.round(array)))
+                steps[name] = np.where(kept, 0, 2 * up - 1)
         return steps
 
 
@@ -88,6 +95,18 @@ def weigh(cases: Sequence[Case], gauge: NoiseGauge, exact: bool) -> tuple[list[C
         lost += case.rows - sum(unit.rows for unit in kept)
         weighed += [join_cases(kept)] if len(kept) > 1 else kept
     return weighed, lost
+
+
+def code_columns(cases: Sequence[Case]) -> Tensors:
+    """See `NoiseGauge.codes`. Without real rows, the synthetic ones show what the model accepts."""
+    real = [case for case in cases if case.origin in (USER_ORIGIN, "example")] or cases[:3]
+    found = {}
+    for name, first in real[0].inputs.items():
+        if first.dtype.kind == "f" and 0 < first.ndim <= 3:
+            alike = (c.inputs[name] for c in real if c.inputs[name].shape[1:] == first.shape[1:])
+            rows = np.concatenate([a.reshape(-1, a.shape[-1] if a.ndim > 1 else 1) for a in alike])
+            found[name] = ((rows == np.round(rows)) | np.isnan(rows)).all(axis=0)
+    return found
 
 
 def require_rows(cases: Sequence[Case]) -> None:

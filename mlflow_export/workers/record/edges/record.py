@@ -26,7 +26,7 @@ from mlflow_export.workers.record.edges.aim import aimed_edges
 from mlflow_export.workers.record.edges.calls import Calls, count_values
 from mlflow_export.workers.record.edges.inside import Inside
 from mlflow_export.workers.record.edges.kinds import Edge, EdgeMaker
-from mlflow_export.workers.record.edges.noise import NoiseGauge, require_rows, weigh
+from mlflow_export.workers.record.edges.noise import NoiseGauge, code_columns, require_rows, weigh
 from mlflow_export.workers.record.edges.rejections import Rejections
 from mlflow_export.workers.record.edges.sizes import dynamic_axes, other_sizes
 from mlflow_export.workers.record.recorder import Recorder, as_tensors
@@ -54,7 +54,9 @@ class EdgeRecorder:
         self._rows = _rows_of_a_kind(recorder, self._calls)
         self.costly = self._rows < _COSTLY_BELOW and not adapter.tabular
         self._rows = max(self._rows, _MOST_ROWS // 4) if adapter.tabular else self._rows
-        self.gauge = NoiseGauge(self._calls, self._in_float64, self.costly, self._rng)
+        self.gauge = NoiseGauge(
+            self._calls, self._in_float64, self.costly, self._rng, code_columns(recorder.cases)
+        )
         self._lost_ordinary = 0
 
     def weigh_ordinary_rows(self) -> None:

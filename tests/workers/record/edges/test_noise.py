@@ -43,3 +43,22 @@ def test_without_samples_it_is_judged_on_smooth_rows():
     entry = mlflow_export.export(info.model_uri)["onnx"]
     assert entry.ok, entry.error
     assert entry.check.rows > 32
+
+
+def test_ids_in_a_table_of_floats_are_not_nudged_into_other_ids():
+    import torch
+
+    class Mixed(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.plans = torch.nn.Embedding(7, 1)
+
+        def forward(self, x):
+            return self.plans(x[:, 0].long()) + x[:, 1:]
+
+    rng = np.random.default_rng(0)
+    example = np.column_stack([np.arange(7), rng.normal(size=7)]).astype(np.float32)
+    info = mlflow.pytorch.log_model(Mixed(), name="m", input_example=example, pip_requirements=[])
+    entry = mlflow_export.export(info.model_uri)["onnx"]
+    assert entry.ok and not entry.warnings, entry.error
+    assert "generated" not in {edge.kind for edge in entry.check.edges}
