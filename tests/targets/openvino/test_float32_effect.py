@@ -33,10 +33,10 @@ def test_a_model_whose_answers_rounding_often_changes_is_refused_with_the_rate(m
     x, fresh = rows[:400], rows[400:]
     export = exported(model, x, x[:, 0] - x[:, 1], tmp_path)
     assert export.status == "unsupported"
-    found = re.search(rf"{type(model[-1]).__name__} chooses.* in (\d+) of 30,000", export.error)
+    found = re.search(rf"{type(model[-1]).__name__} chooses.* in ([\d,]+) of 30,000", export.error)
     rounded = fresh.astype(np.float32).astype(np.float64)
     really = judge.wrong_rows([model.predict(rounded)], [model.predict(fresh)])
-    assert really / 3 < int(found[1]) < really * 3
+    assert really / 3 < int(found[1].replace(",", "")) < really * 3
 
 
 @pytest.mark.parametrize("rows", ["float64", "rounded"])
