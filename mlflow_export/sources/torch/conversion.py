@@ -71,7 +71,7 @@ class Conversion:
     ) -> ir.Model:
         trace = {spec.name: trace[spec.name] for spec in inputs}
         errors = []
-        for name, strategy in self._strategies(inputs, trace, opset or DEFAULT_OPSET, scratch):
+        for name, strategy in self.strategies(inputs, trace, opset or DEFAULT_OPSET, scratch):
             try:
                 model = strategy()
             except MemoryError:
@@ -84,7 +84,7 @@ class Conversion:
             return model
         raise _refusal(errors) from errors[0]
 
-    def _strategies(
+    def strategies(
         self, inputs: tuple[TensorSpec, ...], trace: Tensors, opset: int, scratch: Path
     ) -> Iterator[tuple[str, Callable[[], ir.Model]]]:
         network = self._network

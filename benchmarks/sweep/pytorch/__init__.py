@@ -1,0 +1,1 @@
+"""The sweep over torch's own list of operators: `python -m benchmarks.sweep.pytorch`."""
