@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -129,16 +130,17 @@ class _SideBySide(torch.nn.Module):
 
 def probes_of(calls: Sequence[Call], route: str) -> list[Probe]:
     """Convert the calls as one model; `route` is a key of `ROUTES`."""
-    feeds = [call.feeds() for call in calls]
-    arrays = {f"x{n}": a for n, a in enumerate(a for own in feeds for a in own[0].inputs)}
-    outputs = {f"y{n}": a for n, a in enumerate(a for own in feeds for a in own[0].wanted)}
+    given = [[to_array(tensor) for tensor in call.tensors] for call in calls]
+    answers = [call.answer(own) for call, own in zip(calls, given, strict=True)]
+    arrays = {f"x{n}": array for n, array in enumerate(itertools.chain(*given))}
+    outputs = {f"y{n}": array for n, array in enumerate(itertools.chain(*answers))}
     network = Network(_SideBySide(calls).eval(), list(arrays), {})
     with contextlib.redirect_stdout(io.StringIO()), tempfile.TemporaryDirectory() as scratch:
         model = ROUTES[route](network, arrays, outputs, Path(scratch))
         rename_interface(model, list(arrays), list(outputs))
         proto: onnx.ModelProto = ir.to_proto(ir.external_data.load_to_model(model))
-    graphs = cut_out(proto, [(len(own[0].inputs), len(own[0].wanted)) for own in feeds])
-    return [Probe(c.operator, g, f, c.text) for c, g, f in zip(calls, graphs, feeds, strict=True)]
+    graphs = cut_out(proto, list(zip(map(len, given), map(len, answers), strict=True)))
+    return [Probe(c.operator, g, c.feeds(), c.text) for c, g in zip(calls, graphs, strict=True)]
 
 
 def _specs(arrays: dict[str, np.ndarray]) -> tuple[TensorSpec, ...]:

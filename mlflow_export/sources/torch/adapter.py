@@ -144,7 +144,7 @@ class TorchAdapter(Adapter):
 
     def _default_params(self) -> dict[str, Any]:
         """MLflow passes the signature's params to `forward`; a graph keeps their defaults."""
-        defaults = {param.name: param.default for param in self.logged.get_params_schema() or ()}
+        defaults = self.built_in_params()
         if defaults:
             self.warnings.append(f"The signature's params are fixed at their defaults: {defaults}.")
         return defaults

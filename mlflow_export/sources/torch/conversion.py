@@ -19,9 +19,11 @@ from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.sources.torch import (
     idioms,
+    optimizer,
     private,
     programs,
     recurrent,
+    sigmoids,
     torchscript,
     translations,
 )
@@ -147,7 +149,7 @@ def _translate(
             "which the signature leaves open.\nLog the model with an input example, or with that "
             "size in its signature, and the export is made for that size."
         )
-    with recurrent.shapes_without_unrolling():
+    with recurrent.shapes_without_unrolling(), optimizer.safe_rules_only():
         model: ir.Model = torch.onnx.export(
             idioms.in_plain_operators(program),
             dynamo=True,
@@ -155,6 +157,7 @@ def _translate(
             custom_translation_table=translations.table(program),
             verbose=False,
         ).model
+    sigmoids.keep_tails(model)
     _write_transposed_weights_in_blocks(model)
     return model
 

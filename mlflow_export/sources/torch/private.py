@@ -1,4 +1,4 @@
-"""Every use of a name that torch keeps private, and every patch of torch.
+"""Every use of a name that torch or onnxscript keeps private, and every patch of them.
 
 A model's own environment may hold an older torch, so each name is looked up when it is used.
 """
@@ -85,3 +85,31 @@ def scripted_shape(value: Any) -> list[int | None] | None:
 
     shape: list[int | None] | None = symbolic_helper._get_tensor_sizes(value)
     return shape
+
+
+def scripted_type(value: Any) -> int | None:
+    """ONNX's number for the type of a tensor in a TorchScript graph, where that is known."""
+    kind = value.type()
+    if not isinstance(kind, torch.TensorType) or (name := kind.scalarType()) is None:
+        return None
+    try:
+        from torch.onnx._internal.torchscript_exporter.symbolic_helper import cast_pytorch_to_onnx
+    except ImportError:  # before torch 2.9
+        from torch.onnx.symbolic_helper import cast_pytorch_to_onnx
+    return int(cast_pytorch_to_onnx[name])
+
+
+def scripted_translation(operator: str, opset: int) -> Callable[..., Any] | None:
+    """The TorchScript exporter's own translation of an `aten` operator."""
+    try:
+        from torch.onnx._internal.torchscript_exporter.registration import registry
+    except ImportError:  # before torch 2.9
+        from torch.onnx._internal.registration import registry
+    group = registry.get_function_group(f"aten::{operator}")
+    found: Callable[..., Any] | None = group and group.get(opset)
+    return found
+
+
+def optimizer_rules(rules: Iterable[Any]) -> contextlib.AbstractContextManager[Any]:
+    """Have onnxscript's optimizer apply these rewrite rules in place of its own."""
+    return mock.patch("onnxscript.rewriter._DEFAULT_REWRITE_RULES", tuple(rules))

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +17,16 @@ from torch.utils.weak import WeakIdKeyDictionary
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
-from mlflow_export.sources.torch import private
+from mlflow_export.sources.torch import sigmoids
 from mlflow_export.sources.torch.attention import padding_as_in_inference
 from mlflow_export.sources.torch.network import Network, tensors_in
-from mlflow_export.sources.torch.pooling import adaptive_pool
+from mlflow_export.sources.torch.symbolics import own_translations
 
 _READS_VALUES = {
     *("__array__", "__bool__", "__contains__", "__float__", "__index__", "__int__"),
     *("allclose", "equal", "is_nonzero", "item", "numpy", "tolist"),
 }
 _READS_ONLY_SHAPE = {"empty_like", "new_ones", "new_zeros", "ones_like", "zeros_like"}
-_POOLS = [f"adaptive_{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)]
 
 
 def convert(
@@ -50,7 +48,7 @@ def convert(
         _without_fused_attention(),
         padding_as_in_inference(network),
         _packed_outputs_in_use(network),
-        _own_pooling(),
+        own_translations(),
     ):
         torch.onnx.export(
             _traceable(network, arguments),
@@ -63,6 +61,7 @@ def convert(
         )
     model = ir.load(folder / "model.onnx")
     _restore_unused_inputs(model, names, inputs, arguments)
+    sigmoids.keep_tails(model)
     return model
 
 
@@ -156,44 +155,6 @@ def _packed_outputs_in_use(network: Network) -> Iterator[None]:
             if isinstance(module, torch.nn.RNNBase):
                 stack.enter_context(module.register_forward_hook(use))
         yield
-
-
-@contextlib.contextmanager
-def _own_pooling() -> Iterator[None]:
-    for name in _POOLS:
-        torch.onnx.register_custom_op_symbolic(f"aten::{name}", _pool(name), DEFAULT_OPSET)
-    try:
-        yield
-    finally:
-        for name in _POOLS:
-            torch.onnx.unregister_custom_op_symbolic(f"aten::{name}", DEFAULT_OPSET)
-
-
-def _pool(name: str) -> Callable[..., Any]:
-    def symbolic(graph: Any, x: Any, output_size: Any) -> Any:
-        axes, maximum = int(name[-2]), "max" in name
-        wanted = private.scripted_integers(output_size)
-        wanted = wanted * (axes // len(wanted))
-        shape = private.scripted_shape(x) or [None] * (axes + 2)
-        values = adaptive_pool(_Nodes(graph), x, shape[-axes:], wanted, len(shape), maximum)
-        return (values, None) if maximum else values
-
-    return symbolic
-
-
-class _Nodes:
-    """Makes this exporter's nodes by calls in onnxscript's style. Attributes are whole numbers."""
-
-    def __init__(self, graph: Any) -> None:
-        self._graph = graph
-
-    def __getattr__(self, operator: str) -> Callable[..., Any]:
-        return functools.partial(self._node, operator)
-
-    def _node(self, operator: str, *inputs: Any, **attributes: Any) -> Any:
-        if operator == "Constant":
-            return self._graph.op(operator, value_t=torch.tensor(*attributes.values()))
-        return self._graph.op(operator, *inputs, **{f"{k}_i": v for k, v in attributes.items()})
 
 
 def _restore_unused_inputs(

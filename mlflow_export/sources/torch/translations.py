@@ -3,15 +3,19 @@
 # The exporter reads these functions' annotations as ONNX types, and takes the rest for tensors.
 # mypy: allow-untyped-defs, allow-incomplete-defs
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
 import torch
 from onnxscript import opset18 as op
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.sources.torch import private, recurrent
+from mlflow_export.sources.torch.formulas import FORMULAS, division, reductions
+from mlflow_export.sources.torch.formulas.terms import Term
 from mlflow_export.sources.torch.pooling import adaptive_pool
 from mlflow_export.sources.torch.programs import operator_name
 
@@ -20,6 +24,7 @@ def table(program: torch.export.ExportedProgram) -> dict[Any, Any]:
     aten = torch.ops.aten
     _refuse_projections(program)
     found = recurrent.translations() | {aten.squeeze.default: _squeeze_fixed_axes}
+    found |= _own_formulas(program)
     pools = [node for node in program.graph.nodes if operator_name(node).startswith("adaptive_")]
     if all(_suits_own_pooling(node) for node in pools):
         found |= dict.fromkeys(private.adaptive_average_pools(), _average_pool)
@@ -27,6 +32,43 @@ def table(program: torch.export.ExportedProgram) -> dict[Any, Any]:
             (aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default), _max_pool
         )
     return found
+
+
+def _own_formulas(program: torch.export.ExportedProgram) -> dict[Any, Any]:
+    formulas: dict[Any, Any] = {torch.ops.prims.var.default: reductions.variance}
+    for name, formula in FORMULAS.items():
+        packet, _, overload = name.partition(".")
+        if found := getattr(getattr(torch.ops.aten, packet, None), overload or "default", None):
+            formulas[found] = formula
+    if _floors_a_negative_size(program):
+        formulas[operator.floordiv] = division.floor_divide
+    return {target: _with_terms(formula) for target, formula in formulas.items()}
+
+
+def _floors_a_negative_size(program: torch.export.ExportedProgram) -> bool:
+    """torch divides sizes by truncating, which is wrong in `-(-length // 4)`."""
+    return any(
+        not statically_known_true(getattr(size, "meta", {}).get("val", size) >= 0)
+        for node in program.graph.find_nodes(op="call_function", target=operator.floordiv)
+        for size in node.args
+    )
+
+
+def _with_terms(formula: Callable[..., Term]) -> Any:
+    def wrapped(argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return [wrapped(item) for item in argument]
+        if not isinstance(argument, ir.Value):
+            return argument
+        assert argument.dtype is not None
+        sizes = [size if isinstance(size, int) else None for size in argument.shape or ()]
+        return Term(op, argument, argument.dtype, sizes)
+
+    def translation(*arguments, **keywords):
+        named = {name: wrapped(argument) for name, argument in keywords.items()}
+        return formula(*wrapped(arguments), **named).value
+
+    return translation
 
 
 def _refuse_projections(program: torch.export.ExportedProgram) -> None:

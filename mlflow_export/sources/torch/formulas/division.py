@@ -1,0 +1,61 @@
+"""Whole quotients and remainders.
+
+torch's exporters divide integers as float32, which is wrong past 2^24, or truncate where torch
+floors. For floats they floor a rounded quotient, so that `1 // 0.1` is 10 where torch says 9.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mlflow_export.sources.torch.formulas.terms import Term, promoted, where
+
+
+def fmod(dividend: Any, divisor: Any) -> Term:
+    x, y = promoted(dividend, divisor)
+    # ONNX Runtime's own goes through float64 for integers.
+    return x.apply("Mod", y, fmod=1) if x.is_float else x - x / y * y
+
+
+def remainder(dividend: Any, divisor: Any) -> Term:
+    x, y = promoted(dividend, divisor)
+    if not x.is_float:
+        return x.apply("Mod", y)
+    rest = fmod(x, y)
+    return where(_signs_differ(rest, y), rest + y, rest)
+
+
+def floor_divide(dividend: Any, divisor: Any) -> Term:
+    x, y = promoted(dividend, divisor)
+    if not x.is_float:
+        return (x - remainder(x, y)) / y
+    rest = fmod(x, y)
+    whole = ((x - rest) / y).apply("Round") - _signs_differ(rest, y).cast(x.dtype)
+    return where(y.equals(0), x / y, whole)
+
+
+def _signs_differ(rest: Term, divisor: Term) -> Term:
+    return ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
+
+
+def divide(dividend: Any, divisor: Any, rounding_mode: str | None = None) -> Term:
+    x, y = promoted(dividend, divisor)
+    if rounding_mode == "floor":
+        return floor_divide(x, y)
+    if rounding_mode is None:
+        return x.floating() / y
+    quotient = x / y
+    return abs(quotient).apply("Floor") * quotient.apply("Sign") if x.is_float else quotient
+
+
+FORMULAS: dict[str, Callable[..., Any]] = {
+    "div.Scalar_mode": divide,
+    "div.Tensor_mode": divide,
+    "floor_divide": floor_divide,
+    "fmod.Scalar": fmod,
+    "fmod.Tensor": fmod,
+    "remainder.Scalar": remainder,
+    "remainder.Scalar_Tensor": remainder,
+    "remainder.Tensor": remainder,
+}

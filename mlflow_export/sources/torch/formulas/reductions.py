@@ -1,0 +1,51 @@
+"""Reductions and scans whose usual translation overflows, or loses an argument."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mlflow_export.sources.torch.formulas.tails import logaddexp
+from mlflow_export.sources.torch.formulas.terms import Term, where
+
+_LONGEST_AXIS = 2**31
+
+
+def logsumexp(x: Term, dim: Sequence[int], keepdim: bool = False) -> Term:
+    """Not every runtime's ReduceLogSumExp takes the largest value out first."""
+    x = x.floating()
+    if x.known is not None and not x.known:
+        return x.apply("Identity")
+    largest = x.apply("ReduceMax", dim, keepdims=1)
+    shift = largest.at_least(float(x.dtype.min)).at_most(float(x.dtype.max))
+    total = (x - shift).apply("Exp").apply("ReduceSum", dim, keepdims=1).apply("Log") + shift
+    return total if keepdim else total.apply("Squeeze", dim)
+
+
+def logcumsumexp(x: Term, dim: int) -> Term:
+    """Doubles the span that each value covers. One shift for the axis would lose its start."""
+    if not (shape := x.shape):
+        return x.apply("Identity")
+    places, total = x.size(dim).counted(), x.apply("Identity")
+    for doubling in range(((shape[dim] or _LONGEST_AXIS) - 1).bit_length()):
+        source = places - 2**doubling
+        earlier = total.apply("Gather", source.at_least(0), axis=dim)
+        total = where(source.along(dim, len(shape)) < 0, total, logaddexp(total, earlier))
+    return total
+
+
+def variance(x: Term, dims: Sequence[int] | None, correction: float = 1) -> Term:
+    """Measured from one of the values, so that a constant row's is exactly 0, as torch's is."""
+    axes = list(dims or range(len(x.shape)))
+    if not axes:
+        return (x - x) / max(1 - correction, 0)
+    shifted = x - x.apply("ReduceMax", axes, keepdims=1)
+    centered = shifted - shifted.apply("ReduceMean", axes, keepdims=1)
+    count = functools.reduce(operator.mul, map(x.size, axes)).cast(x.dtype)
+    squares = (centered * centered).apply("ReduceSum", axes, keepdims=0)
+    return squares / (count - correction).at_least(0)
+
+
+FORMULAS: dict[str, Callable[..., Any]] = {"logcumsumexp": logcumsumexp, "logsumexp": logsumexp}

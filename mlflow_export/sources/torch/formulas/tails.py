@@ -1,0 +1,116 @@
+"""Functions that torch's exporters write as in a textbook, which overflows or cancels."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from mlflow_export.sources.torch.formulas.terms import DOUBLE, Term, polynomial, promoted, where
+
+
+def _is_small(x: Term) -> Term:
+    """Below this, four terms of a series lose less than adding 1 to x does."""
+    return abs(x) < (4e-4 if x.dtype == DOUBLE else 0.03)
+
+
+def log1p(x: Term) -> Term:
+    x = x.floating()
+    return where(_is_small(x), x * polynomial(x, [-1 / 4, 1 / 3, -1 / 2, 1]), (x + 1).apply("Log"))
+
+
+def expm1(x: Term) -> Term:
+    x = x.floating()
+    return where(_is_small(x), x * polynomial(x, [1 / 24, 1 / 6, 1 / 2, 1]), x.apply("Exp") - 1)
+
+
+def _bend(x: Term) -> Term:
+    """What softplus adds to max(x, 0)."""
+    return log1p((-abs(x)).apply("Exp"))
+
+
+def log_sigmoid(x: Term) -> Term:
+    return x.at_most(0) - _bend(x)
+
+
+def softplus(x: Term, beta: float = 1, threshold: float = 20) -> Term:
+    """OpenVINO's own gives 0 below -17, and so spoils a variance that is then divided by."""
+    scaled = x * beta
+    return where(scaled > threshold, x, (scaled.at_least(0) + _bend(scaled)) / beta)
+
+
+def logaddexp(x: Term, y: Term) -> Term:
+    x, y = promoted(x, y)
+    return x.at_least(y) + _bend(where(x.equals(y), 0, x - y))  # infinities may be equal
+
+
+def logaddexp2(x: Term, y: Term) -> Term:
+    x, y = promoted(x, y)
+    return x.at_least(y) + _bend(where(x.equals(y), 0, x - y) * math.log(2)) / math.log(2)
+
+
+@functools.cache
+def _erfcx_coefficients() -> list[float]:
+    """erfcx(z) / t is smooth in t = 2 / (2 + z), and ten terms fit it to float32's precision."""
+
+    def ratio(centered: np.ndarray) -> np.ndarray:
+        t = (centered + 1) / 2
+        return np.asarray(torch.special.erfcx(torch.from_numpy(2 / t - 2))) / t
+
+    series = np.polynomial.chebyshev.chebinterpolate(ratio, 10)
+    return list(np.polynomial.chebyshev.cheb2poly(series)[::-1])
+
+
+def _erfcx_of_size(x: Term) -> Term:
+    t = 2 / (abs(x) + 2)
+    return t * polynomial(t * 2 - 1, _erfcx_coefficients())
+
+
+def erfcx(x: Term) -> Term:
+    scaled = _erfcx_of_size(x := x.floating())
+    return where(x < 0, (x * x).apply("Exp") * 2 - scaled, scaled)
+
+
+def erfc(x: Term) -> Term:
+    tail = _erfcx_of_size(x := x.floating()) * (-x * x).apply("Exp")
+    return where(x < 0, 2 - tail, tail)
+
+
+def _has_minus_sign(x: Term) -> Term:
+    """Only division tells -0.0 from 0.0."""
+    return (x < 0) | (1 / x < 0) if x.is_float else x.floating() < 0
+
+
+def copysign(x: Term, sign: Term | float) -> Term:
+    x, other = promoted(x.floating(), sign)
+    return where(_has_minus_sign(other), -abs(x), abs(x))
+
+
+def atan2(y: Term, x: Term) -> Term:
+    """torch's translation gives -pi for (0, -1), and 0 wherever the quotient is NaN."""
+    y, x = promoted(y.floating(), x)
+    diagonal = where(x.equals(0), 0, x.constant(math.pi / 4))
+    angle = where(abs(y).equals(abs(x)), diagonal, (abs(y) / abs(x)).apply("Atan"))
+    return copysign(where(_has_minus_sign(x), math.pi - angle, angle), y)
+
+
+FORMULAS: dict[str, Callable[..., Any]] = {
+    "atan2": atan2,
+    "copysign.Scalar": copysign,
+    "copysign.Tensor": copysign,
+    "erfc": erfc,
+    "expm1": expm1,
+    "log1p": log1p,
+    "log_sigmoid": log_sigmoid,
+    "logaddexp": logaddexp,
+    "logaddexp2": logaddexp2,
+    "signbit": _has_minus_sign,
+    "softplus": softplus,
+    "special_erfc": erfc,
+    "special_erfcx": erfcx,
+    "special_expm1": expm1,
+}

@@ -1,0 +1,108 @@
+"""Operators that the default converters get wrong, on the sweep's special values."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from benchmarks.sweep.pytorch.calls import Call, probes_of
+from benchmarks.sweep.running import judge_here
+
+pytestmark = pytest.mark.slow
+
+_random = torch.Generator().manual_seed(0)
+X, Y = torch.randn(2, 4, 24, generator=_random)
+IDS, DIVISORS = torch.randint(1, 50, (2, 4, 24), generator=_random)
+PICTURE = torch.randn(1, 2, 7, 10, generator=_random)
+HEADS = torch.randn(2, 4, 3, 8, generator=_random)
+VISIBLE = torch.tensor([[1, 0, 1], [0, 0, 0], [0, 1, 1]]).bool()
+ROWS = torch.arange(4)
+
+
+def attention(**options):
+    return lambda x, mask: F.scaled_dot_product_attention(x, x.cos(), x.sin(), mask, **options)
+
+
+def resized(**options):
+    return lambda x: F.interpolate(x, **options)
+
+
+# A tail is tested through its logarithm or a quotient, so that no absolute tolerance hides it.
+BOTH_EXPORTERS = {
+    "tiny epsilon": (lambda x: x / (x.abs().sum(1, keepdim=True) + 1e-8), X),
+    "nearly one": (lambda x: (x.sign() * 1.000005 - x.sign()) * 1e3, X),
+    "clips apart": (lambda x: (x.clamp(0, 1).clamp(2, 3), x.clamp(-3, -1).relu()), X),
+    "two clips of one value": (lambda x: (x.relu().clamp(max=1), x.relu().clamp(max=2)), X),
+    "odd halves": (lambda x: (x[:, :7][:, :3], x[:, :7][:, 3:7]), X),
+    "log_sigmoid": (lambda x: (F.logsigmoid(x), (-F.logsigmoid(x.clamp(max=80))).log()), X),
+    "log of a sigmoid": (lambda x: (x.clamp(min=-80).sigmoid() + 1e-30).log(), X),
+    "softplus": (lambda x: (F.softplus(x.clamp(min=-80)).log(), F.softplus(x, 2, 1)), X),
+    "log1p": (lambda x: x.log1p() / x, X),
+    "expm1": (lambda x: x.expm1() / x, X),
+    "erfc": (lambda x: x.clamp(max=9).erfc().log(), X),
+    "logaddexp": (lambda x, y: (x.logaddexp(y), x.logaddexp2(y)), X, Y),
+    "logsumexp": (lambda x: (x.logsumexp(1), x.logcumsumexp(1)), X),
+    "atan2": (torch.atan2, X, Y),
+    "float quotients": (lambda x, y: (x // y, x % y, x.fmod(y), x // 0.1, x % 0.1), X, Y),
+    "integer quotients": (
+        lambda x, y: (x // y, x % y, x.fmod(y), x % 1009, x // -7),
+        IDS,
+        DIVISORS,
+    ),
+    "rounded division": (
+        lambda x: (x.div(7, rounding_mode="floor"), x.div(7, rounding_mode="trunc"), x / 2),
+        IDS,
+    ),
+    "empty history": (attention(), HEADS, VISIBLE),
+    "empty history, added": (attention(scale=0.5), HEADS, VISIBLE.float().log()),
+    "causal": (lambda x: attention(is_causal=True)(x[0], None), HEADS),
+    "nearest": (resized(size=(23, 82)), PICTURE),
+    "nearest by 3": (resized(scale_factor=3), PICTURE),
+    "nearest by 2.1": (resized(scale_factor=2.1), PICTURE),
+    "nearest-exact": (resized(size=(14, 25), mode="nearest-exact"), PICTURE),
+    "bilinear": (resized(scale_factor=(1.1, 0.7), mode="bilinear"), PICTURE),
+    "corners": (resized(scale_factor=1.5, mode="bilinear", align_corners=True), PICTURE),
+    "bicubic": (resized(scale_factor=(1.1, 1.75), mode="bicubic"), PICTURE),
+    "antialias": (resized(scale_factor=0.45, mode="bicubic", antialias=True), PICTURE),
+}
+CAPTURED_ONLY = {
+    "added to every row": (lambda x, y: x.index_put((ROWS,), y, accumulate=True), X, Y),
+    "grouped keys": (
+        lambda x: F.scaled_dot_product_attention(
+            x, x[:, :2].cos(), x[:, 2:].sin(), enable_gqa=True
+        ),
+        HEADS,
+    ),
+    "constant rows": (lambda x: (x[:, :1].expand(4, 23) * 0.1).std(1) > 0, X),
+}
+
+
+def probes(cases, route):
+    calls = [
+        Call(
+            name,
+            function,
+            tensors,
+            [n for n, t in enumerate(tensors) if t.shape == tensors[0].shape],
+        )
+        for name, (function, *tensors) in cases.items()
+    ]
+    return probes_of(calls, route)
+
+
+def faults(probes, target):
+    verdicts = zip(probes, judge_here(probes, target), strict=True)
+    return {p.operator: v for p, v in verdicts if v.status not in ("right", "limit")}
+
+
+@pytest.fixture(scope="module")
+def captured():
+    return probes(BOTH_EXPORTERS | CAPTURED_ONLY, "torch.export")
+
+
+@pytest.mark.parametrize("target", ["onnx", "openvino", "tvm"])
+def test_special_values_get_torchs_answers(captured, target):
+    assert faults(captured, target) == {}
+
+
+def test_they_do_through_the_torchscript_exporter_too():
+    assert faults(probes(BOTH_EXPORTERS, "TorchScript"), "onnx") == {}
