@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.sweep.probes import NON_FINITE, PAST_INT32, Feed, Probe, cut_out
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET, rename_interface
@@ -65,6 +66,8 @@ class Call:
     text: str = ""
     unspecified: Callable[[str, Sequence[np.ndarray], np.ndarray], Any] | None = None
     """Given the kind, the inputs and an output: where torch promises nothing."""
+    sums_everything: bool = False
+    """As a Fourier transform does, so that each value is rounded as the largest is."""
 
     def answer(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         with torch.no_grad():
@@ -91,10 +94,10 @@ class Call:
         for wide in self._in_float64(kind, arrays, rng):
             for own, want, other in zip(noise, wanted, wide, strict=True):
                 if other.shape == want.shape:
-                    with np.errstate(invalid="ignore"):
-                        gap = np.abs(other.astype(np.float64) - want)
-                    np.maximum(own, np.where(np.isnan(gap), np.inf, gap), out=own)
+                    np.maximum(own, _gap(arrays[0], want, other.astype(np.float64)), out=own)
         for own, want in zip(noise, wanted, strict=True):
+            if self.sums_everything:
+                own += _LAST_BIT * np.abs(want).max()
             if self.unspecified:
                 np.copyto(own, np.inf, where=self.unspecified(kind, arrays, want))
         return Feed(kind, arrays, wanted, noise)
@@ -105,13 +108,23 @@ class Call:
         """Large values are also moved by their last bit, which shows what cancels in a sum."""
         for nudge in (0, _LAST_BIT, _LAST_BIT) if kind in _ROUNDED_KINDS else (0,):
             wide = [
-                np.asarray(a * (1 + nudge * rng.choice([-1, 1], a.shape)), np.float64)
-                if a.dtype.kind == "f"
+                np.asarray(a * (1 + nudge * rng.choice([-1.0, 1.0], a.shape)))
+                if a.dtype.kind == "f" or (a.dtype == np.int64 and index in self.varied)
                 else a
-                for a in arrays
+                for index, a in enumerate(arrays)
             ]
-            with contextlib.suppress(RuntimeError, IndexError, ValueError):
+            with (
+                contextlib.suppress(RuntimeError, IndexError, ValueError),
+                sdpa_kernel(SDPBackend.MATH),
+            ):
                 yield self.answer(wide)
+
+
+def _gap(given: np.ndarray, want: np.ndarray, wide: np.ndarray) -> np.ndarray:
+    if given.dtype.kind == want.dtype.kind == "i":  # exact, unless it overflows
+        return np.where(np.abs(wide) < 2.0**63, 0, np.inf)
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(np.abs(wide - want), nan=np.inf, posinf=np.inf)
 
 
 class _SideBySide(torch.nn.Module):
@@ -135,7 +148,11 @@ def probes_of(calls: Sequence[Call], route: str) -> list[Probe]:
     arrays = {f"x{n}": array for n, array in enumerate(itertools.chain(*given))}
     outputs = {f"y{n}": array for n, array in enumerate(itertools.chain(*answers))}
     network = Network(_SideBySide(calls).eval(), list(arrays), {})
-    with contextlib.redirect_stdout(io.StringIO()), tempfile.TemporaryDirectory() as scratch:
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         model = ROUTES[route](network, arrays, outputs, Path(scratch))
         rename_interface(model, list(arrays), list(outputs))
         proto: onnx.ModelProto = ir.to_proto(ir.external_data.load_to_model(model))

@@ -118,6 +118,7 @@ def _call(name: str, info: Any, sample: SampleInput) -> Call | None:
         [n for n, p in enumerate(fed) if n == 0 or (alike and tensors[p].dtype == first.dtype)],
         str(_pytree.tree_unflatten(shown, structure)),
         lambda kind, inputs, output: _unspecified(info.name, kind, inputs, output),
+        sums_everything=name.startswith(("fft.", "stft")),
     )
     return call if _is_repeatable(call) else None
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.sources.torch.network import Network
@@ -30,7 +31,8 @@ class Float64Copy:
             return None
         wide = {n: a.astype(np.float64) if a.dtype.kind == "f" else a for n, a in inputs.items()}
         try:
-            with _new_tensors_in_float64():
+            # The fused attention kernel answers 0 for a NaN query at some lengths, by accident.
+            with _new_tensors_in_float64(), sdpa_kernel(SDPBackend.MATH):
                 return predict(self._network, wide)
         except Exception:
             return None

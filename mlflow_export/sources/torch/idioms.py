@@ -11,6 +11,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from mlflow_export.sources.torch import private
+from mlflow_export.sources.torch.arguments import decompositions
 from mlflow_export.sources.torch.programs import operator_name
 
 _POOLS = {f"{kind}_pool{axes}d": axes for kind in ("max", "avg") for axes in (1, 2, 3)}
@@ -55,7 +56,7 @@ def _covers_all(axes: int, input: Any, kernel_size: Any, padding: Any = 0, **oth
 def in_plain_operators(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     """torch translates these to a loop, or to a shape that depends on the input's values."""
     aten, nodes = torch.ops.aten, program.graph.nodes
-    table: dict[Any, Any] = {}
+    table = decompositions(program)
     if any(operator_name(node).rstrip("_") == "index_put" for node in nodes):
         table[aten.index_put.default] = _assign
     offsets = [node.args[2] for node in nodes if operator_name(node) == "embedding_bag"]

@@ -3,6 +3,7 @@
 # The exporter reads these functions' annotations as ONNX types, and takes the rest for tensors.
 # mypy: allow-untyped-defs, allow-incomplete-defs
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,7 +36,11 @@ def table(program: torch.export.ExportedProgram) -> dict[Any, Any]:
 
 
 def _own_formulas(program: torch.export.ExportedProgram) -> dict[Any, Any]:
-    formulas: dict[Any, Any] = {torch.ops.prims.var.default: reductions.variance}
+    formulas: dict[Any, Any] = {
+        torch.ops.prims.var.default: reductions.variance,
+        torch.ops.aten.max.dim: functools.partial(reductions.extreme, "Max"),
+        torch.ops.aten.min.dim: functools.partial(reductions.extreme, "Min"),
+    }
     for name, formula in FORMULAS.items():
         packet, _, overload = name.partition(".")
         if found := getattr(getattr(torch.ops.aten, packet, None), overload or "default", None):
@@ -54,7 +59,7 @@ def _floors_a_negative_size(program: torch.export.ExportedProgram) -> bool:
     )
 
 
-def _with_terms(formula: Callable[..., Term]) -> Any:
+def _with_terms(formula: Callable[..., Any]) -> Any:
     def wrapped(argument: Any) -> Any:
         if isinstance(argument, list | tuple):
             return [wrapped(item) for item in argument]
@@ -66,7 +71,8 @@ def _with_terms(formula: Callable[..., Term]) -> Any:
 
     def translation(*arguments, **keywords):
         named = {name: wrapped(argument) for name, argument in keywords.items()}
-        return formula(*wrapped(arguments), **named).value
+        result = formula(*wrapped(arguments), **named)
+        return result.value if isinstance(result, Term) else tuple(term.value for term in result)
 
     return translation
 

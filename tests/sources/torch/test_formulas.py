@@ -68,9 +68,19 @@ CAPTURED_ONLY = {
     "added to every row": (lambda x, y: x.index_put((ROWS,), y, accumulate=True), X, Y),
     "grouped keys": (
         lambda x: F.scaled_dot_product_attention(
-            x, x[:, :2].cos(), x[:, 2:].sin(), enable_gqa=True
+            x[:, :2].repeat_interleave(2, 1), x[:, :2].cos(), x[:, :2].sin(), enable_gqa=True
         ),
         HEADS,
+    ),
+    "largest": (lambda x: (x.argmax(1), x.argmin(), *x.max(0), (x > 0).max(1)[1]), X),
+    "diagonal": (lambda x: x.diagonal(-1, 3, 2), PICTURE),
+    "log_ndtr": (lambda x: (torch.special.log_ndtr(x), torch.special.erfcx(x)), X),
+    "divisor": (lambda x: F.avg_pool2d(x, (3, 2), 2, 1, True, divisor_override=2), PICTURE),
+    "scattered mean": (lambda x, i: x.scatter_reduce(1, i, x, "mean"), X, IDS[:, :20] % 24),
+    "norm of all": (lambda x: (x.norm(keepdim=True), torch.linalg.norm(x, keepdim=True)), X),
+    "fractional steps": (
+        lambda x: x[0, :1] + torch.arange(0, 1.1, 0.1) + torch.arange(1, 1.3, 0.1)[-1],
+        X,
     ),
     "constant rows": (lambda x: (x[:, :1].expand(4, 23) * 0.1).std(1) > 0, X),
 }

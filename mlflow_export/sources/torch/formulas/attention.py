@@ -35,7 +35,7 @@ def attend(
         bias, sees_any = _bias(mask, query)
         scores += bias
     mixed = scores.apply("Softmax", axis=-1).apply("MatMul", value)
-    return mixed if attn_mask is None or sees_any is None else where(sees_any, mixed, 0)
+    return mixed if attn_mask is None or sees_any is None else mixed * sees_any.cast(mixed.dtype)
 
 
 def _with_causality(mask: Term | None, query: Term, key: Term) -> Term:

@@ -40,7 +40,20 @@ def one_hot(ids: Term, num_classes: Term | int = -1) -> Term:
     return embedding(classes, ids).apply("Unsqueeze", [-1]).equals(classes).cast(INT64)
 
 
+def diagonal(x: Term, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Term:
+    """torch's translation multiplies by a mask, so that a NaN off the diagonal gets onto it."""
+    rank, height, width = len(x.shape), x.size(dim1), x.size(dim2)
+    others = [axis for axis in range(rank) if axis not in (dim1 % rank, dim2 % rank)]
+    rows = x.apply("Transpose", perm=[*others, dim1 % rank, dim2 % rank])
+    top, left = max(-offset, 0), max(offset, 0)
+    steps = (height - top).at_most(width - left).counted()
+    flat = rows.apply("Reshape", [*[0] * len(others), -1])
+    return flat.apply("Gather", (steps + top) * width + steps + left, axis=rank - 2)
+
+
 FORMULAS: dict[str, Callable[..., Any]] = {
+    "diagonal": diagonal,
+    "diagonal_copy": diagonal,
     "embedding": embedding,
     "gather": gather,
     "index_select": index_select,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from mlflow_export.sources.torch.formulas.tails import logaddexp
-from mlflow_export.sources.torch.formulas.terms import Term, where
+from mlflow_export.sources.torch.formulas.terms import BOOL, FLOAT, INT64, Term, where
 
 _LONGEST_AXIS = 2**31
 
@@ -48,4 +49,32 @@ def variance(x: Term, dims: Sequence[int] | None, correction: float = 1) -> Term
     return squares / (count - correction).at_least(0)
 
 
-FORMULAS: dict[str, Callable[..., Any]] = {"logcumsumexp": logcumsumexp, "logsumexp": logsumexp}
+def _place(name: str, x: Term, dim: int | None = None, keepdim: bool = False) -> Term:
+    """torch takes the first NaN for the largest, and for the smallest."""
+    rank, end = len(x.shape), math.inf if name == "ArgMax" else -math.inf
+    if x.is_float:
+        below = x.at_most(float(x.dtype.max)) if end > 0 else x.at_least(float(x.dtype.min))
+        x = where(x.apply("IsNaN", dtype=BOOL), end, below)
+    elif x.dtype == BOOL:
+        x = x.cast(FLOAT)
+    if dim is not None and rank:
+        return x.apply(name, dtype=INT64, axis=dim, keepdims=int(keepdim))
+    place = x.apply("Reshape", [-1]).apply(name, dtype=INT64, axis=0, keepdims=0)
+    return place.apply("Reshape", [1] * rank) if keepdim and rank else place
+
+
+def extreme(end: str, x: Term, dim: int, keepdim: bool = False) -> tuple[Term, Term]:
+    """`max` or `min` along an axis, as `end` says, and where it is."""
+    place = _place(f"Arg{end}", x, dim, keepdim)
+    if not x.shape:
+        return x.apply("Identity"), place
+    numbers = x.cast(FLOAT) if x.dtype == BOOL else x
+    return numbers.apply(f"Reduce{end}", [dim], keepdims=int(keepdim)).cast(x.dtype), place
+
+
+FORMULAS: dict[str, Callable[..., Any]] = {
+    "argmax": functools.partial(_place, "ArgMax"),
+    "argmin": functools.partial(_place, "ArgMin"),
+    "logcumsumexp": logcumsumexp,
+    "logsumexp": logsumexp,
+}

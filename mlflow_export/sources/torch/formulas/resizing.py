@@ -115,16 +115,16 @@ def smooth(
         width = max(1 / axis.scale, 1) if antialias else 1
         reach = math.ceil(width * (2 if cubic else 1))
         centers = (axis.centers() - 0.5).along(0, 2)
-        if not cubic:  # torch copies an axis whose size stays
-            places = axis.new.counted().cast(FLOAT).along(0, 2)
-            centers = where(axis.new.equals(axis.old), places, centers)
         taps = centers.apply("Floor") + centers.constant(range(1 - reach, reach + 1))
         weights, last = kernel(abs(taps - centers) / width), (axis.old - 1).cast(FLOAT)
         if antialias:
             weights *= ((taps >= 0) & (taps <= last)).cast(FLOAT)
             weights /= weights.apply("ReduceSum", [1], keepdims=1)
+        if not cubic:  # torch copies an axis whose size stays
+            taps = where(axis.new.equals(axis.old), axis.new.counted().along(0, 2), taps)
         pixels = x.apply("Gather", taps.at_least(0).at_most(last).cast(INT64), axis=axis.index)
-        weights = weights.apply("Reshape", [0, 0, *[1] * (len(axes) + 1 - axis.index)])
+        if later := len(axes) + 1 - axis.index:
+            weights = weights.apply("Unsqueeze", range(2, 2 + later))
         x = (pixels * weights.cast(x.dtype)).apply("ReduceSum", [axis.index + 1], keepdims=0)
     return x
 

@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from mlflow_export.sources.torch.formulas.terms import DOUBLE, Term, polynomial, promoted, where
+from mlflow_export.sources.torch.formulas.terms import (
+    BOOL,
+    DOUBLE,
+    Term,
+    polynomial,
+    promoted,
+    where,
+)
 
 
 def _is_small(x: Term) -> Term:
@@ -80,13 +87,26 @@ def erfc(x: Term) -> Term:
     return where(x < 0, 2 - tail, tail)
 
 
+def log_ndtr(x: Term) -> Term:
+    z = x.floating() * math.sqrt(0.5)
+    half = _erfcx_of_size(z) / 2
+    return where(z < 0, half.apply("Log") - z * z, log1p(-half * (-z * z).apply("Exp")))
+
+
+def sign(x: Term) -> Term:
+    """torch's is 0 for NaN."""
+    if x.is_float:
+        return where(x.apply("IsNaN", dtype=BOOL), 0, x.apply("Sign"))
+    return x.apply("Identity" if x.dtype == BOOL else "Sign")
+
+
 def _has_minus_sign(x: Term) -> Term:
     """Only division tells -0.0 from 0.0."""
     return (x < 0) | (1 / x < 0) if x.is_float else x.floating() < 0
 
 
-def copysign(x: Term, sign: Term | float) -> Term:
-    x, other = promoted(x.floating(), sign)
+def copysign(x: Term, model: Term | float) -> Term:
+    x, other = promoted(x.floating(), model)
     return where(_has_minus_sign(other), -abs(x), abs(x))
 
 
@@ -108,9 +128,12 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "log_sigmoid": log_sigmoid,
     "logaddexp": logaddexp,
     "logaddexp2": logaddexp2,
+    "sgn": sign,
+    "sign": sign,
     "signbit": _has_minus_sign,
     "softplus": softplus,
     "special_erfc": erfc,
     "special_erfcx": erfcx,
     "special_expm1": expm1,
+    "special_log_ndtr": log_ndtr,
 }

@@ -38,7 +38,8 @@ class Term:
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swap=True)
     __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swap=True)
     __lt__, __le__ = _binary("Less", BOOL), _binary("LessOrEqual", BOOL)
-    __gt__, __ge__ = _binary("Greater", BOOL), _binary("GreaterOrEqual", BOOL)
+    # OpenVINO's Greater is true for NaN.
+    __gt__, __ge__ = _binary("Less", BOOL, swap=True), _binary("LessOrEqual", BOOL, swap=True)
     __and__, __or__, __xor__ = _binary("And"), _binary("Or"), _binary("Xor")
     equals, at_least, at_most = _binary("Equal", BOOL), _binary("Max"), _binary("Min")
 

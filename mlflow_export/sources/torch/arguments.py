@@ -1,0 +1,105 @@
+"""Arguments that torch's translations ignore without a word, written out in other operators."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+_AVERAGES = {2: torch.nn.functional.avg_pool2d, 3: torch.nn.functional.avg_pool3d}
+
+
+def decompositions(program: torch.export.ExportedProgram) -> dict[Any, Callable[..., Any]]:
+    """Only for the calls that the program has, since decomposing it takes time."""
+    aten = torch.ops.aten
+    rules: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
+        aten.avg_pool2d.default: (_has_divisor, functools.partial(_pool_with_divisor, 2)),
+        aten.avg_pool3d.default: (_has_divisor, functools.partial(_pool_with_divisor, 3)),
+        aten.scatter_reduce.two: (_is_mean, _scatter_mean),
+        aten.linalg_vector_norm.default: (_keeps_all_axes, _norm_of_all),
+        aten.arange.start_step: (_has_fractional_step, _steps),
+    }
+    # These become the operators above only as they are decomposed.
+    aliases = {
+        aten.scatter_reduce_.two: aten.scatter_reduce.two,
+        aten.linalg_norm.default: aten.linalg_vector_norm.default,
+    }
+    table = {}
+    for node in program.graph.nodes:
+        if (target := aliases.get(node.target, node.target)) in rules:
+            applies, rule = rules[target]
+            if applies(*node.args, **node.kwargs):
+                table[target] = functools.partial(_where_it_applies, applies, rule)
+                if node.target is aten.linalg_norm.default:
+                    table[node.target] = node.target.decompose
+    return table
+
+
+def _where_it_applies(
+    applies: Callable[..., Any], rule: Callable[..., Any], *arguments: Any, **keywords: Any
+) -> Any:
+    return rule(*arguments, **keywords) if applies(*arguments, **keywords) else NotImplemented
+
+
+def _has_divisor(*arguments: Any) -> bool:
+    return len(arguments) == 7 and arguments[-1] is not None
+
+
+def _pool_with_divisor(
+    axes: int,
+    x: torch.Tensor,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int,
+) -> torch.Tensor:
+    """With zeros wherever a window reaches past the input, every window is as large."""
+    kernel, stride, padding = ([*n] * (axes // len(n)) for n in (kernel, stride or kernel, padding))
+    counts = _AVERAGES[axes](x, kernel, stride, padding, ceil_mode).shape[-axes:]
+    widths: list[int] = []
+    for axis in range(-1, -axes - 1, -1):
+        reach = (counts[axis] - 1) * stride[axis] + kernel[axis]
+        widths += [padding[axis], reach - padding[axis] - x.shape[axis]]
+    means = _AVERAGES[axes](torch.nn.functional.pad(x, widths), kernel, stride)
+    return means * (math.prod(kernel) / divisor)
+
+
+def _is_mean(x: Any, dim: int, index: Any, source: Any, reduce: str, **_: Any) -> bool:
+    return reduce == "mean"
+
+
+def _scatter_mean(
+    x: torch.Tensor,
+    dim: int,
+    index: torch.Tensor,
+    source: torch.Tensor,
+    reduce: str,
+    include_self: bool = True,
+) -> torch.Tensor:
+    totals = x.scatter_reduce(dim, index, source, "sum", include_self=include_self)
+    counts = torch.full_like(x, include_self).scatter_add(dim, index, torch.ones_like(source))
+    return totals.div(counts.clamp(min=1), rounding_mode=None if x.is_floating_point() else "floor")
+
+
+def _keeps_all_axes(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False, **_: Any) -> bool:
+    return dim is None and keepdim
+
+
+def _norm_of_all(x: torch.Tensor, ord: float, dim: None, keepdim: bool, **keywords: Any) -> Any:
+    return torch.linalg.vector_norm(x, ord, **keywords).reshape([1] * x.ndim)
+
+
+def _has_fractional_step(start: Any, end: Any, step: Any = 1, dtype: Any = None, **_: Any) -> bool:
+    is_known = all(isinstance(number, int | float) for number in (start, end, step))
+    return is_known and step != int(step) and (dtype is None or dtype.is_floating_point)
+
+
+def _steps(start: float, end: float, step: float, dtype: Any = None, **_: Any) -> torch.Tensor:
+    """ONNX counts the steps in float32, and may find one more."""
+    places = torch.arange(math.ceil((end - start) / step)).double()
+    return (places * step + start).to(dtype or torch.float32)
