@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 _AVERAGES = {2: torch.nn.functional.avg_pool2d, 3: torch.nn.functional.avg_pool3d}
 
@@ -18,23 +19,30 @@ def decompositions(program: torch.export.ExportedProgram) -> dict[Any, Callable[
     rules: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
         aten.avg_pool2d.default: (_has_divisor, functools.partial(_pool_with_divisor, 2)),
         aten.avg_pool3d.default: (_has_divisor, functools.partial(_pool_with_divisor, 3)),
-        aten.scatter_reduce.two: (_is_mean, _scatter_mean),
-        aten.linalg_vector_norm.default: (_keeps_all_axes, _norm_of_all),
+        aten.scatter.src: (_has_spare_values, functools.partial(_scatter, torch.scatter)),
+        aten.scatter_add.default: (
+            _has_spare_values,
+            functools.partial(_scatter, torch.scatter_add),
+        ),
+        aten.scatter_reduce.two: (_is_mean_or_has_spare_values, _scatter_reduce),
+        aten.linalg_norm.default: (_keeps_all_axes, functools.partial(_norm, torch.linalg.norm)),
+        aten.linalg_vector_norm.default: (
+            _keeps_all_axes,
+            functools.partial(_norm, torch.linalg.vector_norm),
+        ),
         aten.arange.start_step: (_has_fractional_step, _steps),
     }
-    # These become the operators above only as they are decomposed.
-    aliases = {
+    in_place = {
+        aten.scatter_.src: aten.scatter.src,
+        aten.scatter_add_.default: aten.scatter_add.default,
         aten.scatter_reduce_.two: aten.scatter_reduce.two,
-        aten.linalg_norm.default: aten.linalg_vector_norm.default,
     }
-    table = {}
+    table: dict[Any, Callable[..., Any]] = {}
     for node in program.graph.nodes:
-        if (target := aliases.get(node.target, node.target)) in rules:
+        if (target := in_place.get(node.target, node.target)) in rules:
             applies, rule = rules[target]
-            if applies(*node.args, **node.kwargs):
+            if applies(*torch.fx.map_arg(node.args, lambda n: n.meta.get("val")), **node.kwargs):
                 table[target] = functools.partial(_where_it_applies, applies, rule)
-                if node.target is aten.linalg_norm.default:
-                    table[node.target] = node.target.decompose
     return table
 
 
@@ -69,11 +77,32 @@ def _pool_with_divisor(
     return means * (math.prod(kernel) / divisor)
 
 
-def _is_mean(x: Any, dim: int, index: Any, source: Any, reduce: str, **_: Any) -> bool:
-    return reduce == "mean"
+def _has_spare_values(x: Any, dim: int, index: torch.Tensor, source: torch.Tensor) -> bool:
+    """torch lets the values be larger than the index, and ONNX does not."""
+    return any(
+        statically_known_true(a > b) for a, b in zip(source.shape, index.shape, strict=False)
+    )
 
 
-def _scatter_mean(
+def _scatter(
+    scatter: Callable[..., Any],
+    x: Any,
+    dim: int,
+    index: Any,
+    source: Any,
+    *more: Any,
+    **keywords: Any,
+) -> Any:
+    return scatter(x, dim, index, source[tuple(map(slice, index.shape))], *more, **keywords)
+
+
+def _is_mean_or_has_spare_values(
+    x: Any, dim: int, index: Any, source: Any, reduce: str, **_: Any
+) -> bool:
+    return reduce == "mean" or _has_spare_values(x, dim, index, source)
+
+
+def _scatter_reduce(
     x: torch.Tensor,
     dim: int,
     index: torch.Tensor,
@@ -81,8 +110,12 @@ def _scatter_mean(
     reduce: str,
     include_self: bool = True,
 ) -> torch.Tensor:
-    totals = x.scatter_reduce(dim, index, source, "sum", include_self=include_self)
-    counts = torch.full_like(x, include_self).scatter_add(dim, index, torch.ones_like(source))
+    first = "sum" if reduce == "mean" else reduce
+    totals = _scatter(torch.scatter_reduce, x, dim, index, source, first, include_self=include_self)
+    if reduce != "mean":
+        return totals
+    ones = torch.ones_like(index, dtype=x.dtype)
+    counts = torch.full_like(x, int(include_self)).scatter_add(dim, index, ones)
     return totals.div(counts.clamp(min=1), rounding_mode=None if x.is_floating_point() else "floor")
 
 
@@ -90,8 +123,8 @@ def _keeps_all_axes(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False
     return dim is None and keepdim
 
 
-def _norm_of_all(x: torch.Tensor, ord: float, dim: None, keepdim: bool, **keywords: Any) -> Any:
-    return torch.linalg.vector_norm(x, ord, **keywords).reshape([1] * x.ndim)
+def _norm(norm: Callable[..., Any], x: Any, ord: Any, dim: None, keepdim: bool, **more: Any) -> Any:
+    return norm(x, ord, **more).reshape([1] * x.ndim)
 
 
 def _has_fractional_step(start: Any, end: Any, step: Any = 1, dtype: Any = None, **_: Any) -> bool:

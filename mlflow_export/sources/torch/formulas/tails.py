@@ -100,6 +100,11 @@ def sign(x: Term) -> Term:
     return x.apply("Identity" if x.dtype == BOOL else "Sign")
 
 
+def is_infinite(x: Term) -> Term:
+    """torch's translation casts to float32 first, in which 1e300 is infinite."""
+    return (x if x.dtype == DOUBLE else x.cast(FLOAT)).apply("IsInf", dtype=BOOL)
+
+
 def _has_minus_sign(x: Term) -> Term:
     """Only division tells -0.0 from 0.0."""
     return (x < 0) | (1 / x < 0) if x.is_float else x.floating() < 0
@@ -124,6 +129,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "copysign.Tensor": copysign,
     "erfc": erfc,
     "expm1": expm1,
+    "isinf": is_infinite,
     "log1p": log1p,
     "log_sigmoid": log_sigmoid,
     "logaddexp": logaddexp,
