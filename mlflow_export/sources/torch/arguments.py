@@ -30,6 +30,9 @@ def decompositions(program: torch.export.ExportedProgram) -> dict[Any, Callable[
             _keeps_all_axes,
             functools.partial(_norm, torch.linalg.vector_norm),
         ),
+        aten.softmax.int: (_has_type, functools.partial(_in_type, torch.softmax)),
+        aten.log_softmax.int: (_has_type, functools.partial(_in_type, torch.log_softmax)),
+        aten.angle.default: (lambda x: x.dtype == torch.int64, lambda x: x.float().angle()),
         aten.arange.start_step: (_has_fractional_step, _steps),
     }
     in_place = {
@@ -125,6 +128,15 @@ def _keeps_all_axes(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False
 
 def _norm(norm: Callable[..., Any], x: Any, ord: Any, dim: None, keepdim: bool, **more: Any) -> Any:
     return norm(x, ord, **more).reshape([1] * x.ndim)
+
+
+def _has_type(x: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> bool:
+    return dtype is not None and dtype != x.dtype
+
+
+def _in_type(function: Callable[..., Any], x: torch.Tensor, dim: int, dtype: torch.dtype) -> Any:
+    """torch casts the input, and its translation only the result."""
+    return function(x.to(dtype), dim)
 
 
 def _has_fractional_step(start: Any, end: Any, step: Any = 1, dtype: Any = None, **_: Any) -> bool:

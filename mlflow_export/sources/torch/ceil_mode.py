@@ -1,7 +1,7 @@
 """Writes pooling with `ceil_mode` as padding, which every runtime reads in the same way.
 
 torch drops a last window that would start in the padding, and does not count what a window covers
-beyond the padding. OpenVINO and ONNX's shape inference keep that window, and OpenVINO counts it all.
+beyond the padding. OpenVINO and ONNX's shape inference keep that window, and OpenVINO counts all.
 """
 
 from __future__ import annotations

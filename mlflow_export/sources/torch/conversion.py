@@ -28,6 +28,7 @@ from mlflow_export.sources.torch import (
     translations,
 )
 from mlflow_export.sources.torch.attention import padding_as_in_inference
+from mlflow_export.sources.torch.ceil_mode import pad_for_last_windows
 from mlflow_export.sources.torch.network import Network, to_tensors
 
 _LARGE_WEIGHT_BYTES = 1 << 20
@@ -158,6 +159,7 @@ def _translate(
             verbose=False,
         ).model
     sigmoids.keep_tails(model)
+    pad_for_last_windows(model)
     _write_transposed_weights_in_blocks(model)
     return model
 

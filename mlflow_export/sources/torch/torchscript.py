@@ -19,6 +19,7 @@ from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.sources.torch import sigmoids
 from mlflow_export.sources.torch.attention import padding_as_in_inference
+from mlflow_export.sources.torch.ceil_mode import pad_for_last_windows
 from mlflow_export.sources.torch.network import Network, tensors_in
 from mlflow_export.sources.torch.symbolics import own_translations
 
@@ -62,6 +63,7 @@ def convert(
     model = ir.load(folder / "model.onnx")
     _restore_unused_inputs(model, names, inputs, arguments)
     sigmoids.keep_tails(model)
+    pad_for_last_windows(model)
     return model
 
 

@@ -151,6 +151,25 @@ def test_a_reshape_computed_at_run_time_follows_the_input():
     assert_same_answers(exported, model, rows(1, 3, 4), rows(5, 8, 4))
 
 
+class Resampled(nn.Module):
+    def forward(self, x):
+        parts = [
+            F.interpolate(x, size=100),
+            F.interpolate(x, size=41, mode="nearest-exact"),
+            F.interpolate(x, scale_factor=3.0),
+            F.interpolate(x, scale_factor=1.5, mode="linear"),
+            x[:, :, : -(-x.size(2) // 4)],
+        ]
+        return torch.cat(parts, 2)
+
+
+@pytest.mark.parametrize(("scripted", "to"), [(False, "onnx"), (False, "openvino"), (True, "onnx")])
+def test_resizing_reads_torchs_pixels_at_every_size(scripted, to):
+    model = torch.jit.script(Resampled()) if scripted else Resampled()
+    uri = log(model, signature=signature(_=(-1, 1, -1)), input_example=rows(2, 1, 200))
+    assert_same_answers(export(uri, to), model, *(rows(1, 1, size) for size in range(5, 320)))
+
+
 class Branching(nn.Module):
     def __init__(self):
         super().__init__()

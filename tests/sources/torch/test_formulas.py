@@ -1,11 +1,13 @@
 """Operators that the default converters get wrong, on the sweep's special values."""
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
 from benchmarks.sweep.pytorch.calls import Call, probes_of
 from benchmarks.sweep.running import judge_here
+from mlflow_export.runtime.onnx_runner import open_session
 
 pytestmark = pytest.mark.slow
 
@@ -15,6 +17,7 @@ IDS, DIVISORS = torch.randint(1, 50, (2, 4, 24), generator=_random)
 PICTURE = torch.randn(1, 2, 7, 10, generator=_random)
 HEADS = torch.randn(2, 4, 3, 8, generator=_random)
 VISIBLE = torch.tensor([[1, 0, 1], [0, 0, 0], [0, 1, 1]]).bool()
+AVERAGES = [(3, 1, True), (3, 1, False), (2, 1, True), (2, 0, True)]
 ROWS = torch.arange(4)
 
 
@@ -55,6 +58,14 @@ BOTH_EXPORTERS = {
     "empty history": (attention(), HEADS, VISIBLE),
     "empty history, added": (attention(scale=0.5), HEADS, VISIBLE.float().log()),
     "causal": (lambda x: attention(is_causal=True)(x[0], None), HEADS),
+    "last window": (
+        lambda x: (F.max_pool2d(x, 2, 2, 1, ceil_mode=True), F.max_pool2d(x, 1, 4, ceil_mode=True)),
+        PICTURE,
+    ),
+    "last average": (
+        lambda x: [F.avg_pool2d(x, size, 2, pad, True, counted) for size, pad, counted in AVERAGES],
+        PICTURE,
+    ),
     "nearest": (resized(size=(23, 82)), PICTURE),
     "nearest by 3": (resized(scale_factor=3), PICTURE),
     "nearest by 2.1": (resized(scale_factor=2.1), PICTURE),
@@ -77,6 +88,8 @@ CAPTURED_ONLY = {
     "log_ndtr": (lambda x: (torch.special.log_ndtr(x), torch.special.erfcx(x)), X),
     "divisor": (lambda x: F.avg_pool2d(x, (3, 2), 2, 1, True, divisor_override=2), PICTURE),
     "scattered mean": (lambda x, i: x.scatter_reduce(1, i, x, "mean"), X, IDS[:, :20] % 24),
+    "spare values": (lambda x, i: x.clone().scatter_add_(1, i, x), X, IDS[:, :20] % 24),
+    "softmax of integers": (lambda x: x.clamp(-9, 9).softmax(1, torch.float32), IDS),
     "norm of all": (lambda x: (x.norm(keepdim=True), torch.linalg.norm(x, keepdim=True)), X),
     "fractional steps": (
         lambda x: x[0, :1] + torch.arange(0, 1.1, 0.1) + torch.arange(1, 1.3, 0.1)[-1],
@@ -116,3 +129,23 @@ def test_special_values_get_torchs_answers(captured, target):
 
 def test_they_do_through_the_torchscript_exporter_too():
     assert faults(probes(BOTH_EXPORTERS, "TorchScript"), "onnx") == {}
+
+
+@pytest.mark.parametrize("route", ["torch.export", "TorchScript"])
+def test_an_index_that_torch_rejects_raises_in_the_graph(route):
+    lookups = {
+        "embedding": (lambda ids: F.embedding(ids, X), ROWS),
+        "index_select": (lambda ids: X.index_select(0, ids), ROWS),
+        "gather": (lambda ids: X.gather(0, ids[None]), ROWS),
+        "one_hot": (lambda ids: F.one_hot(ids, 4), ROWS),
+    }
+    for probe in probes(lookups, route):
+        session, name = (
+            open_session(probe.graph.SerializeToString()),
+            probe.graph.graph.input[0].name,
+        )
+        (answer,) = session.run(None, {name: ROWS.numpy()})
+        np.testing.assert_array_equal(answer, probe.feeds[0].wanted[0])
+        for bad in (-1, 4):
+            with pytest.raises(Exception, match=r"(?i)out of"):
+                session.run(None, {name: np.array([0, 1, 2, bad])})

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from mlflow_export.sources.torch import private
+from mlflow_export.sources.torch.formulas import FORMULAS
 
 pytestmark = pytest.mark.slow
 
@@ -19,12 +20,20 @@ pytestmark = pytest.mark.slow
         "torch.export._patches:_register_rnn_while_loop_decomposition",
         "torch.onnx.symbolic_helper:_parse_arg",
         "torch.onnx.symbolic_helper:_get_tensor_sizes",
+        "torch.onnx._internal.torchscript_exporter.symbolic_helper:cast_pytorch_to_onnx",
+        "torch.onnx._internal.torchscript_exporter.registration:registry.get_function_group",
+        "onnxscript.rewriter:_DEFAULT_REWRITE_RULES",
         "torch:ops.aten._adaptive_avg_pool2d",
         "torch:ops.aten._adaptive_avg_pool3d",
     ],
 )
 def test_torch_still_has(name):
     assert pkgutil.resolve_name(name) is not None
+
+
+@pytest.mark.parametrize("name", [name for name in FORMULAS if name.startswith("_")])
+def test_torch_still_has_the_operator(name):
+    assert pkgutil.resolve_name(f"torch:ops.aten.{name}") is not None
 
 
 def test_a_loaded_program_is_kept_and_still_lists_its_guards(tmp_path):

@@ -13,6 +13,7 @@ import torch
 from mlflow_export.sources.torch.formulas.terms import (
     BOOL,
     DOUBLE,
+    FLOAT,
     Term,
     polynomial,
     promoted,
