@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import math
@@ -22,7 +23,7 @@ from mlflow_export.samples.fit import fit, has_rows
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import UNNAMED_INPUT, Data
 from mlflow_export.sources.contract import Adapter, merge_columns
-from mlflow_export.sources.torch import inner, loading, programs, trials
+from mlflow_export.sources.torch import inner, loading, private, programs, trials
 from mlflow_export.sources.torch.conversion import Conversion
 from mlflow_export.sources.torch.float64 import Float64Copy
 from mlflow_export.sources.torch.network import (
@@ -151,6 +152,7 @@ class TorchAdapter(Adapter):
 
     def _use(self, module: torch.nn.Module, inputs: Sequence[TensorSpec]) -> None:
         self._network = Network(module, [spec.name for spec in inputs], self._constants)
+        self._is_recurrent = any(isinstance(m, torch.nn.RNNBase) for m in module.modules())
         self._float64 = Float64Copy(self._network)
         self._conversion = Conversion(self._network, self._saved)
 
@@ -240,7 +242,8 @@ class TorchAdapter(Adapter):
         return self._predict(network, arrays)
 
     def _predict(self, network: Network, arrays: Tensors) -> Tensors:
-        with torch.no_grad():
+        checks = private.packed_lengths_checked if self._is_recurrent else contextlib.nullcontext
+        with torch.no_grad(), checks():
             answer = network.answer(*to_tensors(arrays))
         self._answers_with_tensor = isinstance(answer, torch.Tensor)
         for place, value in leaves(answer):

@@ -113,3 +113,15 @@ def scripted_translation(operator: str, opset: int) -> Callable[..., Any] | None
 def optimizer_rules(rules: Iterable[Any]) -> contextlib.AbstractContextManager[Any]:
     """Have onnxscript's optimizer apply these rewrite rules in place of its own."""
     return mock.patch("onnxscript.rewriter._DEFAULT_REWRITE_RULES", tuple(rules))
+
+
+def packed_lengths_checked() -> contextlib.AbstractContextManager[Any]:
+    """torch allocates by a packed sequence's length unchecked: 16 GB for a length of 2^31."""
+    pack = torch._pack_padded_sequence
+
+    def checked(steps: torch.Tensor, lengths: torch.Tensor, batch_first: bool) -> Any:
+        if (lengths > steps.shape[int(batch_first)]).any():
+            raise ValueError("A packed sequence's length is greater than its number of steps.")
+        return pack(steps, lengths, batch_first)
+
+    return mock.patch.object(torch._VF, "_pack_padded_sequence", checked)

@@ -155,11 +155,12 @@ class Resampled(nn.Module):
     def forward(self, x):
         parts = [
             F.interpolate(x, size=100),
-            F.interpolate(x, size=41, mode="nearest-exact"),
             F.interpolate(x, scale_factor=3.0),
             F.interpolate(x, scale_factor=1.5, mode="linear"),
             x[:, :, : -(-x.size(2) // 4)],
         ]
+        if not torch.jit.is_scripting():  # a script has no such mode
+            parts.append(F.interpolate(x, size=40, mode="nearest-exact"))
         return torch.cat(parts, 2)
 
 

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.slow
         "torch.onnx._internal.torchscript_exporter.symbolic_helper:cast_pytorch_to_onnx",
         "torch.onnx._internal.torchscript_exporter.registration:registry.get_function_group",
         "onnxscript.rewriter:_DEFAULT_REWRITE_RULES",
+        "torch:_VF._pack_padded_sequence",
         "torch:ops.aten._adaptive_avg_pool2d",
         "torch:ops.aten._adaptive_avg_pool3d",
     ],
@@ -34,6 +35,11 @@ def test_torch_still_has(name):
 @pytest.mark.parametrize("name", [name for name in FORMULAS if name.startswith("_")])
 def test_torch_still_has_the_operator(name):
     assert pkgutil.resolve_name(f"torch:ops.aten.{name}") is not None
+
+
+def test_a_packed_length_past_the_steps_raises():
+    with private.packed_lengths_checked(), pytest.raises(ValueError, match="number of steps"):
+        nn.utils.rnn.pack_padded_sequence(torch.ones(3, 1), [4])
 
 
 def test_a_loaded_program_is_kept_and_still_lists_its_guards(tmp_path):

@@ -75,19 +75,29 @@ def nearest(x: Term, output_size: Sizes, scale_factors: Scales, centered: bool =
     if all(axis.ratio in (1, 2, 4, 8, 16, 32) for axis in axes):  # nothing is rounded
         mode = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return _resize(x, axes, mode="nearest", **mode)
+    # torch has another kernel for small pictures.
+    is_small = axes[0].new + axes[1].new <= _SMALL_PICTURE if len(axes) == 2 else None
     for axis in reversed(axes):
-        places = axis.new.counted().cast(FLOAT)
-        source = axis.centers() if centered else places * axis.step()
-        if axis.scale and not centered and len(axes) == 2:
-            # torch's kernel for small pictures ignores the scale where a size stays or doubles.
-            times = axis.new / axis.old.at_least(1)
-            is_plain = (axis.old * times).equals(axis.new) & (times <= 2)
-            is_small = axes[0].new + axes[1].new <= _SMALL_PICTURE
-            source = where(is_plain & is_small, places / times.at_least(1).cast(FLOAT), source)
-        x = x.apply(
-            "Gather", source.apply("Floor").cast(INT64).at_most(axis.old - 1), axis=axis.index
-        )
+        source = (_by_centers if centered else _by_corners)(axis, is_small)
+        places = source.apply("Floor").cast(INT64).at_most(axis.old - 1)
+        x = x.apply("Gather", places, axis=axis.index)
     return x
+
+
+def _by_corners(axis: _Axis, is_small: Term | None) -> Term:
+    """The kernel for small pictures ignores the scale where a size stays or doubles."""
+    places = axis.new.counted().cast(FLOAT)
+    if axis.scale is None or is_small is None:
+        return places * axis.step()
+    step = where(axis.new.equals(axis.old * 2) & is_small, 0.5, axis.step())
+    return places * where(axis.new.equals(axis.old) & is_small, 1, step)
+
+
+def _by_centers(axis: _Axis, is_small: Term | None) -> Term:
+    """The general kernel takes 0.5 off before it rounds the product, and then adds it again."""
+    exact = (axis.new.counted().cast(DOUBLE) + 0.5) * axis.step().cast(DOUBLE)
+    general = (exact - 0.5).cast(FLOAT) + 0.5
+    return general if is_small is None else where(is_small, axis.centers(), general)
 
 
 def smooth(
