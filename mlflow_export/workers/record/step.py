@@ -15,7 +15,7 @@ from mlflow.models import Model
 from mlflow_export.comparison.source import require_repeatable, unvarying_outputs
 from mlflow_export.comparison.timing import rough_latency_ms
 from mlflow_export.errors import ExportError, summarize
-from mlflow_export.graphs.onnx.files import save_working, weight_bytes
+from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.graphs.onnx.interface import with_opset
 from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
 from mlflow_export.records.manifest import DYNAMIC, Limit, TensorSpec
@@ -39,7 +39,6 @@ from mlflow_export.workers.record.recorder import Recorder
 from mlflow_export.workers.record.signature import built_in_params, inherited_fields
 
 _MOST_TRIAL_BYTES = 20 << 20
-_MOST_INSPECTED_BYTES = 600 << 20  # looking inside a graph takes another copy of its weights
 
 
 @dataclass
@@ -56,8 +55,7 @@ class _Recorded:
         if self.rejected is None:
             with tempfile.TemporaryDirectory(dir=self.recording.cases.parent) as scratch:
                 graph = graph or self._trial_graph(Path(scratch))
-                fits = graph is not None and weight_bytes(graph) < _MOST_INSPECTED_BYTES
-                edges, self.rejected = self.edges.record(graph if fits else None, Path(scratch))
+                edges, self.rejected = self.edges.record(graph, Path(scratch))
             write_edges(self.recording.cases, edges)
         return self.recording.model_copy(update={"rejected": self.rejected})
 

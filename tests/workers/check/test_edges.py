@@ -236,3 +236,19 @@ def test_android_export_warns_of_input_that_only_a_loader_would_reject():
     entry = mlflow_export.export(info.model_uri, "android")["android"]
     assert entry.ok, entry.error
     assert any("for NaN" in text and "app must not pass" in text for text in entry.warnings)
+
+
+def test_input_that_is_a_size_is_never_made_huge(export, monkeypatch):
+    asked, predict = [], OnnxAdapter.predict
+
+    def spy(self, inputs):
+        asked.append(np.abs(inputs["x"]).max())
+        assert asked[-1] < 1e6
+        return predict(self, inputs)
+
+    monkeypatch.setattr(OnnxAdapter, "predict", spy)
+    steps = "n = ReduceMax<keepdims=0>(x) r = Range(seven, n, seven) s = ReduceSum(r) y = Add(x, s)"
+    entry = export(WHOLES, steps)
+    assert entry.ok, entry.error
+    assert max(asked) <= 1024
+    assert {edge.kind: edge.left_out for edge in entry.check.edges}["large_integer"] > 0

@@ -13,7 +13,9 @@ import numpy as np
 import onnx_ir as ir
 
 from mlflow_export.comparison.compare import differing_rows
-from mlflow_export.comparison.scales import Scales, output_scales
+from mlflow_export.comparison.scales import Scales, magnitudes, output_scales
+from mlflow_export.graphs.onnx.files import weight_bytes
+from mlflow_export.graphs.onnx.sizing import sizing_inputs
 from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
 from mlflow_export.records.manifest import Limit
 from mlflow_export.runtime.batching import take_rows
@@ -42,6 +44,8 @@ _VALUES_A_KIND = 1 << 17
 _BYTES_A_KIND = 1 << 28
 _SIZES_A_ROW = 3  # a fault in rounding a size may show at one size in twenty
 _QUICK_SECONDS = 0.004
+_MOST_INSPECTED_BYTES = 600 << 20  # looking inside a graph takes another copy of its weights
+_LARGEST_SIZE = 1024
 _COSTLY_BELOW = 8
 
 
@@ -75,11 +79,15 @@ class EdgeRecorder:
         """Return the edge rows, and the inputs for which the source raises."""
         adapter, ordinary = self._adapter, self._recorder.cases
         batch = adapter.inputs[0].shape[0] if self._calls.by_row else 1
-        inside = Inside(graph, adapter.passes_nan_on, batch, scratch)
+        fits = graph is not None and weight_bytes(graph) < _MOST_INSPECTED_BYTES
+        inside = Inside(graph if fits else None, adapter.passes_nan_on, batch, scratch)
         axes = dynamic_axes(adapter.inputs, self._bases[0][0], has_rows(adapter.inputs))
         sizes = other_sizes(axes, self._bases[0], _SIZES_A_ROW * self._rows, self._rng)
         edges = [*self._made(inside), *(Edge("sizes", unit) for unit in sizes)]
         edges = [edge for edge in edges if edge.kind not in self._skip]
+        affordable = _affordable_test(set() if graph is None else sizing_inputs(graph), ordinary)
+        unasked = Counter(edge.kind for edge in edges if not affordable(edge.inputs))
+        edges = [edge for edge in edges if affordable(edge.inputs)]
         cases = [
             Case(edge.kind, 0, edge.inputs, answer or {})
             for _, run in itertools.groupby(edges, lambda edge: edge.kind)
@@ -98,7 +106,7 @@ class EdgeRecorder:
         counted, noisy = _kinds(kept), Counter(generated=self._lost_ordinary)
         return Edges(
             cases=self._in_calls([*kept, *rejected]),
-            left_out=_kinds(cases) - _kinds(rejected) - counted + noisy,
+            left_out=_kinds(cases) - _kinds(rejected) - counted + noisy + unasked,
             lost=_kinds([cases[n] for n in answered]) - counted + noisy,
             skipped=tuple(self._skip),
         ), finder.limits(adapter.hints(), axes)
@@ -190,6 +198,17 @@ def _has_lone_rows(recorder: Recorder) -> bool:
     scales = output_scales(recorder.cases)
     wide = DEFAULT_TOLERANCES["fp16"]
     return alone is not None and not differing_rows(last, alone, wide, scales).any()
+
+
+def _affordable_test(
+    sizing: Collection[str], ordinary: Sequence[Case]
+) -> Callable[[Tensors], bool]:
+    """Asked for a sequence of 2^31 steps, a model takes all the memory that there is."""
+    most = {
+        name: max(_LARGEST_SIZE, *(2 * magnitudes(c.inputs[name]).max(initial=0) for c in ordinary))
+        for name in sizing
+    }
+    return lambda unit: all((np.abs(unit[n].astype(float)) <= own).all() for n, own in most.items())
 
 
 def _finite_test(ordinary: Sequence[Case]) -> Callable[[Case], bool]:
