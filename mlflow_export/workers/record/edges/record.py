@@ -85,7 +85,9 @@ class EdgeRecorder:
         sizes = other_sizes(axes, self._bases[0], _SIZES_A_ROW * self._rows, self._rng)
         edges = [*self._made(inside), *(Edge("sizes", unit) for unit in sizes)]
         edges = [edge for edge in edges if edge.kind not in self._skip]
-        affordable = _affordable_test(set() if graph is None else sizing_inputs(graph), ordinary)
+        affordable = _affordable_test(
+            set() if graph is None else sizing_inputs(graph.graph), ordinary
+        )
         unasked = Counter(edge.kind for edge in edges if not affordable(edge.inputs))
         edges = [edge for edge in edges if affordable(edge.inputs)]
         cases = [
