@@ -105,9 +105,11 @@ def open_ended_nodes(graph: ir.Graph, nan_is_dropped: bool) -> list[ir.Node]:
 
 
 def is_unspecified(node: ir.Node, operand: np.ndarray) -> bool:
-    """Whether NaN reaches the node, or a number that its result's type cannot hold."""
+    """Whether NaN reaches the node, or a number that it may not pass on as it is."""
     if operand.dtype.kind != "f":
         return False
+    if node.op_type in ("MaxPool", "GlobalMaxPool"):  # some start from the lowest finite number
+        return not (operand > -np.inf).all()
     if node.op_type != "Cast":
         return bool(np.isnan(operand).any())
     limits = np.iinfo(ir.DataType(node.attributes["to"].value).numpy())
