@@ -56,7 +56,7 @@ each(
     "elu erf erfc exp exp2 expm1 fabs fliplr flipud gelu glu hard_sigmoid hard_silu hard_swish "
     "hard_tanh i0 imag isreal leaky_relu log_sigmoid log_softmax negative normalize ones_like "
     "rad2deg ravel real reciprocal relu relu6 selu sigmoid silu sin sinc sinh size soft_shrink "
-    "softmax softplus softsign sparse_plus sparse_sigmoid square squareplus stop_gradient "
+    "softmax softplus softsign sparse_plus sparse_sigmoid square stop_gradient "
     "swish tan tanh tanh_shrink transpose trapezoid zeros_like layer_normalization "
     "rms_normalization"
 )
@@ -137,8 +137,10 @@ each("vsplit", indices_or_sections=[3])
 each("unstack", axis=1)
 each("full_like", fill_value=2.5)
 each("rearrange", STEPS, pattern="b t c -> b c t")
-each("average_pool max_pool", IMAGE, pool_size=3, strides=2, padding="same")
-each("adaptive_average_pool adaptive_max_pool", IMAGE, output_size=(4, 3))
+each("average_pool", IMAGE, pool_size=3, strides=2, padding="same")
+each("max_pool", IMAGE, pool_size=3, strides=2, padding="same", finite=True)
+each("adaptive_average_pool", IMAGE, output_size=(4, 3))
+each("adaptive_max_pool", IMAGE, output_size=(4, 3), finite=True)
 each("space_to_depth", IMAGE, block_size=2)
 each("depth_to_space", Input((2, 3, 8)), block_size=2)
 each("unfold", Input((3, 4, 4)), kernel_size=2)
@@ -231,6 +233,7 @@ add(
     lambda x: ops.ctc_loss(np.ones((1, 2), "int32"), x[:1], np.int32([2]), np.int32([7])),
     STEPS,
 )
+add("squareplus", ops.squareplus, sums=True)
 add("mish", keras.activations.mish)
 
 image = ops.image

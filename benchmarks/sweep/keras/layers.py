@@ -63,7 +63,7 @@ for rank, spec in ((1, STEPS), (2, IMAGE), (3, VOLUME)):
     for name in (f"Conv{rank}D", f"Conv{rank}DTranspose"):
         layer(name, spec, 2, 3, strides=2, padding="same")
     for name in (f"MaxPooling{rank}D", f"AveragePooling{rank}D"):
-        layer(name, spec, 3, strides=2, padding="same")
+        layer(name, spec, 3, strides=2, padding="same", flags={"finite": "Max" in name})
 ANY_SIZE = {"sizes": (4, 7)}
 for name in ("Conv2D", "Conv2DTranspose", "SeparableConv2D"):
     layer(f"{name} any", ANY_IMAGE, 2, 3, strides=2, padding="same", flags=ANY_SIZE)
@@ -150,6 +150,33 @@ IDIOMS: dict[str, Callable[..., Any]] = {
     "x**3": lambda x: [x**3, x**2, x**0.5, x**-1.0, x**0.0, 2.0**x],
     "tf.l2_normalize": lambda x: [tf.nn.l2_normalize(x, -1), tf.nn.l2_normalize(x, -1, 1e-4)],
     "tf.xlogy": lambda x: [f(x[:, :3], x[:, 3:]) for f in (tf.math.xlogy, tf.math.xlog1py)],
+    "a/sigmoid(b)": lambda x: x[:, :3] / ops.sigmoid(ops.clip(x[:, 3:], -40, 40)),
+    "log(sigmoid(x)+1e-9)": lambda x: ops.log(ops.sigmoid(x) + 1e-9),
+    "log(softmax(x))": lambda x: ops.log(ops.softmax(ops.clip(x, -35, 35))),
+    "sqrt(relu(x))": lambda x: [ops.sqrt(ops.relu(x)), ops.rsqrt(x * x + 1e-12)],
+    "sqrt(x*x)": lambda x: [ops.sqrt(ops.square(x)), ops.power(ops.square(x), 0.5)],
+    "exp(log(x))": lambda x: ops.exp(0.5 * ops.log(ops.abs(x))),
+    "exp(-1/x**2)": lambda x: ops.exp(-1 / (x * x)),
+    "atan(a/b)": lambda x: ops.arctan(x[:, :3] / x[:, 3:]),
+    "max(x,a*x)": lambda x: [ops.maximum(x, 0.2 * x), ops.maximum(x, 1.5 * x), ops.maximum(x, -x)],
+    "where(x>0,x,a*x)": lambda x: [ops.where(x > 1, x, 0.2 * x), ops.where(x > 0, x, 3 * x)],
+    "min(relu(x),c)": lambda x: [
+        ops.minimum(ops.relu(x), 6.5),
+        ops.clip(x, -1, 1),
+        ops.clip(x, 0, 1),
+    ],
+    "relu(x+c)*c": lambda x: ops.relu6(x + 3) * x * 0.1666,
+    "where(isnan(x),m,x)@w": lambda x: ops.where(ops.isnan(x), weights(6), x) @ weights(6, 2),
+    "where(isnan(x/c))": lambda x: ops.where(ops.isnan(z := (x - 3) / 2), 0.0, z),
+    "where(isnan(log(x)))": lambda x: ops.where(ops.isnan(z := ops.log1p(x)), 0.0, z),
+    "not(x>0)": lambda x: [~(x > 0), ~(x <= 0), ops.where(~(x >= 1), 1.0, 2.0)],
+    "tf.clip_by_norm": lambda x: tf.clip_by_norm(x, 2.0, [1]),
+    "tf.per_image_standardization": lambda x: tf.image.per_image_standardization(
+        x[..., None, None]
+    ),
+    "tf.sigmoid_cross_entropy": lambda x: tf.nn.sigmoid_cross_entropy_with_logits(x * 0 + 1, x),
+    "tf.reciprocal_no_nan": tf.math.reciprocal_no_nan,
+    "tf.fake_quant": lambda x: tf.quantization.fake_quant_with_min_max_args(x, -3, 5),
     "tf.xdivy": lambda x: tf.math.xdivy(x[:, :3], x[:, 3:]),
     "tf.multiply_no_nan": lambda x: tf.math.multiply_no_nan(1 / x, x),
     "tf.cumsum": lambda x: tf.cumsum(x, 1, exclusive=True, reverse=True),
@@ -160,6 +187,14 @@ for name, function in IDIOMS.items():
     add(name, function)
 add("floor(x/7)", lambda x: [ops.floor(x / 7), x // 7, x % 7, x // 0.1, x % -2.5], exact=True)
 add("x//41", lambda x: (41 * ops.round(x)) // 41, exact=True)
+FAR = Input(span=(1e6, 1e6 + 9), special=False)
+add("(x-m)@w", lambda x: (x[:1] - 1e6) @ weights(6, 2), FAR, exact=True)
+for first, before in {
+    "Normalization": partial(layers.Normalization, mean=[1e6 + 4] * 6, variance=[7] * 6),
+    "Rescaling": partial(layers.Rescaling, 1, -1e6),
+}.items():
+    dense = partial(lambda before, x: layers.Dense(2)(before()(x)), before)
+    model(f"{first} far from zero", dense, FAR, exact=True)
 add("round(x,1)", lambda x: ops.round(x, 1))
 add("cast(cast(x))", lambda x: ops.cast(ops.cast(x, "float32"), "int32"), INT)
 add("cast(cast(x)) float16", lambda x: ops.cast(ops.cast(x, "float16"), "float32"), exact=True)
@@ -173,6 +208,16 @@ add("take(x%n)", lambda x: ops.take(weights(11, 2), x % 11, axis=0), INT)
 add("log(x) float64", lambda x: (ops.log(x * x + 1) - ops.log(x * x + 1.000001)) * 1e6, DOUBLE)
 add("tf.truncatediv", lambda x: [tf.truncatediv(x, 7), tf.truncatemod(x, -7)], INT)
 add("tf.one_hot", lambda i: [tf.one_hot(i, 4), tf.one_hot(i, 4, 5, -1, axis=1)], IDS)
+add("tf.reverse_sequence", lambda x, n: tf.reverse_sequence(x, n, 1), X, ID)
+add("tf.scatter_nd", lambda i, x: tf.scatter_nd(i[:, None], x, [6, 6]), ID, X)
+add("tf.segment_mean", lambda i, x: tf.math.unsorted_segment_mean(x, i, 7), ID, X)
+add("uint8+uint8", lambda x: [x * 9 + 200, x - 20, x // 3], Input(dtype="uint8"))
+add(
+    "x[:,-3:]",
+    lambda x: [x[:, -3:], x[:, ::-1], x[:, :-3], x[:, 1::2]],
+    Input((None,)),
+    sizes=(1, 2, 5),
+)
 add("tf.sequence_mask", lambda n: tf.sequence_mask(n, 4), ID)
 add("tf.gather", partial(tf.gather, batch_dims=1), X, IDS)
 for corners in (False, True):

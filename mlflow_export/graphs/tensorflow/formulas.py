@@ -81,13 +81,6 @@ def _erfc_outside_gelu(op: Any, x: Any) -> Any:
     return None if is_in_gelu(op) or x.dtype == tf.float64 else erfc(x)
 
 
-def _log_of_sigmoid(op: Any, x: Any) -> Any:
-    """Runtimes approximate a sigmoid so that it is 0 from about -17 on, and its log -inf."""
-    if (inner := origin(x)).type != "Sigmoid":
-        return None
-    return tf.minimum(inner.inputs[0], 0) - log1p(tf.exp(-tf.abs(inner.inputs[0])))
-
-
 def _unless_zero(guard: Any, value: Any) -> Any:
     return tf.where(tf.equal(guard, 0), tf.constant(0, value.dtype), value)
 
@@ -96,7 +89,6 @@ RULES: dict[str, Rule] = {
     "Log1p": lambda op, x: log1p(x),
     "Expm1": lambda op, x: expm1(x),
     "Erfc": _erfc_outside_gelu,
-    "Log": _log_of_sigmoid,
     "Xlogy": lambda op, x, y: _unless_zero(x, x * tf.math.log(y)),
     "Xlog1py": lambda op, x, y: _unless_zero(x, x * log1p(y)),
     "Xdivy": lambda op, x, y: _unless_zero(x, x / y),

@@ -13,6 +13,12 @@ from mlflow_export.graphs.tensorflow.frozen import FrozenGraph
 from mlflow_export.graphs.tensorflow.rewriting import Rule, rewritten, size_of
 
 _MAX_SPAN = 1 << 20
+_OPPOSITES = {
+    "Greater": tf.less_equal,
+    "GreaterEqual": tf.less,
+    "Less": tf.greater_equal,
+    "LessEqual": tf.greater,
+}
 
 
 def with_stand_ins(frozen: FrozenGraph) -> FrozenGraph:
@@ -22,6 +28,7 @@ def with_stand_ins(frozen: FrozenGraph) -> FrozenGraph:
         "BitwiseAnd": _sign_bit,
         "Cumprod": _running_product,
         "MirrorPad": _symmetric_padding,
+        "LogicalNot": _opposite_comparison,
         "Roll": _roll,
         "ResizeBilinear": _bilinear_in_floats,
         "LowerBound": _search_sorted,
@@ -128,3 +135,9 @@ def _bilinear_in_floats(op: Any, images: Any, size: Any) -> Any:
         return None
     settings = {name: op.get_attr(name) for name in ("align_corners", "half_pixel_centers")}
     return tf.raw_ops.ResizeBilinear(images=tf.cast(images, tf.float32), size=size, **settings)
+
+
+def _opposite_comparison(op: Any, x: Any) -> Any:
+    """TensorFlow runs not(a > b) as a <= b in a graph, which is false where either is NaN."""
+    opposite = _OPPOSITES.get(x.op.type)
+    return opposite(*x.op.inputs) if opposite and len(x.consumers()) == 1 else None

@@ -12,7 +12,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass, RemoveUnusedOpsetsPass
 
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET, rename_interface
-from mlflow_export.graphs.tf2onnx.corrections import CORRECTIONS
+from mlflow_export.graphs.tf2onnx.corrections import CORRECTIONS, FOR_TFLITE
 from mlflow_export.graphs.tf2onnx.loops import tidy_loops
 from mlflow_export.graphs.tf2onnx.missing_operators import lower_leftovers
 from mlflow_export.graphs.tf2onnx.private import NEWEST_OPSET, translate
@@ -22,8 +22,9 @@ from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 def run_tf2onnx(graph: Any, opset: int | None, **arguments: Any) -> ir.Model:
     """Convert at `opset`, or at tf2onnx's newest, from which the pipeline moves the graph up."""
     opset = min(opset or DEFAULT_OPSET, NEWEST_OPSET)
+    ours = FOR_TFLITE if "tflite_path" in arguments else CORRECTIONS
     try:
-        model = translate(graph, CORRECTIONS, opset=opset, **arguments)
+        model = translate(graph, ours, opset=opset, **arguments)
     except Exception as error:
         raise UnsupportedError(
             f"tf2onnx cannot convert the graph at opset {opset}: {summarize(error)}\n"

@@ -13,6 +13,13 @@ from mlflow_export.graphs.onnx.builder import ML_DOMAIN, STRING, Tensor, onnx_ty
 from mlflow_export.graphs.tf2onnx import indexing
 from mlflow_export.graphs.tf2onnx.private import Operator, Translation
 
+_ADDS_EPSILON = ("Add", "AddV2", "Maximum", "Minimum", "Identity")
+# Operators, and the input of each, for which a small error is a large one in the result.
+_MAGNIFIES = {
+    **dict.fromkeys(("Log", "Pow", "Sqrt", "Rsqrt", "Reciprocal"), 0),
+    **dict.fromkeys(("Div", "RealDiv", "DivNoNan"), 1),
+}
+
 
 def _select(op: Operator, condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor | None:
     """It is two products and a sum, so a NaN or an infinity on the side not taken gets through."""
@@ -94,6 +101,26 @@ def _log(op: Operator, x: Tensor) -> Tensor | None:
     return x.apply("Log") if x.dtype == np.float64 else None
 
 
+def _sigmoid(op: Operator, x: Tensor) -> Tensor | None:
+    """Runtimes approximate Sigmoid so that it is 0 from about -17 on, which is fast.
+
+    That is wrong where a log, a power or a division follows, with or without an epsilon.
+    """
+    uses = op.uses()
+    uses += [use for user, _ in uses if user.kind in _ADDS_EPSILON for use in user.uses()]
+    if not any(_MAGNIFIES.get(user.kind) == place for user, place in uses):
+        return None
+    small = (-abs(x)).apply("Exp")
+    return small.replace(x >= 0, 1) / (small + 1)
+
+
+def _floor_div_in_tflite(op: Operator, x: Tensor, y: Tensor) -> Tensor | None:
+    """LiteRT does not round a quotient of floats before the floor: 1 // 0.1 is 9."""
+    if x.dtype.kind != "f":
+        return _floor_div(op, x, y)
+    return ((x - _floor_mod(op, x, y)) / y).apply("Round")
+
+
 def _atan2(op: Operator, y: Tensor, x: Tensor) -> Tensor:
     """It gives NaN for infinities, and the wrong half turn for a zero with a minus sign."""
     rise, run = abs(y), abs(x)
@@ -144,9 +171,10 @@ CORRECTIONS: dict[str, Translation] = {
     "TruncateDiv": _truncate_div,
     "TopKV2": _top_k,
     "Log": _log,
+    "Sigmoid": _sigmoid,
     "CTCGreedyDecoder": _ctc_greedy_decoder,
     "Atan2": _atan2,
     "ClipByValue": _clip,
-    "L2Normalization": _l2_normalization,
     **indexing.CORRECTIONS,
 }
+FOR_TFLITE = CORRECTIONS | {"FloorDiv": _floor_div_in_tflite, "L2Normalization": _l2_normalization}

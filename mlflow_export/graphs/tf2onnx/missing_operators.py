@@ -99,6 +99,7 @@ _LOWERINGS: dict[str, Callable[..., ir.Value]] = {
     "Inv": lambda op, x: op("Reciprocal", x),
     "Rint": lambda op, x: op("Round", x),
     "EnsureShape": lambda op, x: op("Identity", x),
+    "TFL_BUCKETIZE": _bucketize,
     "TFL_GELU": _gelu,
     "TFL_EMBEDDING_LOOKUP": lambda op, indices, table: op("Gather", table, indices),
     "TFL_RELU_0_TO_1": lambda op, x: op("Clip", x, 0, 1),

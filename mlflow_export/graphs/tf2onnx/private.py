@@ -54,6 +54,12 @@ class Operator:
         """An open size is -1."""
         return self._graph.get_shape(self._node.input[place])
 
+    def uses(self) -> list[tuple[Operator, int]]:
+        """The operators that take its result, each with the place at which it does."""
+        result = self._node.output[0]
+        users = self._graph.find_output_consumers(result)
+        return [(Operator(user.graph, user), list(user.input).index(result)) for user in users]
+
     def replace_input(self, place: int, tensor: Tensor) -> None:
         """Change one input, and leave the operator itself to tf2onnx."""
         self._add_built_nodes()
