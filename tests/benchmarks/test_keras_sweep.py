@@ -18,7 +18,17 @@ FROM_TF2ONNX = (
 FROM_TFLITE = (
     *("softplus", "log(softplus(x))", "tf.l2_normalize", "x/sqrt(sum(x*x)+1e-4)", "isinf"),
     *("floor(x/7)", "x//41", "floor_divide", "sin", "tan", "sinh", "cosh", "arcsinh", "arccosh"),
-    *("arctanh", "arcsin", "arccos", "erf", "scatter_update", "log1p(x)/x", "fori_loop"),
+    *(
+        "arctanh",
+        "arcsin",
+        "arccos",
+        "erf",
+        "scatter_update",
+        "(x-m)@w",
+        "Rescaling far from zero",
+        "log1p(x)/x",
+        "fori_loop",
+    ),
 )
 
 

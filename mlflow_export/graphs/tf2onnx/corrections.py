@@ -13,6 +13,7 @@ from mlflow_export.graphs.onnx.builder import ML_DOMAIN, STRING, Tensor, onnx_ty
 from mlflow_export.graphs.tf2onnx import indexing
 from mlflow_export.graphs.tf2onnx.private import Operator, Translation
 
+_LITERT_S_GREATEST_LOG = 88.37627
 _ADDS_EPSILON = ("Add", "AddV2", "Maximum", "Minimum", "Identity")
 # Operators, and the input of each, for which a small error is a large one in the result.
 _MAGNIFIES = {
@@ -121,6 +122,11 @@ def _floor_div_in_tflite(op: Operator, x: Tensor, y: Tensor) -> Tensor | None:
     return ((x - _floor_mod(op, x, y)) / y).apply("Round")
 
 
+def _log_in_tflite(op: Operator, x: Tensor) -> Tensor:
+    """LiteRT's logarithm of infinity is finite, and so is a file's softplus that overflows."""
+    return x.apply("Log").apply("Min", _LITERT_S_GREATEST_LOG)
+
+
 def _atan2(op: Operator, y: Tensor, x: Tensor) -> Tensor:
     """It gives NaN for infinities, and the wrong half turn for a zero with a minus sign."""
     rise, run = abs(y), abs(x)
@@ -177,4 +183,8 @@ CORRECTIONS: dict[str, Translation] = {
     "ClipByValue": _clip,
     **indexing.CORRECTIONS,
 }
-FOR_TFLITE = CORRECTIONS | {"FloorDiv": _floor_div_in_tflite, "L2Normalization": _l2_normalization}
+FOR_TFLITE = CORRECTIONS | {
+    "FloorDiv": _floor_div_in_tflite,
+    "Log": _log_in_tflite,
+    "L2Normalization": _l2_normalization,
+}

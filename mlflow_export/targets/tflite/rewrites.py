@@ -12,6 +12,8 @@ from mlflow_export.graphs.tensorflow import formulas
 from mlflow_export.graphs.tensorflow.formulas import log1p
 from mlflow_export.graphs.tensorflow.rewriting import Rule, origin, users
 
+_LARGE_OFFSET = 256  # above any pixel's mean
+
 
 def _softplus(op: Any, x: Any) -> Any:
     """The converter writes log(1 + exp(x)), which is infinite above 88 and zero below -17."""
@@ -33,6 +35,19 @@ def _unfused_norm(op: Any, squares: Any, axes: Any) -> Any:
     if origin(squares).type == "Pow" and tf.get_static_value(factors[1]) != 2:
         return None
     return tf.abs(tf.reduce_sum(squares, axes, keepdims=op.get_attr("keep_dims")))
+
+
+def _unfused_shift(op: Any, x: Any, y: Any) -> Any:
+    """A Neg keeps a large offset, such as a timestamp's mean, out of the next layer's bias.
+
+    Folded in, it is taken off after the product, when the digits that matter are already lost.
+    """
+    known = [value for value in map(tf.get_static_value, (x, y)) if value is not None]
+    if not x.dtype.is_floating or len(known) != 1 or not (np.abs(known[0]) > _LARGE_OFFSET).any():
+        return None
+    if op.type == "Sub":
+        return -(y - x)
+    return -(-known[0] - (x if tf.get_static_value(x) is None else y))
 
 
 def _erf(op: Any, x: Any) -> Any:
@@ -114,6 +129,7 @@ def _other_leg(x: Any) -> Any:
 RULES: dict[str, Rule] = {
     "Softplus": _softplus,
     "Sum": _unfused_norm,
+    **dict.fromkeys(("Add", "AddV2", "Sub"), _unfused_shift),
     "IsInf": _is_inf,
     "FloorDiv": _floor_div,
     "Mod": _truncate_mod,

@@ -30,10 +30,15 @@ def test_a_guarded_ratio_and_a_softplus_hold_for_zero_and_large_rows():
 def test_a_tflite_file_keeps_litert_s_floor_and_norm(tmp_path):
     @tf.function(input_signature=[tf.TensorSpec([None, 2], "int32"), tf.TensorSpec([None, 2])])
     def function(minutes, vector):
-        return {"hours": minutes // 60, "rest": minutes % 60, "unit": tf.nn.l2_normalize(vector, 1)}
+        parts = {"soft": tf.nn.softplus(vector), "tenths": vector // 0.1}
+        return parts | {
+            "hours": minutes // 60,
+            "rest": minutes % 60,
+            "unit": tf.nn.l2_normalize(vector, 1),
+        }
 
     concrete = function.get_concrete_function()
-    content = tf.lite.TFLiteConverter.from_concrete_functions([concrete], function).convert()
+    content = tf.lite.TFLiteConverter.from_concrete_functions([concrete], tf.Module()).convert()
     (path := tmp_path / "model.tflite").write_bytes(content)
     rows = {"minutes": np.int32([[-1, 2**24 + 45]]), "vector": np.float32([[1e-7, 0]])}
     answer = exported(path, "onnx")["onnx"].predict(rows)
