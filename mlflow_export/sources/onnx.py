@@ -42,7 +42,7 @@ class OnnxAdapter(Adapter):
         for value in model.graph.outputs:
             _describe(value, needs_shape=False)
         self.tabular = any(node.domain == "ai.onnx.ml" for node in model.graph)
-        graphs = (model.graph, *model.functions.values())
+        graphs = (model.graph, *(function.graph for function in model.functions.values()))
         nodes = (node for graph in graphs for node in graph.all_nodes())
         self.quantized = any(_QUANTIZED.search(node.op_type) for node in nodes)
         with tempfile.TemporaryDirectory() as scratch:

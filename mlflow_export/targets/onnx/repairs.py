@@ -37,21 +37,21 @@ def _sigmoid(node: ir.Node, builder: Builder) -> Tensor | None:
         if (value := waiting.pop()) in seen:
             continue
         seen.add(value)
-        if any(map(_magnifies, value.uses())):
+        if any(_magnifies(*use) for use in value.uses()):
             return 1 / ((-builder.wrap(x)).apply("Exp") + 1)
         for reader in filter(_keeps_small, value.consumers()):
             waiting += reader.outputs
     return None
 
 
-def _magnifies(use: ir.Usage) -> bool:
+def _magnifies(node: ir.Node, place: int) -> bool:
     """A share's numerator counts too, since what divides it may be as small."""
-    if use.node.op_type == "Div":
-        return constant_of(use.node.inputs[1]) is None
-    if use.node.op_type == "Pow":
-        exponent = constant_of(use.node.inputs[1])
-        return use.idx == 0 and (exponent is None or bool((exponent < 1).any()))
-    return use.node.op_type in ("Log", "Reciprocal", "Sqrt")
+    if node.op_type == "Div":
+        return constant_of(node.inputs[1]) is None
+    if node.op_type == "Pow":
+        exponent = constant_of(node.inputs[1])
+        return place == 0 and (exponent is None or bool((exponent < 1).any()))
+    return node.op_type in ("Log", "Reciprocal", "Sqrt")
 
 
 def _keeps_small(node: ir.Node) -> bool:

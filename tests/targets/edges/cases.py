@@ -139,6 +139,12 @@ def formulas():
     yield edge(
         "x // y", lambda g, *xs: g.Floor(g.Div(*xs)), lambda x, y: x // y, COUNTS * 7, COUNTS
     )
+    yield edge(
+        "products that tie",
+        lambda g, w, x, y, z: g.Sign(g.Sub(g.Mul(w, x), g.Mul(y, z))),
+        lambda w, *_: 0 * w,
+        *(a, b, b, a),
+    )
     yield edge("fmod", applying("Mod", fmod=1), np.fmod, a, b, rtol=0)
     divisions = pairs(f32([0, 0.1, 1, -3, 3600, 1.7e9, INF]))
     yield edge("fmod of round numbers", applying("Mod", fmod=1), np.fmod, *divisions, rtol=0)
@@ -233,6 +239,11 @@ def rows():
     yield edge("LayerNormalization", layer, standard, plain, atol=1e-3)
     group = applying("GroupNormalization", [1.0], [0.0], num_groups=1, epsilon=1e-12)
     yield edge("GroupNormalization", group, standard, plain[:, None], atol=1e-3)
+    flat = np.arange(99, dtype=f32)[:, None, None] * 100 + np.zeros(41, f32)
+    instance = applying("InstanceNormalization", [1.0], [0.0])
+    yield edge("constant channels far from zero", instance, np.zeros_like, flat)
+    layer = applying("LayerNormalization", np.ones(41, f32))
+    yield edge("constant rows far from zero", layer, np.zeros_like, flat)
     unit = applying("LpNormalization")
     yield edge("LpNormalization", unit, lambda x: np.nan_to_num(x / norm(x)), plain)
     yield edge(

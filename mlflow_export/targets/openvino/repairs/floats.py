@@ -29,6 +29,10 @@ def _is_sensitive(node: Any) -> bool:
     return node.get_type_name() in _SENSITIVE
 
 
+def _is_sensitive_at_zero(node: Any) -> bool:
+    return _is_sensitive(node) or node.get_type_name() == "Sqrt"
+
+
 def _halves(x: Value) -> tuple[Value, Value]:
     """Veltkamp's split into two numbers of 12 bits, whose products float32 holds exactly."""
     scaled = x * 4097
@@ -74,11 +78,31 @@ def _constant_operand(node: Any, facts: Facts) -> np.ndarray | None:
     return facts.constant(fixed[0]) if len(fixed) == 1 else None
 
 
+def _fenced(node: Any) -> Value:
+    """A PReLU of slope 1 changes no value, and keeps an operator apart from the next."""
+    return Value.of(node).apply("prelu", [1])
+
+
+def _multiply(node: Any, facts: Facts) -> Value | None:
+    """Fused with a sum, only one product of `a * b - c * d` is rounded, and a tie is not 0."""
+
+    def is_sum_of_products(reader: Any) -> bool:
+        kinds = {value.get_node().get_type_name() for value in reader.input_values()}
+        return (
+            reader.get_type_name() in ("Add", "Subtract")
+            and kinds <= {"Multiply", "PRelu"}
+            and reaches(reader, _is_sensitive_at_zero, ARITHMETIC)
+        )
+
+    if _is_float(node) and reaches(node, is_sum_of_products, ()):
+        return _fenced(node)
+    return _keep_order(node, facts)
+
+
 def _keep_order(node: Any, facts: Facts) -> Value | None:
     """OpenVINO merges the constants of consecutive operators.
 
-    `1 - x + 1e-8` then loses its epsilon, and `(x - 1.7e9) * c` its digits. A PReLU of slope 1
-    changes no value, and keeps the two apart.
+    `1 - x + 1e-8` then loses its epsilon, and `(x - 1.7e9) * c` its digits.
     """
     readers = [port.get_node() for port in node.output(0).get_target_inputs()]
     if not _is_float(node) or len(readers) != 1:
@@ -102,7 +126,7 @@ def _keep_order(node: Any, facts: Facts) -> Value | None:
         matters = (is_sum and _loses_digits(first, kind, second)) or reaches(
             reader, _is_sensitive, ARITHMETIC
         )
-    return Value.of(node).apply("prelu", [1]) if matters else None
+    return _fenced(node) if matters else None
 
 
 def _loses_digits(offset: np.ndarray, kind: str, constant: np.ndarray) -> bool:
@@ -153,9 +177,10 @@ def unshare_scalars(model: Any) -> None:
 
 
 RULES = {
-    **dict.fromkeys(("Add", "Subtract", "Multiply"), _keep_order),
+    **dict.fromkeys(("Add", "Subtract"), _keep_order),
     "Convert": _convert,
     "Divide": _divide,
     "Mod": _remainder,
+    "Multiply": _multiply,
     "SoftPlus": _softplus,
 }

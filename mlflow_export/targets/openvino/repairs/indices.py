@@ -25,11 +25,11 @@ def _is_computed(index: Value) -> bool:
 
 def _check_index(node: Any, facts: Facts) -> None:
     table, index, *rest = operands(node)
-    axis = facts.constant(rest[0]) if rest else np.array(node.get_attributes()["axis"])
+    given = facts.constant(rest[0]) if rest else np.array(node.get_attributes()["axis"])
     shape = table.output.get_partial_shape()
-    if axis is None or shape.rank.is_dynamic or not (facts.is_fed(index) and _is_computed(index)):
+    if given is None or shape.rank.is_dynamic or not (facts.is_fed(index) and _is_computed(index)):
         return
-    (low, high), axis = facts.range(index), int(axis.item()) % len(shape)
+    (low, high), axis = facts.range(index), int(given.item()) % len(shape)
     if -(least := shape[axis].get_min_length()) <= low and high < least:
         return
     length, flat = table.size(axis).cast(index.dtype), index.flat()

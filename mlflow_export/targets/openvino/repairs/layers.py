@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from openvino import opset14 as ops
 
-from mlflow_export.targets.openvino.repairs.facts import Facts
+from mlflow_export.targets.openvino.repairs.facts import ARITHMETIC, Facts
 from mlflow_export.targets.openvino.repairs.values import Value, operands
 
 _MOST_STABLE_STEPS = 20_000  # the stable sort takes length * k steps, of about 10 ns each
@@ -77,9 +77,32 @@ def _suppression(node: Any, facts: Facts) -> None:
         node.input(3).replace_source_output((threshold * (1 + 2**-23) + 1e-30).output)
 
 
+def _is_raw(output: Any, facts: Facts) -> bool:
+    """Whether it is an input, perhaps moved about or scaled."""
+    node = output.get_node()
+    fed = [value for value in operands(node) if facts.is_fed(value)]
+    if node.get_type_name() in ARITHMETIC - {"Gather"} and len(fed) == 1:
+        return _is_raw(fed[0].output, facts)
+    return bool(node.get_type_name() == "Parameter")
+
+
+def _standardization(node: Any, facts: Facts) -> None:
+    """OpenVINO's mean of a constant row is a little off, and the epsilon then magnifies that.
+
+    Taking each row's first value off makes it exact. Only raw inputs are likely to be constant.
+    """
+    if node.get_input_size() < 2 or not _is_raw(node.input_value(0), facts):
+        return
+    x, axes = operands(node)
+    zero = axes * 0
+    first = ops.slice(x.output, zero.output, (zero + 1).output, (zero + 1).output, axes.output)
+    node.input(0).replace_source_output((x - Value.of(first)).output)
+
+
 RULES = {
     "AvgPool": _average_pool,
     "MaxPool": _max_pool,
+    "MVN": _standardization,
     "NonMaxSuppression": _suppression,
     "TopK": _top_k,
 }
