@@ -26,7 +26,7 @@ from mlflow_export.samples.fit import has_rows
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import UNNAMED_INPUT, specs_from_schema
 from mlflow_export.sources.contract import Adapter, merge_columns
-from mlflow_export.sources.tensorflow import loading
+from mlflow_export.sources.tensorflow import loading, nan_trial
 from mlflow_export.sources.tensorflow.hints import index_hints, padded
 from mlflow_export.sources.tensorflow.models import FunctionModel, KerasModel
 from mlflow_export.sources.tensorflow.to_onnx import graph_to_onnx
@@ -36,7 +36,6 @@ _PYFUNC_ADAPTER = "tensorflow_adapter:TensorFlowPyfuncAdapter"
 
 class TensorFlowAdapter(Adapter):
     fixes_params = False  # MLflow's pyfuncs ignore them
-    passes_nan_on = False
 
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
@@ -130,6 +129,13 @@ class TensorFlowAdapter(Adapter):
             adapter=_PYFUNC_ADAPTER if settings else None,
             settings=settings,
         )
+
+    @property
+    def passes_nan_on(self) -> bool:  # type: ignore[override]
+        try:
+            return nan_trial.passes_nan_on({node.op for node in self._frozen.nodes()})
+        except ExportError:
+            return False
 
     def hints(self) -> Hints:
         try:
