@@ -95,7 +95,6 @@ class KerasModel(_TracedModel):
         for layer in private.all_layers(model):
             if type(layer) is keras.layers.TimeDistributed and not private.IS_KERAS_2:
                 layer.call = _with_any_length(layer)
-                model.run_eagerly = True  # so that the answers to check against are Keras's own
 
     def run(self, inputs: Mapping[str, Any]) -> Any:
         return self.model.predict_on_batch(self._packed(self.typed(inputs)))
@@ -179,7 +178,10 @@ class SessionModel(Model):
 
 
 def _with_any_length(layer: Any) -> Callable[..., Any]:
-    """Where the length is open, Keras's TimeDistributed makes as many steps as there are rows."""
+    """Where the length is open, Keras's TimeDistributed makes as many steps as there are rows.
+
+    Keras traces its first predictions at their own length, so the check still sees its own code.
+    """
     with_known_length, inner = layer.call, layer.layer
 
     def call(inputs: Any, training: Any = None, mask: Any = None) -> Any:
