@@ -126,5 +126,8 @@ OURS = {
         screen=_lowers,
     ),
 }
-DEFAULTS = {"default onnx": Target(_plain_onnx), "default openvino": Target(_plain_openvino)}
+DEFAULTS = {
+    "default onnx": Target(_plain_onnx),
+    "default openvino": Target(_plain_openvino, limits=(NON_FINITE, PAST_INT32)),
+}
 ALL = OURS | DEFAULTS

@@ -79,7 +79,7 @@ def _load(route: str) -> dict[str, Any]:
 
 def _verdicts(found: Converted, target: str, keep_right: bool) -> dict[str, Verdict]:
     probes = [probe for own in found.values() if not isinstance(own, str) for probe in own]
-    verdicts = judge_all(probes, target, CACHE / "torch-verdicts.json", keep_right)
+    verdicts = judge_all(probes, target, CACHE / f"torch-{target}.json", keep_right)
     each = {
         name: [Verdict("refused", (), own)] for name, own in found.items() if isinstance(own, str)
     }
