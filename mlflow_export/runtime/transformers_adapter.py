@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .params import require_built_in
 from .runner import Tensors
 
 TOKENIZER_FOLDER = "tokenizer"
@@ -26,6 +27,16 @@ Settings = Mapping[str, Any]
 Text = str | Mapping[str, str]
 
 _DOWNLOAD_SECONDS = 60
+_TOKENIZER_OPTIONS = ("add_special_tokens", "max_length", "padding", "truncation")
+# What a call may change. The last three change no answer.
+_FOLLOWED = {
+    *_TOKENIZER_OPTIONS,
+    "top_k",
+    "function_to_apply",
+    "batch_size",
+    "num_workers",
+    "timeout",
+}
 
 
 class PipelineAdapter:
@@ -39,7 +50,9 @@ class PipelineAdapter:
     def predict(
         self, run: Callable[[Tensors], Tensors], data: Any, params: Mapping[str, Any] | None
     ) -> Any:
-        options = {**self._settings["options"], **(params or {})}
+        defaults = self._settings["options"]
+        require_built_in({n: v for n, v in defaults.items() if n not in _FOLLOWED}, params)
+        options = {**defaults, **(params or {})}
         if self._settings["openai_style"]:
             data = data["input"]
         items = items_of(data, self._task)
@@ -162,8 +175,9 @@ class Tokens:
         if template := self._settings["prompt_template"]:
             text = template.format(prompt=text)
         options = {**options, **(options.get("tokenize_kwargs") or {})}
-        known = ("add_special_tokens", "max_length", "padding", "truncation")
-        options = {name: options[name] for name in known if options.get(name) is not None}
+        options = {
+            name: options[name] for name in _TOKENIZER_OPTIONS if options.get(name) is not None
+        }
         if self._settings["light"]:
             tokens = self._light(text, pair, options)
         else:

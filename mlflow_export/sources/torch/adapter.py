@@ -24,6 +24,7 @@ from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import UNNAMED_INPUT, Data
 from mlflow_export.sources.contract import Adapter, merge_columns
 from mlflow_export.sources.torch import inner, loading, private, programs, trials
+from mlflow_export.sources.torch.attention import padding_alone_answered
 from mlflow_export.sources.torch.conversion import Conversion
 from mlflow_export.sources.torch.float64 import Float64Copy
 from mlflow_export.sources.torch.network import (
@@ -243,7 +244,7 @@ class TorchAdapter(Adapter):
 
     def _predict(self, network: Network, arrays: Tensors) -> Tensors:
         checks = private.packed_lengths_checked if self._is_recurrent else contextlib.nullcontext
-        with torch.no_grad(), checks():
+        with torch.no_grad(), checks(), padding_alone_answered(network):
             answer = network.answer(*to_tensors(arrays))
         self._answers_with_tensor = isinstance(answer, torch.Tensor)
         for place, value in leaves(answer):

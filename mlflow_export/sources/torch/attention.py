@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +23,34 @@ def padding_as_in_inference(model: torch.nn.Module) -> Iterator[None]:
             if isinstance(module, torch.nn.TransformerEncoder) and _has_fused_path(module):
                 stack.enter_context(module.register_forward_hook(_blank, with_kwargs=True))
         yield
+
+
+@contextlib.contextmanager
+def padding_alone_answered(model: torch.nn.Module) -> Iterator[None]:
+    """The fused path raises if a whole batch is padding, though it answers such a row among others.
+
+    Here the row gets that answer alone too, so that no answer depends on how rows are batched.
+    """
+    with contextlib.ExitStack() as stack:
+        for module in model.modules():
+            if isinstance(module, torch.nn.TransformerEncoder) and _has_fused_path(module):
+                vars(module)["forward"] = functools.partial(_blank_if_all_padding, module)
+                stack.callback(vars(module).pop, "forward")
+        yield
+
+
+def _blank_if_all_padding(
+    encoder: torch.nn.TransformerEncoder,
+    src: torch.Tensor,
+    mask: torch.Tensor | None = None,
+    src_key_padding_mask: torch.Tensor | None = None,
+    is_causal: bool | None = None,
+) -> Any:
+    padding = src_key_padding_mask
+    if mask is None and padding is not None and src.ndim == 3 and padding.to(torch.bool).all():
+        blank = torch.zeros_like(src)
+        return blank if encoder.norm is None else encoder.norm(blank)
+    return torch.nn.TransformerEncoder.forward(encoder, src, mask, padding, is_causal)
 
 
 def _has_fused_path(encoder: torch.nn.TransformerEncoder) -> bool:

@@ -114,6 +114,7 @@ def test_attention_takes_any_batch_and_length_and_answers_padding_as_the_source(
     source, exported = mlflow.pyfunc.load_model(uri), pyfunc(export(uri))
     padded_right, padded_left = ids.copy(), ids.copy()
     padded_right[1:, 6:] = padded_left[1:, :3] = 0
+    padded_right[3] = 0
     for given in (ids[:1], ids, padded_right, padded_left):
         assert_close(exported.predict(given), source.predict(given))
 
