@@ -104,6 +104,7 @@ def main() -> None:
     parser.add_argument("--to", nargs="*", default=list(ALL), choices=list(ALL))
     parser.add_argument("--keep-graphs", action="store_true", help="though our code has changed")
     parser.add_argument("--keep-right", action="store_true", help="though a target has changed")
+    parser.add_argument("--write", action="store_true", help="put the results in docs/coverage.md")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
@@ -114,7 +115,7 @@ def main() -> None:
         found = converted(route, options.only, options.keep_graphs)
         results[target] = _verdicts(found, target, options.keep_right)
     print(counts(results))
-    if not options.only and options.to == list(ALL):
+    if options.write and not options.only:
         write_section("python -m benchmarks.sweep.pytorch", results)
 
 

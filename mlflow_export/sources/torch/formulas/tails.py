@@ -65,11 +65,11 @@ def logaddexp2(x: Term, y: Term) -> Term:
 def _erfcx_coefficients() -> list[float]:
     """erfcx(z) / t is smooth in t = 2 / (2 + z), and ten terms fit it to float32's precision."""
 
-    def ratio(centered: np.ndarray) -> np.ndarray:
+    def ratio(centered: Any) -> Any:
         t = (centered + 1) / 2
         return np.asarray(torch.special.erfcx(torch.from_numpy(2 / t - 2))) / t
 
-    series = np.polynomial.chebyshev.chebinterpolate(ratio, 10)
+    series: Any = np.polynomial.chebyshev.chebinterpolate(ratio, 10)
     return list(np.polynomial.chebyshev.cheb2poly(series)[::-1])
 
 
