@@ -38,6 +38,7 @@ def table(program: torch.export.ExportedProgram) -> dict[Any, Any]:
 def _own_formulas(program: torch.export.ExportedProgram) -> dict[Any, Any]:
     formulas: dict[Any, Any] = {
         torch.ops.prims.var.default: reductions.variance,
+        torch.ops.aten.__rshift__.Scalar: division.shift_right,
         torch.ops.aten.max.dim: functools.partial(reductions.extreme, "Max"),
         torch.ops.aten.min.dim: functools.partial(reductions.extreme, "Min"),
     }

@@ -55,6 +55,7 @@ BOTH_EXPORTERS = {
         lambda x: (x.div(7, rounding_mode="floor"), x.div(7, rounding_mode="trunc"), x / 2),
         IDS,
     ),
+    "whole already": (lambda x: (x.floor(), x.ceil(), (x / 4).floor(), x.round()), IDS),
     "empty history": (attention(), HEADS, VISIBLE),
     "empty history, added": (attention(scale=0.5), HEADS, VISIBLE.float().log()),
     "causal": (lambda x: attention(is_causal=True)(x[0], None), HEADS),
@@ -90,6 +91,7 @@ CAPTURED_ONLY = {
     "scattered mean": (lambda x, i: x.scatter_reduce(1, i, x, "mean"), X, IDS[:, :20] % 24),
     "spare values": (lambda x, i: x.clone().scatter_add_(1, i, x), X, IDS[:, :20] % 24),
     "softmax of integers": (lambda x: x.clamp(-9, 9).softmax(1, torch.float32), IDS),
+    "shifts": (lambda x: (x >> 3, x.bitwise_right_shift(33)), IDS),
     "norm of all": (lambda x: (x.norm(keepdim=True), torch.linalg.norm(x, keepdim=True)), X),
     "fractional steps": (
         lambda x: x[0, :1] + torch.arange(0, 1.1, 0.1) + torch.arange(1, 1.3, 0.1)[-1],

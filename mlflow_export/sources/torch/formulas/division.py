@@ -6,6 +6,7 @@ floors. For floats they floor a rounded quotient, so that `1 // 0.1` is 10 where
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -49,7 +50,25 @@ def divide(dividend: Any, divisor: Any, rounding_mode: str | None = None) -> Ter
     return abs(quotient).apply("Floor") * quotient.apply("Sign") if x.is_float else quotient
 
 
+def shift_right(x: Term, bits: Any) -> Term:
+    """torch's translation goes through unsigned integers, which OpenVINO lacks."""
+    if not isinstance(bits, int):
+        raise NotImplementedError("The number of bits is computed at run time.")
+    result = x.apply("Identity")
+    most = min(30, 8 * int(x.dtype.itemsize) - 2)  # so that the divisor fits the type
+    for done in range(0, min(bits, 64), most):
+        result = floor_divide(result, 2 ** min(most, bits - done))
+    return result
+
+
+def _whole(name: str, x: Term) -> Term:
+    """ONNX rounds floats only."""
+    return x.apply(name if x.is_float else "Identity")
+
+
 FORMULAS: dict[str, Callable[..., Any]] = {
+    "bitwise_right_shift.Tensor_Scalar": shift_right,
+    **{name.lower(): functools.partial(_whole, name) for name in ("Ceil", "Floor", "Round")},
     "div.Scalar_mode": divide,
     "div.Tensor_mode": divide,
     "floor_divide": floor_divide,
