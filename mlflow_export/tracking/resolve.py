@@ -82,8 +82,11 @@ def plain_artifacts(store: Store, uri: str) -> set[str] | None:
         if (run := if_visible(store.client.get_run, match[1])) is None:
             return None
         names = _artifact_names(store, run, match[2])
-        is_model = "MLmodel" in names or any(m.name == match[2] for m in _models_of(store, run))
-    return None if is_model else names
+        logged = {model.name for model in _models_of(store, run)}
+        if not names and match[2].partition("/")[0] in logged:  # a folder inside a LoggedModel
+            files = store.client.list_artifacts(match[1], match[2])
+            names = {Path(item.path).name for item in files}
+    return None if "MLmodel" in names or match[2] in logged else names
 
 
 def resolve_version(store: Store, version: Any, work: Path) -> Source:
@@ -257,7 +260,8 @@ def _from_runs_uri(store: Store, uri: str, work: Path) -> Source:
     if "MLmodel" not in _artifact_names(store, run, path):
         names = {model.name for model in _models_of(store, run)}
         names |= {item.path for item in store.client.list_artifacts(run_id) if item.is_dir}
-        raise UsageError(f"The run {run_id} has no model '{path}'. {suggest(path, names)}")
+        hint = "That folder has no MLmodel file." if path in names else suggest(path, names)
+        raise UsageError(f"The run {run_id} has no model '{path}'. {hint}")
     folder = fetch(store, f"{run.info.artifact_uri}/{path}", work)
     return _by_content(uri, Path(path).name, folder, run=run)
 

@@ -80,6 +80,11 @@ def _obtain(named: Named, store: Store, crew: Crew, work: Path, samples: Path | 
             return _wrap_file(named, path, downloads.shown(origin), crew, work)
     path = local_path(origin) or fetch(store, origin, work / "download")
     if named.kind == "folder" or path.is_dir():  # a folder may be named like a file
+        if named.sha256:
+            raise UsageError(
+                f"{origin} is a folder, so its SHA-256 cannot be checked.\n"
+                "Remove the hash from the catalogue, or name a file."
+            )
         return _folder(path, origin, work)
     if named.sha256:
         downloads.require_hash(path, named.sha256, origin)
@@ -103,6 +108,8 @@ def _folder(path: Path, origin: str, work: Path) -> Obtained:
     if (path / "MLmodel").exists() or not is_saved_model(path):
         return Obtained(path, path.name, origin, wrapped=False)
     saved_model.wrap(job := _wrap_job(path, work))
+    if local_path(origin) is None:  # a download's folder has a random name
+        path = Path(origin)
     # TensorFlow Serving keeps a model in NAME/VERSION.
     name = path.parent.name if path.name.isdecimal() else path.name
     return Obtained(job.folder, name, origin, wrapped=True)
