@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mlflow_export.errors import UsageError
-from mlflow_export.system.tables import Row, find_separator, read_rows
+from mlflow_export.system.tables import SEPARATORS, Row, find_separator, read_rows
 from mlflow_export.system.textfile import parse_json, read_text
 
 MAX_BYTES = 16 << 20
@@ -36,7 +36,8 @@ def read_labels(path: Path) -> tuple[str, ...]:
         raise UsageError(f"Cannot use {what}: {suffix} files are not read. {_AS_A_LIST}")
     text = unicodedata.normalize("NFC", text).replace("\xa0", " ").rstrip("\x1a \t\n")
     lines, is_table = text.split("\n"), suffix in (".csv", ".tsv")
-    separator, filled = find_separator(lines), [line for line in lines if line.strip()]
+    filled = [line for line in lines if line.strip()]
+    separator = _separator(filled, what)
     rows = (
         Row(number, [cell.strip() for cell in cells])
         for number, cells in read_rows((f"{line}\n" for line in lines), separator, what)
@@ -51,6 +52,18 @@ def read_labels(path: Path) -> tuple[str, ...]:
         if _NUMBER_COLUMN.fullmatch(names.pop(0)) and all(map(_is_index, names)):
             names = []
     return parse_labels(names, what)
+
+
+def _separator(lines: Sequence[str], what: str) -> str:
+    """Marks inside the names can mislead the sniffer, so one that parts off a number wins."""
+    sniffed = find_separator(lines)
+    if len(lines) <= 1:
+        return max((",", sniffed), key="".join(lines).count)
+    for mark in (sniffed, *SEPARATORS):
+        last = read_rows(lines[-2:], mark, what, strict=False)
+        if all(len(c) > 1 and any(_is_index(cell.strip()) for cell in c) for _, c in last):
+            return mark
+    return sniffed
 
 
 def _lines(text: str, what: str) -> list[str]:
@@ -86,7 +99,9 @@ def _from_table(rows: list[Row], what: str) -> list[str]:
     numbers = {cells for cells in columns.values() if all(map(_is_index, cells))}
     texts = {n: cells for n, cells in columns.items() if cells not in numbers and any(cells)}
     if len(texts) > 1:
-        headers = [cell for _, row in filled[:start] for cell in enumerate(row)]
+        # Under a shorter header, the separator may be part of the names: `name`, then `Doe, J`.
+        above = [row for _, row in filled[:start] if len(row) > max(texts)]
+        headers = [cell for row in above for cell in enumerate(row)]
         texts = {n: texts[n] for n, cell in headers if n in texts and _NAME_COLUMN.fullmatch(cell)}
     if len(texts) != 1 or len(numbers) > 1 or "" in (names := next(iter(texts.values()))):
         raise UsageError(

@@ -61,15 +61,15 @@ def read_rows(
     reader = csv.reader(parsed, delimiter=separator, skipinitialspace=True)
     # The parser's own strict mode also refuses spaces after a closing quote, which do no harm.
     padding = re.compile(rf'" +(?={re.escape(separator)}|$)')
-    line = 1
+    line, has_begun = 1, False
     try:
         for cells in reader:
             text = "".join(itertools.islice(spelled, reader.line_num + 1 - line))
             if strict and '"' in text:
                 next(csv.reader([padding.sub('"', text)], reader.dialect, strict=True))
-            if line > 1 or not declared_separator(text):
+            if has_begun or not declared_separator(text):
                 yield Row(line, cells if text.strip() else [])
-            line = reader.line_num + 1
+            line, has_begun = reader.line_num + 1, has_begun or bool(text.strip())
     except csv.Error:
         raise UsageError(
             f'Cannot read {what}: line {line}: a value starts with a quote (") and does not end '

@@ -291,3 +291,29 @@ def test_any_csv_dialect_is_read_exactly_or_called_ambiguous(
         assert "could be" in str(error) and dialect not in (",.", "\t.", "|.")
     else:
         assert_same(got, fit(frame, COLUMNS, ""))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.csv", "text,label\nso so,0\n", ["so so"]),
+        ("a.csv", ",text\n0,so so\n", ["so so"]),
+        (
+            "a.txt",
+            "good, very, good\t1\nbad, very, bad\t0\n",
+            ["good, very, good", "bad, very, bad"],
+        ),
+    ],
+)
+def test_a_short_table_gives_its_texts(read, name, content, texts):
+    assert read(name, content, [column("text", "string")])["text"].ravel().tolist() == texts
+
+
+def test_with_no_signature_a_mark_in_the_last_text_makes_no_table(read):
+    texts = ["I like it", "so so", "not at all", "bad; very bad"]
+    assert read("a.csv", "\n".join(["text", *texts]), None)["text"].ravel().tolist() == texts
+
+
+def test_with_no_signature_tabs_win_over_the_marks_in_cells(read):
+    got = read("a.tsv", "May 3, 2026\n\nu\tv\nc|d|e\tp\nc|d|e\tq,r\n", None)
+    assert got["v"].ravel().tolist() == ["p", "q,r"]

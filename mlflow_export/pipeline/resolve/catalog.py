@@ -54,9 +54,11 @@ def read_catalog(path: Path) -> dict[str, BareModel]:
 def _rows(file: TextFile) -> list[tuple[int, list[str]]]:
     """Each starts with a name, a location and a hash. A heading may give them another order."""
     lines = ["" if re.fullmatch(r'[\s,;|"]*(#.*\n?)?', line) else line for line in file.lines()]
+    # A URL's own commas and semicolons would mislead the sniffer.
+    separator = find_separator(re.sub(r'://[^"\n]*', "", line) for line in lines)
     rows = [
         (row.number, [cell.strip() for cell in row.cells])
-        for row in read_rows(lines, find_separator(lines), file.what)
+        for row in read_rows(lines, separator, file.what)
         if row.filled
     ]
     for start, (_, heading) in enumerate(rows):

@@ -67,7 +67,7 @@ def read_delimited(file: TextFile, most: int) -> Delimited:
         raise SampleError(NO_ROWS)
     declared = declared_separator(head[0])
     lines = [line for line in head if not line.startswith("#")] or head
-    separator = declared or _by_numbers(lines, find_separator(lines))
+    separator = declared or _by_numbers(lines, "\t" if _has_tabs(lines) else find_separator(lines))
     limits.require_at_most(file.count(separator + "\n"), limits.MAX_CELLS, "cells")
     if declared:
         return Delimited(file, head, separator, most, _grid(file, separator, most))
@@ -97,6 +97,12 @@ def _usual_width(rows: Sequence[Row]) -> int:
     return Counter(len(row.cells) for row in rows).most_common(1)[0][0]
 
 
+def _has_tabs(lines: Sequence[str]) -> bool:
+    """Nothing is quoted between tabs, so the sniffer may find the cells' own commas more even."""
+    last = lines[min(len(lines) // 2, len(lines) - 2) :]
+    return len(last) > 1 and all(re.match(r'[^"]*[^",;|\s]\t+[^,;|\s]', line) for line in last)
+
+
 def _by_numbers(lines: Sequence[str], separator: str) -> str:
     """What no sniffer knows: spaces part only numbers, and a lone column may have commas."""
     if re.fullmatch(r"[^\W\d]\w*\s*", lines[0]) and all(
@@ -107,8 +113,9 @@ def _by_numbers(lines: Sequence[str], separator: str) -> str:
     found = [is_number(word) and word[-1] != "," for line in words for word in line]
     if separator in (",", NO_SEPARATOR) and 0.7 * len(found) < sum(found) > len(words):
         return _SPACES
-    widths = [len(row.cells) for row in _top(lines, separator)]
-    return separator if 2 * widths.count(1) <= len(widths) or widths[-1] > 1 else NO_SEPARATOR
+    top = _top(lines, separator)  # under any titles, most rows of a table have its separator
+    is_split = len(top[0].cells) == _usual_width(top) > 1 or _usual_width(top[len(top) // 2 :]) > 1
+    return separator if is_split else NO_SEPARATOR
 
 
 def _is_table(lines: Sequence[str], separator: str) -> bool:

@@ -83,6 +83,9 @@ def sure_start(rows: Sequence[Row]) -> Start | None:
     except SampleError:
         return None
     first, *others = rows[start.row : SEARCHED_ROWS]
+    above = [row for row in rows[: start.row] if len(row.cells) == len(first.cells)]
+    if any(row.filled > 1 or is_blank(row.cells[0]) for row in above):  # more than a title
+        return None
     rivals = [row for row in others if row.cells != first.cells and len(row.cells) > 1]
     return None if any(_is_header(row, numeric) for row in rivals) else start
 

@@ -39,6 +39,7 @@ def test_any_name_that_a_csv_writer_writes_comes_back(tmp_path, names):
     "text",
     [
         "a;s3://x/a,1;{hash}",
+        "# Ours\nsep=;\na;s3://x/a,1;{hash}",
         "sep=;\na;s3://x/a,1;{hash}\n;;",
         "Our models, 2027\n\nname\turl\tsha256\na\ts3://x/a,1\t{hash}",
         'checksum,url,notes,name\n{hash},"s3://x/a,1",small,a',
@@ -49,3 +50,10 @@ def test_any_name_that_a_csv_writer_writes_comes_back(tmp_path, names):
 def test_other_separators_titles_and_orders_give_the_same_entry_and_its_hash(tmp_path, text):
     (path := tmp_path / "zoo.csv").write_text(text.format(hash="ab" * 32))
     assert read_catalog(path) == {"a": BareModel("a", "s3://x/a,1", "ab" * 32)}
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_the_commas_of_a_url_are_no_separators(tmp_path, separator):
+    url = "https://example.com/w_1,h_2,v_3/a.onnx"
+    (path := tmp_path / "zoo.csv").write_text(f"a{separator}{url}\nb{separator}{url}\n")
+    assert read_catalog(path) == {name: BareModel(name, url) for name in "ab"}
