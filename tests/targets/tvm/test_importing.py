@@ -7,7 +7,7 @@ pytestmark = pytest.mark.slow
 
 SCRIPT = """
 import sys
-from mlflow_export.targets.tvm import runners
+from mlflow_export.targets.tvm.android import runners
 assert "tvm" not in sys.modules, "the check does not need TVM"
 from mlflow_export.targets.tvm import convert, importing
 importing.import_tvm()
