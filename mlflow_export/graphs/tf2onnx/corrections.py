@@ -183,7 +183,8 @@ CORRECTIONS: dict[str, Translation] = {
     "ClipByValue": _clip,
     **indexing.CORRECTIONS,
 }
-FOR_TFLITE = CORRECTIONS | {
+FOR_TFLITE: dict[str, Translation] = {
+    **CORRECTIONS,
     "FloorDiv": _floor_div_in_tflite,
     "Log": _log_in_tflite,
     "L2Normalization": _l2_normalization,

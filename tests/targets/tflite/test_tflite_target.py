@@ -120,7 +120,7 @@ def test_the_command_prints_the_frozen_figures_and_the_exports_load_alone(inline
     model, rows = models.convolutional(), normal(3, 8, 8, 3)
     arguments = [logged(model), "--to", "tflite,tf_frozen", "--output-dir", str(tmp_path)]
     done = CliRunner().invoke(convert.command, arguments)
-    assert done.exit_code == 0 and "nodes" in done.output
+    assert done.exit_code == 0 and "nodes" in done.output, done.output
     np.save(tmp_path / "rows.npy", rows)
     command = [sys.executable, "-c", LOAD_ALONE]
     loaded = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
