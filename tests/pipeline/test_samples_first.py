@@ -17,6 +17,9 @@ CLEAN = "a,b,c,d\n1.5,2,3,4\n5,6.5,7,8\n9,10,11,12\n"
 FAULTS = {
     "short.csv": (CLEAN.replace("6.5,", ""), "line 3 has 3 values"),
     "quote.csv": (CLEAN.replace("6.5", '"6.5'), "line 3: a value starts with a quote"),
+    "title.csv": ("Our rows\n" + CLEAN + "1,2,3,4\n" * 2 + "1,2\n", "line 8 has 2 values"),
+    "semicolon.csv": (CLEAN.replace("6.5,", "6.5;") + "1,2,3,4\n" * 2, "line 3 has 3 values"),
+    "long.csv": ("city,age\nRome,3\nBern, CH,4\nOslo,5\nRiga,6\n", "line 3 has 3 values"),
     "totals.csv": (CLEAN + "Total,1,2,3\n", "row of totals"),
     "a.json": ("[[1, 2, 3, 4],]", "comma after the last item"),
     "a.npy": (CLEAN, "content is not .npy"),

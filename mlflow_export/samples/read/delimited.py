@@ -74,8 +74,8 @@ def read_delimited(file: TextFile, most: int) -> Delimited:
     top = _top(lines, separator)
     has_title = len(top[0].cells) != _usual_width(top)
     has_rival = separator == "," and re.search("[\t;|]", "".join(lines[:5]))
-    is_plain = not (has_title or has_rival or _is_lines(file, separator))
-    is_sure = is_plain and _is_table(lines, separator)
+    is_plain = not (has_title or has_rival) or _is_headed_numbers(top)
+    is_sure = is_plain and not _is_lines(file, separator) and _is_table(lines, separator)
     return Delimited(file, head, separator, most, _grid(file, separator, most) if is_sure else None)
 
 
@@ -116,6 +116,14 @@ def _by_numbers(lines: Sequence[str], separator: str) -> str:
     top = _top(lines, separator)  # under any titles, most rows of a table have its separator
     is_split = len(top[0].cells) == _usual_width(top) > 1 or _usual_width(top[len(top) // 2 :]) > 1
     return separator if is_split else NO_SEPARATOR
+
+
+def _is_headed_numbers(top: Sequence[Row]) -> bool:
+    """Rows of numbers under as many names leave no doubt of the separator, whatever is above."""
+    width = _usual_width(top)
+    full = [row.cells for row in top if len(row.cells) == width]
+    numeric = sum(all(map(is_number, cells)) for cells in full)
+    return 2 * numeric > len(top) and all(re.fullmatch(r"[^\W\d][^\t;|]*", c) for c in full[0])
 
 
 def _is_table(lines: Sequence[str], separator: str) -> bool:

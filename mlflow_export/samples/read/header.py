@@ -86,7 +86,9 @@ def sure_start(rows: Sequence[Row]) -> Start | None:
     above = [row for row in rows[: start.row] if len(row.cells) == len(first.cells)]
     if any(row.filled > 1 or is_blank(row.cells[0]) for row in above):  # more than a title
         return None
-    rivals = [row for row in others if row.cells != first.cells and len(row.cells) > 1]
+    # A row that is wider than all others is a typo: as a header, it would have no complete row.
+    room = sorted(len(row.cells) for row in rows)[-2:][0]
+    rivals = [r for r in others if r.cells != first.cells and len(r.cells) > 1 and r.filled <= room]
     return None if any(_is_header(row, numeric) for row in rivals) else start
 
 
