@@ -160,6 +160,8 @@ def _compare_values(
     if output.passed:
         return output, None
     first = cases[0].outputs
+    # Rounding does not wait for another size; a branch that was lost in tracing does.
+    advise &= not all(name.startswith(("size", "resized")) for name in np.array(names)[usage > 1])
     decides = len(first) > 1 and any(array.dtype.kind != "f" for array in first.values())
     decides |= name in SCORE_NAMES or are_probabilities(first[name])
     return output, (

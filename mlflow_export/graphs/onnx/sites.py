@@ -3,7 +3,7 @@ like: where a translation can be right nearly everywhere, and wrong at one value
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +26,7 @@ _TARGETS = {
 _MAY_DROP_NAN = (
     *("Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Clip", "Max", "Min", "MaxPool", "Sign"),
     *("GlobalMaxPool", "ReduceMax", "ReduceMin", "HardSigmoid", "HardSwish", "QuantizeLinear"),
-    *("Tanh", "Sigmoid", "LSTM", "GRU", "RNN", "Loop", "Scan"),
+    *("Tanh", "Sigmoid", "LSTM", "GRU", "RNN", "Loop", "Scan", "Exp", "Log"),
 )
 _CHOOSING = ("ArgMax", "ArgMin", "TopK")
 
@@ -89,25 +89,27 @@ def _is_truncation(node: ir.Node) -> bool:
     return (own := node.inputs[0]) is not None and (not own.dtype or own.dtype.is_floating_point())
 
 
-def open_ended_nodes(graph: ir.Graph, nan_is_dropped: bool) -> list[ir.Node]:
-    """The nodes whose result is not specified for some operands; see `is_unspecified`."""
+def open_ended(graph: ir.Graph, nan_is_dropped: bool) -> list[tuple[ir.Node, ir.Value]]:
+    """The nodes whose result is not specified for some values of an operand, with that operand."""
     fed = fed_by_inputs(graph)
-    return [
-        node
-        for node in graph
-        if fed.intersection(node.inputs[:1])
-        and (
-            node.op_type in _CHOOSING
-            or _is_truncation(node)
-            or (nan_is_dropped and node.op_type in _MAY_DROP_NAN)
-        )
-    ]
+    found = []
+    for node in graph:
+        operands: Sequence[ir.Value | None] = ()
+        if nan_is_dropped and node.op_type in _MAY_DROP_NAN:
+            operands = node.inputs
+        elif node.op_type in (*_CHOOSING, "Log") or _is_truncation(node):
+            operands = node.inputs[:1]
+        found += [(node, value) for value in operands if value is not None and value in fed]
+    return found
 
 
-def is_unspecified(node: ir.Node, operand: np.ndarray) -> bool:
+def is_unspecified(node: ir.Node, operand: np.ndarray, nan_is_dropped: bool) -> bool:
     """Whether NaN reaches the node, or a number that it may not pass on as it is."""
     if operand.dtype.kind != "f":
         return False
+    if node.op_type == "Log":  # some runtimes take a denormal number for zero
+        denormal = (operand > 0) & (operand < np.finfo(operand.dtype).tiny)
+        return bool(denormal.any() or (nan_is_dropped and np.isnan(operand).any()))
     if node.op_type in ("MaxPool", "GlobalMaxPool"):  # some start from the lowest finite number
         return not (operand > -np.inf).all()
     if node.op_type != "Cast":
@@ -121,6 +123,10 @@ def has_tie(node: ir.Node, operand: np.ndarray) -> bool:
     """Whether the indices that the node gives hang on the order of values that are equal."""
     if node.op_type not in _CHOOSING or not operand.size:
         return False
+    if node.op_type != "TopK" and operand.dtype.kind != "f":
+        return (
+            False  # equal whole numbers are equal everywhere, and every framework takes the first
+        )
     count, largest = 1, node.op_type == "ArgMax"
     axis = node.attributes.get_int("axis", -1 if node.op_type == "TopK" else 0)
     if node.op_type == "TopK":

@@ -252,3 +252,20 @@ def test_input_that_is_a_size_is_never_made_huge(export, monkeypatch):
     assert entry.ok, entry.error
     assert max(asked) <= 1024
     assert {edge.kind: edge.left_out for edge in entry.check.edges}["large_integer"] > 0
+
+
+@pytest.mark.slow
+def test_timestamps_in_float64_are_a_limit_where_the_runtime_has_float32(export):
+    interface = "(double[N,3] x) => (double[N,3] y)"
+    entry = export(interface, "y = Sin(x)", to="openvino", samples=POSITIVE.astype(float))
+    assert entry.ok and any("float32" in warning for warning in entry.warnings), entry.error
+    with pytest.raises(ValueError, match="float32"):
+        mlflow.pyfunc.load_model(entry.model_uri).predict(np.full((1, 3), 1_700_006_399.0))
+
+
+def test_first_of_equal_whole_numbers_is_specified(export):
+    interface = "(int64[N,2] x) => (int64[N,1] y)"
+    samples = np.column_stack([np.arange(40), np.arange(40)[::-1]])
+    source = "y = ArgMax<axis=1>(x)"
+    entry = export(interface, source, "y = ArgMax<axis=1, select_last_index=1>(x)", samples=samples)
+    assert entry.status == "mismatch"

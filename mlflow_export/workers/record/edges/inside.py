@@ -23,8 +23,8 @@ class Inside:
         self._model, self._batch, self._scratch = model, batch, scratch
         self._passes_nan_on = passes_nan_on
         self.sites = [] if model is None else sites.find_sites(model.graph)
-        self._open = [] if model is None else sites.open_ended_nodes(model.graph, not passes_nan_on)
-        self._open_if_finite = [] if model is None else sites.open_ended_nodes(model.graph, False)
+        self._open = [] if model is None else sites.open_ended(model.graph, not passes_nan_on)
+        self._open_if_finite = [] if model is None else sites.open_ended(model.graph, False)
 
     def read(self, unit: Tensors) -> Tensors | None:
         """The sites' operands and the graph's outputs; None where the graph raises."""
@@ -47,21 +47,20 @@ class Inside:
             return False
         if (found := self.read(case.inputs)) is None:
             return special  # NaN became an index
-        operands = [
-            (node, found.get(node.inputs[0].name or "")) for node in nodes if node.inputs[0]
-        ]
-        present = [(node, operand) for node, operand in operands if operand is not None]
+        present = [(node, found[value.name]) for node, value in nodes if value.name in found]
         if any(sites.has_tie(*pair) for pair in present):
             return True
         # A NaN that the graph makes of finite input may be the very fault that is looked for.
-        return any(sites.is_unspecified(*pair) for pair in present) and (special or agrees(found))
+        dropped = special and not self._passes_nan_on
+        is_open = any(sites.is_unspecified(node, operand, dropped) for node, operand in present)
+        return is_open and (special or agrees(found))
 
     @functools.cached_property
     def _reader(self) -> Callable[[Tensors], Tensors] | None:
         if self._model is None:
             return None
         values = [value for site in self.sites for value in site.values]
-        values += [node.inputs[0] for node in self._open if node.inputs[0] is not None]
+        values += [value for _, value in self._open]
         try:
             return value_reader(self._model, [*self._model.graph.outputs, *values], self._scratch)
         except Exception as error:  # each target reports what is wrong with the graph

@@ -31,6 +31,8 @@ class NoiseGauge:
     rng: np.random.Generator
     codes: Tensors
     """By input: the columns of floats that hold whole numbers, such as ids, in every real row."""
+    least_step: float = _FLOAT32_STEP
+    """float64 moves by a float32 step too, since some runtimes have nothing finer."""
     prepare: Callable[[Tensors], Tensors] = dict
     """From a case's inputs to the source's, where the export has preprocessing built in."""
 
@@ -41,11 +43,16 @@ class NoiseGauge:
         inputs = [self.prepare(unit.inputs) for unit in units]
         kept = exact or [{}] * len(units)
         steps = [self._steps(*own) for own in zip(units, inputs, kept, strict=True)]
-        up = [_nudged(own, step, 1) for own, step in zip(inputs, steps, strict=True)]
+        up = [
+            _nudged(own, step, 1, self.least_step) for own, step in zip(inputs, steps, strict=True)
+        ]
         few = min(len(units), _MOST_SINGLE_CALLS)  # at another batch size too
         variants = [self.calls.ask(up[:few], 1) + self.calls.ask(up[few:], 7)]
         if not self.costly:
-            down = [_nudged(own, step, -1) for own, step in zip(inputs, steps, strict=True)]
+            down = [
+                _nudged(own, step, -1, self.least_step)
+                for own, step in zip(inputs, steps, strict=True)
+            ]
             variants.append(self.calls.ask(down))
         others = [[answers[index] for answers in variants] for index in range(len(units))]
         wide = [
@@ -64,7 +71,7 @@ class NoiseGauge:
         for name, array in inputs.items():
             if array.dtype.kind == "f":
                 up = self.rng.integers(unit.origin == "ties", 2, array.shape, np.int8)
-                kept = exact.get(name, np.False_)
+                kept = exact.get(name, np.zeros((), bool))
                 if name in self.codes:
                     columns = self.codes[name]
                     columns = columns if columns.shape == array.shape[-1:] else columns.all()
@@ -117,11 +124,10 @@ def require_rows(cases: Sequence[Case]) -> None:
         )
 
 
-def _nudged(inputs: Tensors, steps: Tensors, sign: int) -> Tensors:
-    """float64 moves by a float32 step too, since some runtimes have nothing finer."""
+def _nudged(inputs: Tensors, steps: Tensors, sign: int, least: float) -> Tensors:
     moved = {}
     for name, step in steps.items():
-        size = max(_FLOAT32_STEP, float(np.finfo(inputs[name].dtype).eps))
+        size = max(least, float(np.finfo(inputs[name].dtype).eps))
         factor = (1 + sign * size * step).astype(inputs[name].dtype)
         moved[name] = np.asarray(inputs[name] * factor)
     return inputs | moved

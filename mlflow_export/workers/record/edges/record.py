@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import time
 import timeit
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -43,6 +45,7 @@ _MOST_ROWS = 64
 _VALUES_A_KIND = 1 << 17
 _BYTES_A_KIND = 1 << 28
 _SIZES_A_ROW = 3  # a fault in rounding a size may show at one size in twenty
+_MOST_SLOW_SIZES = 24
 _QUICK_SECONDS = 0.004
 _MOST_INSPECTED_BYTES = 600 << 20  # looking inside a graph takes another copy of its weights
 _LARGEST_SIZE = 1024
@@ -55,7 +58,7 @@ class EdgeRecorder:
         self._rng = np.random.default_rng(_SEED)
         self._calls = Calls(recorder.call, recorder.batched and _has_lone_rows(recorder))
         self.model_bytes = recorder.model_bytes
-        self._rows = _rows_of_a_kind(recorder, self._calls)
+        self._rows, self._sizes = _budget(recorder, self._calls)
         self.costly = self._rows < _COSTLY_BELOW and not adapter.tabular
         self._rows = max(self._rows, _MOST_ROWS // 4) if adapter.tabular else self._rows
         self.gauge = NoiseGauge(
@@ -82,7 +85,7 @@ class EdgeRecorder:
         fits = graph is not None and weight_bytes(graph) < _MOST_INSPECTED_BYTES
         inside = Inside(graph if fits else None, adapter.passes_nan_on, batch, scratch)
         axes = dynamic_axes(adapter.inputs, self._bases[0][0], has_rows(adapter.inputs))
-        sizes = other_sizes(axes, self._bases[0], _SIZES_A_ROW * self._rows, self._rng)
+        sizes = other_sizes(axes, self._bases[0], self._sizes, self._rng)
         edges = [*self._made(inside), *(Edge("sizes", unit) for unit in sizes)]
         edges = [edge for edge in edges if edge.kind not in self._skip]
         affordable = _affordable_test(
@@ -101,6 +104,7 @@ class EdgeRecorder:
         measured = self.gauge.measure(
             [cases[n] for n in answered], scales, [edges[n].exact for n in answered]
         )
+        measured = self._with_large_float64([cases[n] for n in answered], measured, scales)
         kept = [case for case in measured if case and self._is_specified(case, inside, scales)]
         rejected = [case for case in cases if not case.outputs]
         accepted = [self._bases[0][0], *(c.inputs for c in (*ordinary, *cases) if c.outputs)]
@@ -112,6 +116,21 @@ class EdgeRecorder:
             lost=_kinds([cases[n] for n in answered]) - counted + noisy,
             skipped=tuple(self._skip),
         ), finder.limits(adapter.hints(), axes)
+
+    def _with_large_float64(
+        self, cases: Sequence[Case], measured: Sequence[Case | None], scales: Scales
+    ) -> list[Case | None]:
+        """A timestamp is too large for float32 and exact in float64, so it is not lost at all."""
+        again = [
+            number
+            for number, case in enumerate(cases)
+            if measured[number] is None
+            and case.origin == "large"
+            and any(array.dtype == np.float64 for array in case.inputs.values())
+        ]
+        finer = replace(self.gauge, least_step=0).measure([cases[n] for n in again], scales)
+        found = dict(zip(again, finer, strict=True))
+        return [found.get(number, own) for number, own in enumerate(measured)]
 
     def _made(self, inside: Inside) -> list[Edge]:
         choices = self._adapter.hints().choices
@@ -176,18 +195,17 @@ class EdgeRecorder:
         return joined
 
 
-def _rows_of_a_kind(recorder: Recorder, calls: Calls) -> int:
+def _budget(recorder: Recorder, calls: Calls) -> tuple[int, int]:
+    """How many rows of each kind to make, and how many sizes, each of which is a call."""
     unit = recorder.cases[0].head(1) if calls.by_row else recorder.cases[0]
     most, values = _MOST_ROWS if calls.by_row else _MOST_ROWS // 4, count_values(unit.inputs)
-    rows = min(most, _VALUES_A_KIND // values, _BYTES_A_KIND // recorder.model_bytes)
-    # Size overstates the work of a model that is mostly embeddings, or has few layers.
-    if (
-        rows < most
-        and min(timeit.repeat(lambda: calls.ask([unit.inputs]), number=1, repeat=2))
-        < _QUICK_SECONDS
-    ):
-        rows = min(most, 8 * _VALUES_A_KIND // values)
-    return max(rows, 1)
+    ask = functools.partial(calls.ask, [unit.inputs])
+    if min(timeit.repeat(ask, timer=time.process_time, number=1, repeat=2)) < _QUICK_SECONDS:
+        # Its size says little of a model that is mostly embeddings, or has few layers.
+        rows = max(1, min(most, 8 * _VALUES_A_KIND // values))
+        return rows, _SIZES_A_ROW * rows
+    rows = max(1, min(most, _VALUES_A_KIND // values, _BYTES_A_KIND // recorder.model_bytes))
+    return rows, min(_SIZES_A_ROW * rows, _MOST_SLOW_SIZES)
 
 
 def _has_lone_rows(recorder: Recorder) -> bool:

@@ -159,6 +159,19 @@ class Rejections:
                 return False
         return True
 
+    def _accepts_padded(self, axes: Axes, size: int) -> bool:
+        """A model that numbers only real tokens takes any length, if the rest is padding."""
+        for pad in (0, 1):
+            unit = dict(self._base)
+            for name, axis in axes:
+                widths = [(0, 0)] * unit[name].ndim
+                widths[axis] = (0, size - unit[name].shape[axis])
+                is_mask = unit[name].dtype == bool or np.isin(unit[name], (0, 1)).all()
+                unit[name] = np.pad(unit[name], widths, constant_values=0 if is_mask else pad)
+            if self._accepts(unit):
+                return True
+        return False
+
     def _of_sizes(self, groups: Sequence[Axes]) -> Iterator[Limit]:
         done: set[tuple[str, int]] = set()
         for axes in (axes for axes in groups if done.isdisjoint(axes)):
@@ -179,7 +192,7 @@ class Rejections:
                 high = _last_accepted(accepts, max(good), max(bad), [])
                 # Sizes that must be a multiple of something have gaps, and no end.
                 if accepts(high - 1) and not accepts(2 * high) and not accepts(high + 2):
-                    fields["high"] = high
+                    fields |= {} if self._accepts_padded(axes, high + 2) else {"high": high}
             if fields:
                 reason = _REASON.format(f"sizes of axis {axis} {_range(fields)}")
                 yield Limit(input=name, axis=axis, reason=reason, **fields)
