@@ -48,6 +48,8 @@ class EdgeJudge:
     tolerance: Tolerance
     scales: Scales
     limits: Sequence[Limit] = ()
+    alone_too: bool = False
+    """A runtime may have other kernels for a single row, which is what a service mostly sends."""
 
     def trials(self, cases: Sequence[Case]) -> list[Trial]:
         return [trial for case in cases for trial in self._trials(case)]
@@ -76,7 +78,10 @@ class EdgeJudge:
             rows = differing_rows(case, answer, self.tolerance, self.scales)
             for number, row in enumerate(case.each_row()):
                 own = take_rows(answer, slice(number, number + 1))
-                yield Trial(row, "differing" if rows[number] else "compared", own)
+                if self.alone_too and not rows[number]:
+                    yield from self._trials(row)
+                else:
+                    yield Trial(row, "differing" if rows[number] else "compared", own)
 
     def _is_finite(self, answer: Tensors) -> bool:
         returned = [answer[name] for name in self.calling.returned or answer]

@@ -32,7 +32,7 @@ def find_limits(
     answered = [trial.case for trial in failed if trial.case.outputs]
     finders: list[Finder] = [_of_special_values, _of_sizes]
     finders += [_of_int32, _of_whole_numbers, _of_magnitudes] if is_narrow else []
-    limits = _covering(answered, finders, passed, ordinary)
+    limits = _covering(answered, [*finders, _of_past_float64], passed, ordinary)
     # No one column explains why the source raises for these; an overflow in a product, say.
     rejected = [t.case for t in failed if not t.case.outputs and not t.breaks(limits)]
     wider = _covering(rejected, [_of_special_values, _of_magnitudes], passed, ordinary)
@@ -121,6 +121,23 @@ def _of_whole_numbers(
             bound = 1 << max(passing.bit_length() - 1, max(usual).bit_length())
             reason = f"This target's runtime computes in 32 bits, which holds up to {bound:,} here."
             yield Limit(input=name, reason=reason, low=-bound, high=bound)
+
+
+def is_past_float64(case: Case) -> bool:
+    """ONNX Runtime sums whole numbers in float64, so a graph run with it proves nothing there."""
+    return any(_is_past_float64(array) for array in case.inputs.values())
+
+
+def _is_past_float64(array: np.ndarray) -> bool:
+    return array.dtype.kind in "iu" and bool(magnitudes(array).max(initial=0) >= 2**53)
+
+
+def _of_past_float64(
+    failed: Sequence[Case], passed: Sequence[Case], ordinary: Sequence[Case]
+) -> Iterator[Limit]:
+    reason = "This target's runtime computes some whole numbers in float64, so up to 2^41 here."
+    for name in _inputs_of(failed, _is_past_float64):
+        yield Limit(input=name, reason=reason, low=-(2**41), high=2**41)
 
 
 def _of_magnitudes(

@@ -15,13 +15,13 @@ from mlflow_export.comparison.edges import (
     summary,
     within,
 )
-from mlflow_export.comparison.limits import find_limits
+from mlflow_export.comparison.limits import find_limits, is_past_float64
 from mlflow_export.comparison.quantized import dequantized
 from mlflow_export.comparison.scales import Scales, output_scales
 from mlflow_export.errors import summarize
 from mlflow_export.graphs.onnx.inner_values import graph_as_source
 from mlflow_export.jobs.check import CheckJob
-from mlflow_export.records.manifest import Check, Manifest, Tolerance
+from mlflow_export.records.manifest import DYNAMIC, Check, Manifest, Tolerance
 from mlflow_export.routes import target_route
 from mlflow_export.runtime.runner import Runner
 from mlflow_export.runtime.session import Session
@@ -53,7 +53,8 @@ def check_edge_rows(
         ]
     session = Session(runner, manifest.model_dump())
     tolerance = job.tolerance if job.rule == "each_value" else _ONE_ROW_IN_8_BITS
-    judge = EdgeJudge(session.run, calling, tolerance, scales, manifest.limits)
+    alone_too = manifest.inputs[0].shape[:1] == (DYNAMIC,)
+    judge = EdgeJudge(session.run, calling, tolerance, scales, manifest.limits, alone_too)
     if job.rule == "whole":
         cases, real = (
             [replace(case, outputs=dequantized(case.outputs, manifest.outputs)) for case in own]
@@ -119,7 +120,7 @@ def _runtimes_faults(
     failed = [trial for trial in trials if trial.state == "differing"]
     if not is_exact:  # rounding explains the others, and they get a warning
         failed = [trial for trial in failed if trial.case.origin == "large_integer"]
-    answered = [trial.case for trial in failed if trial.case.outputs]
+    answered = [t.case for t in failed if t.case.outputs and not is_past_float64(t.case)]
     if job.onnx is None or not answered:
         return failed
     try:

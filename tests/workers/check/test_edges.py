@@ -269,3 +269,16 @@ def test_first_of_equal_whole_numbers_is_specified(export):
     source = "y = ArgMax<axis=1>(x)"
     entry = export(interface, source, "y = ArgMax<axis=1, select_last_index=1>(x)", samples=samples)
     assert entry.status == "mismatch"
+
+
+def test_edge_rows_are_also_run_one_by_one(export):
+    """Its guard is lost only where the batch is a single row."""
+    lone = "n = Shape<end=1>(x) m = Cast<to=1>(n) k = Sub(m, one) g = Mul(k, eps) e = Min(g, eps)"
+    entry = export(
+        FLOATS,
+        SHARES,
+        f"{lone} s = ReduceSum(x, axis) d = Add(s, e) y = Div(x, d)",
+        options={"check.skip": "zeros"},
+    )
+    assert entry.status == "mismatch"
+    assert "single_zero" in {edge.kind for edge in entry.check.edges if edge.differing}
