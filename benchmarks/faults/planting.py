@@ -21,6 +21,7 @@ class Facts:
         graph = onnx.shape_inference.infer_shapes(model).graph
         typed = (*graph.input, *graph.value_info, *graph.output)
         self.types = {value.name: value.type.tensor_type for value in typed}
+        self.outputs = [value.name for value in graph.output]
         self.makers = {name: node for node in graph.node for name in node.output}
         tensors = {tensor.name: tensor for tensor in graph.initializer}
         self.fed = {value.name for value in graph.input} - set(tensors)

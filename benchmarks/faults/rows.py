@@ -94,7 +94,7 @@ class Rows:
             lambda: array * wide,
             lambda: array * near,
             lambda: array + rng.choice([-1, 1], rows) * 10 ** rng.uniform(0, 6, rows),
-            lambda: array + np.nanstd(array, axis=0) * rng.normal(size=array.shape),
+            lambda: array + array.std(axis=0) * rng.normal(size=array.shape),
             lambda: np.round(array * near / 10, rng.integers(3)),
             lambda: np.round(array + rng.normal(size=array.shape), rng.integers(3)),
             lambda: rng.permuted(array, axis=array.ndim - 1),

@@ -127,6 +127,7 @@ def wrong_strictness(s: Spot) -> Found:
 def zeroed_channel(s: Spot) -> Found:
     shape, axis = s.shape(s.output), 1 if s.op == "Conv" else -1
     is_layer = s.op in ("Conv", "Gemm", "MatMul", "Concat", "Softmax", "Relu", "Where")
+    is_layer |= s.output in s.facts.outputs
     if is_layer and s.dtype(s.output).kind == "f" and len(shape) > 1 and shape[axis] > 1:
         for channel in range(min(shape[axis], 16)):
             keep = np.arange(shape[axis]) != channel

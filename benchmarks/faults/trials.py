@@ -15,7 +15,7 @@ from benchmarks.faults.search import Search
 from benchmarks.faults.slips import SLIPS
 from benchmarks.faults.subject import Subject, Verdict
 
-_A_KIND = 4
+_A_KIND = 6
 _FEWER = {"zeroed channel": 1}  # every graph has many places for it, and it is easy to catch
 _SEARCH_FILES = ("planting.py", "rows.py", "search.py", "slips.py")
 
