@@ -25,7 +25,6 @@ class Trial:
     model: str
     kind: str
     fault: str
-    key: str
     witness: str | None
     """A row whose answer the fault changes; None where the search found none."""
     verdict: Verdict | None
@@ -54,7 +53,7 @@ def run_trials(name: str, subject: Subject, seed: int, cache: Path) -> list[Tria
             found = search.witness(faulty)
             witnesses[fault.key] = found and str(found)
         verdict = subject.check(faulty) if (witness := witnesses[fault.key]) else None
-        trials.append(Trial(name, fault.kind, str(fault), fault.key, witness, verdict))
+        trials.append(Trial(name, fault.kind, str(fault), witness, verdict))
     cache.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(witnesses, indent=1), "utf-8")
     return trials

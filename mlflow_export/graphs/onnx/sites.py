@@ -45,6 +45,11 @@ class Site:
         named = (self.operand, self.against)
         return [v for v in named if v is not None and constant_of(v) is None]
 
+    @property
+    def is_step(self) -> bool:
+        """Whether the result jumps at the targets, and is finite on both sides of them."""
+        return self.node.op_type in (*_COMPARISONS, "Floor", "Ceil", "Round", "Cast")
+
     def reading(self, found: Tensors) -> np.ndarray | None:
         parts = [
             np.zeros(()) if value is None else found.get(value.name or "", constant_of(value))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from mlflow_export.graphs.onnx.sites import Site
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.workers.record.edges.kinds import Edge, held_by
+from mlflow_export.workers.record.edges.kinds import Edge, features_of, held_by
 
 Cell = tuple[str, int]
 Read = Callable[[Tensors], Tensors | None]
@@ -18,6 +19,17 @@ Read = Callable[[Tensors], Tensors | None]
 _MOST_CELLS = 48
 _MOST_SITES = 48
 _STEPS = 4
+_ROWS_A_HIT = 8
+
+
+@dataclass(frozen=True)
+class _Move:
+    """A step in one cell, and the graph's values after it."""
+
+    cell: Cell
+    step: float
+    found: Tensors
+    changed: set[str]
 
 
 @dataclass(frozen=True)
@@ -36,51 +48,97 @@ class _Shot:
 def aimed_edges(
     sites: Sequence[Site], read: Read, base: Tensors, most: int, rng: np.random.Generator
 ) -> list[Edge]:
-    """Rows on, just beside and beyond the targets, with each site getting its turn."""
+    """Up to `most` rows on, just beside and beyond the targets, with each site getting its turn;
+    and up to half as many in which several cells are at their steps together."""
     if (at_base := read(base)) is None:
         return []
-    if len(sites) > _MOST_SITES:  # the first are nearest to the input, and so easiest to reach
-        later = rng.permutation(np.arange(_MOST_SITES // 2, len(sites)))[: _MOST_SITES // 2]
-        sites = [*sites[: _MOST_SITES // 2], *(sites[index] for index in later)]
-    moves = list(_moves(read, base, rng))
-    queues = [_shots(site, at_base, moves, rng) for site in sites]
-    edges: dict[bytes, Edge] = {}
-    for _ in range(most):
-        for queue in queues:
-            if len(edges) < most and (shot := next(queue, None)) is not None:
-                for edge in _rows(shot, read, base):
-                    value = edge.inputs[shot.cell[0]].flat[shot.cell[1]]
-                    key = repr((shot.cell, value.item())).encode()
-                    if key not in edges or edge.exact:
-                        edges[key] = edge
-    return list(edges.values())
+    if len(sites) > (limit := max(_MOST_SITES, most)):
+        # The first are nearest to the input, and so easiest to reach.
+        later = rng.permutation(np.arange(limit // 2, len(sites)))[: limit // 2]
+        sites = [*sites[: limit // 2], *(sites[index] for index in later)]
+    moves = _moves(sites, read, base, at_base, most, rng)
+    queues = [_shots(sites[n], at_base, moves, rng) for n in rng.permutation(len(sites))]
+    turns = (shot for turn in itertools.zip_longest(*queues) for shot in turn if shot)
+    edges: dict[str, Edge] = {}
+    steps: dict[Cell, dict[float, bool]] = {}
+    for shot in itertools.islice(turns, most):
+        is_step, has_room = shot.site.is_step and len(shot.movers) == 1, len(edges) < most
+        for number, edge in enumerate(_rows(shot, read, base) if is_step or has_room else ()):
+            value = edge.inputs[shot.cell[0]].flat[shot.cell[1]].item()
+            if has_room and ((key := repr((shot.cell, value))) not in edges or edge.exact):
+                edges[key] = edge
+            if is_step and (number or edge.exact):  # a hit that is not exact would spoil a row
+                known = steps.setdefault(shot.cell, {})
+                known[value] = known.get(value, False) or bool(edge.exact)
+    return [*edges.values(), *_together(steps, base, most // 2, rng)]
+
+
+def _together(
+    steps: Mapping[Cell, Mapping[float, bool]], base: Tensors, most: int, rng: np.random.Generator
+) -> Iterator[Edge]:
+    """One comparison often matters only where another holds, as in `age >= 65 and debt < 0`.
+
+    `steps` has the values on and around each cell's steps, and which of them are exact hits.
+    Each row has one hit, in turn, and puts other cells on either side of their own steps.
+    """
+    hits = [(cell, value) for cell, own in steps.items() for value, hit in own.items() if hit]
+    if len(steps) < 2 or not hits:
+        return
+    pools = {cell: list(own) for cell, own in steps.items()}
+    for row in range(min(most, _ROWS_A_HIT * len(hits))):
+        share = rng.choice([0.3, 0.6, 0.9])
+        chosen = {
+            c: own[rng.integers(len(own))] for c, own in pools.items() if rng.random() < share
+        }
+        chosen.update([hits[row % len(hits)]])
+        inputs = {name: array.copy() for name, array in base.items()}
+        exact = {name: np.zeros(array.shape, bool) for name, array in base.items()}
+        for (name, index), value in chosen.items():
+            inputs[name].flat[index], exact[name].flat[index] = value, steps[name, index][value]
+        yield Edge("boundary", inputs, exact)
 
 
 def _moves(
-    read: Read, base: Tensors, rng: np.random.Generator
-) -> Iterator[tuple[Cell, float, Tensors]]:
-    """For some cells: a step, and the graph's values after it."""
+    sites: Sequence[Site],
+    read: Read,
+    base: Tensors,
+    at_base: Tensors,
+    most: int,
+    rng: np.random.Generator,
+) -> list[_Move]:
+    """Some cells; and more of a wide table's, for as long as a site is moved by none."""
     names = [name for name, array in base.items() if array.dtype.kind in "fiu"]
     share = max(4, _MOST_CELLS // max(len(names), 1))
     cells = [(n, int(i)) for n in names for i in rng.permutation(base[n].size)[:share]]
-    for cell in (cells[index] for index in rng.permutation(len(cells))[:_MOST_CELLS]):
+    cells = [cells[index] for index in rng.permutation(len(cells))[:_MOST_CELLS]]
+    features = [cell for cell in features_of(base, 2 * most) if cell not in cells]
+    operands = [{value.name or "" for value in site.values} for site in sites]
+    before = {n: at_base[n].tobytes() for n in set().union(*operands) if n in at_base}
+    moves = []
+    for number, cell in enumerate([*cells, *features]):
+        if number >= len(cells) and not operands:
+            break
         own = float(base[cell[0]].flat[cell[1]])
         size = 1.0 if base[cell[0]].dtype.kind != "f" else abs(own) / 4 or 0.25
         for step in (size, -size) if math.isfinite(own) else ():  # an id may be the table's last
             if (found := read(_with(base, cell, own + step))) is not None:
-                yield cell, step, found
+                changed = {name for name, was in before.items() if found[name].tobytes() != was}
+                operands = [unmoved for unmoved in operands if not unmoved & changed]
+                moves.append(_Move(cell, step, found, changed))
                 break
+    return moves
 
 
 def _shots(
     site: Site,
     at_base: Tensors,
-    moves: Sequence[tuple[Cell, float, Tensors]],
+    moves: Sequence[_Move],
     rng: np.random.Generator,
 ) -> Iterator[_Shot]:
     if (start := site.reading(at_base)) is None:
         return
-    readings = [(cell, step, site.reading(found)) for cell, step, found in moves]
+    names = {value.name or "" for value in site.values}
+    readings = [(m.cell, m.step, site.reading(m.found)) for m in moves if names & m.changed]
     with np.errstate(invalid="ignore"):
         slopes = {
             cell: np.nan_to_num((own - start) / step, posinf=0, neginf=0)

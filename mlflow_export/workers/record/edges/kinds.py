@@ -43,9 +43,13 @@ class EdgeMaker:
             [name for name, kind in kinds.items() if kind in wanted] for wanted in ("f", "iu", "b")
         )
         self._numbers = [*self._floats, *self._integers]
+        self._first = bases[0]
 
     def make(self, most: int) -> list[Edge]:
-        """Up to `most` of each kind: half are those listed first, and half are drawn."""
+        """Up to `most` of each kind: half are those listed first, and half are drawn.
+
+        A wide table gets more with NaN: only a row of its own shows that one column is guarded.
+        """
         recipes = {
             "zeros": self._zeros,
             "constant": self._constant,
@@ -65,6 +69,8 @@ class EdgeMaker:
             first = (most + 1) // 2
             drawn = np.sort(self._rng.permutation(np.arange(first, len(listed)))[: most - first])
             chosen = [*listed[:first], *(listed[index] for index in drawn)]
+            if kind == "nan" and len(features := features_of(self._first, 4 * most)) > most:
+                chosen = list(self._nan([self._cell(*feature) for feature in features]))
             made = (self._changed(*recipe) for recipe in chosen)
             edges += [Edge(kind, inputs) for inputs in made if inputs is not None]
         return edges
@@ -89,11 +95,14 @@ class EdgeMaker:
             shape = self._shapes[name]
             count = int(np.prod(shape))
             cells = self._rng.permutation(count)[: _MOST_CELLS if len(self._axes(name)) < 2 else 4]
-            places += [{name: np.unravel_index(cell, shape) if shape else ...} for cell in cells]
+            places += [self._cell(name, cell) for cell in cells]
             for axis in self._axes(name) if len(self._axes(name)) > 1 else ():
                 chosen = self._rng.permutation(shape[axis])[:16]
                 places += [{name: _along(axis, index)} for index in chosen]
         return places
+
+    def _cell(self, name: str, index: int) -> Place:
+        return {name: np.unravel_index(index, shape) if (shape := self._shapes[name]) else ...}
 
     def _scattered(self, names: Sequence[str], count: int) -> list[Place]:
         return [
@@ -146,8 +155,8 @@ class EdgeMaker:
             yield from ((place, _times(factor)) for place in self._singles(self._floats))
         yield from ((place, _times(10)) for place in self._singles(self._integers))
 
-    def _nan(self) -> Iterator[Recipe]:
-        places = (*self._singles(self._floats), *self._wholes(self._floats))
+    def _nan(self, singles: Sequence[Place] = ()) -> Iterator[Recipe]:
+        places = (*(singles or self._singles(self._floats)), *self._wholes(self._floats))
         return ((place, _to(np.nan)) for place in (*places, *self._scattered(self._floats, 3)))
 
     def _infinity(self) -> Iterator[Recipe]:
@@ -203,6 +212,13 @@ class EdgeMaker:
             yield from ((place, past(bits, -1)) for bits in (24, 31, 30, 26))
         for bits in (24, 31):
             yield from ((place, past(bits)) for place in self._singles(self._integers))
+
+
+def features_of(unit: Tensors, most: int) -> list[tuple[str, int]]:
+    """The float cells of the inputs that are a table's columns; none if there are over `most`."""
+    columns = {name: a.size for name, a in unit.items() if a.dtype.kind == "f" and a.ndim <= 2}
+    fits = sum(columns.values()) <= most
+    return [(name, index) for name, size in columns.items() if fits for index in range(size)]
 
 
 def held_by(dtype: np.dtype, values: Any) -> np.ndarray:
