@@ -20,8 +20,8 @@ from mlflow_export.errors import summarize
 from mlflow_export.graphs.onnx.builder import attribute
 from mlflow_export.graphs.onnx.files import save_working, weight_bytes
 from mlflow_export.jobs.convert import ConvertJob
-from mlflow_export.precision.narrow import narrow_products
 from mlflow_export.precision.search import calibration_feeds
+from mlflow_export.precision.wide_products import narrow_products
 from mlflow_export.runtime.onnx_runner import open_session, run_session
 from mlflow_export.runtime.runner import Tensors
 

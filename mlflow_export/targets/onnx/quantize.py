@@ -13,9 +13,9 @@ from mlflow_export.graphs.onnx.files import save_working, weight_bytes
 from mlflow_export.graphs.onnx.interface import with_opset
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.precision.layers import Layer, Operator, find_layers
-from mlflow_export.precision.narrow import narrow_products
 from mlflow_export.precision.search import lower_precision
 from mlflow_export.precision.weight_codes import RoundedWeights
+from mlflow_export.precision.wide_products import narrow_products
 from mlflow_export.runtime.onnx_runner import OnnxRunner
 from mlflow_export.runtime.runner import Tensors
 
