@@ -64,6 +64,8 @@ class Recording(Record):
     """The cases that may be published."""
     rejected: tuple[Limit, ...] = ()
     """The inputs for which the source raises."""
+    limits: tuple[Limit, ...] = ()
+    """The sizes for which the source takes a branch that its graph lacks."""
     metadata: dict[str, Any] = {}
     """The content of `meta_data.json`."""
     mlmodel: dict[str, Any] = {}

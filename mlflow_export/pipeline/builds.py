@@ -20,7 +20,7 @@ from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
 from mlflow_export.jobs.target_options import FixedShapeOptions
 from mlflow_export.pipeline.request import Request, Target
 from mlflow_export.pipeline.samples_first import require_readable
-from mlflow_export.pipeline.shapes import fix_shapes
+from mlflow_export.pipeline.shapes import fix_shapes, open_limits
 from mlflow_export.pipeline.source_worker import run_source_worker
 from mlflow_export.processes import Crew, Worker
 from mlflow_export.records.manifest import Check, Manifest
@@ -176,6 +176,7 @@ def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
     inputs = recording.inputs
     if isinstance(target.options, FixedShapeOptions):
         inputs = fix_shapes(inputs, target.options, recording.calling.batched)
+    limits = open_limits(recording.limits, inputs)
     job = ConvertJob(
         folder=build.folder,
         scratch=build.scratch,
@@ -210,6 +211,7 @@ def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
         runner=target.route.runner,
         details=converted.details,
         rejected=recording.rejected,
+        limits=limits,
         notes=converted.notes,
         warnings=(*recording.warnings, *converted.warnings),
     )

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from mlflow_export.errors import UnsupportedError, UsageError, suggest
 from mlflow_export.jobs.target_options import FixedShapeOptions
-from mlflow_export.records.manifest import DYNAMIC, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, Limit, TensorSpec
 
 
 def fix_shapes(
@@ -45,3 +45,17 @@ def _chosen_batch(
             "`shapes`.\nMake them agree; to free a model's batch, log it with a dynamic one."
         )
     return sizes.pop() if sizes else 1
+
+
+def open_limits(limits: Sequence[Limit], inputs: Sequence[TensorSpec]) -> tuple[Limit, ...]:
+    """The limits on sizes that a caller can still break. A fixed size must keep to its own."""
+    shapes, kept = {spec.name: spec.shape for spec in inputs}, []
+    for limit in limits:
+        if not limit.axis or (size := shapes[limit.input][limit.axis]) == DYNAMIC:
+            kept.append(limit)
+        elif not (limit.low or 0) <= size <= (limit.high or size):
+            raise UnsupportedError(
+                f"Input '{limit.input}' cannot have the size {size} on axis {limit.axis}. "
+                f"{limit.reason}\nLog the model with an input example of that size."
+            )
+    return tuple(kept)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,15 @@ from mlflow_export.records.manifest import Calling, Quantization, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import Data
+
+
+@dataclass(frozen=True)
+class SizeBound:
+    """The last size for which a graph was made, on axes that are each an input and a number."""
+
+    axes: tuple[tuple[str, int], ...]
+    size: int
+    is_upper: bool
 
 
 class Adapter(ABC):
@@ -111,6 +121,10 @@ class Adapter(ABC):
     def probes(self, rows: Tensors, rng: np.random.Generator) -> Mapping[str, Tensors]:
         """More rows to check on, by origin: variants of `rows` on a tree's thresholds, say."""
         return {}
+
+    def size_bounds(self) -> Sequence[SizeBound]:
+        """Where the model's code may take a branch that the graph lacks. Called after `to_onnx`."""
+        return ()
 
     def padded(self, rows: Tensors, shapes: Mapping[str, tuple[int, ...]]) -> Tensors | None:
         """Those of `rows` that the pyfunc would pad to rows of `shapes`, padded so."""

@@ -22,7 +22,7 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.fit import fit, has_rows
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import UNNAMED_INPUT, Data
-from mlflow_export.sources.contract import Adapter, merge_columns
+from mlflow_export.sources.contract import Adapter, SizeBound, merge_columns
 from mlflow_export.sources.torch import inner, loading, private, programs, trials
 from mlflow_export.sources.torch.attention import padding_alone_answered
 from mlflow_export.sources.torch.conversion import Conversion
@@ -140,6 +140,10 @@ class TorchAdapter(Adapter):
                 resized = map(np.resize, rows.values(), shapes)
                 probes[f"size {max(sizes.values())}"] = dict(zip(rows, resized, strict=True))
         return probes
+
+    def size_bounds(self) -> Sequence[SizeBound]:
+        """A saved program is the source, and raises past its own bounds."""
+        return () if self._saved else self._conversion.size_bounds(self.inputs)
 
     def state(self) -> Mapping[str, Any]:
         return self._loaded.state()

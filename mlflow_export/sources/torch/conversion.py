@@ -17,7 +17,9 @@ from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET, rename_interface
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
+from mlflow_export.sources.contract import SizeBound
 from mlflow_export.sources.torch import (
+    bounds,
     idioms,
     optimizer,
     private,
@@ -45,6 +47,7 @@ class Conversion:
         self._network = network
         self._is_script = isinstance(network.module, torch.jit.ScriptModule)
         self._capture_error: Exception | None = None
+        self._strict_program: torch.export.ExportedProgram | None = None
 
     def capture(self, inputs: tuple[TensorSpec, ...], arrays: Tensors) -> tuple[TensorSpec, ...]:
         """Capture ahead of `to_onnx`. Return `inputs` with the sizes that the capture fixed."""
@@ -63,6 +66,10 @@ class Conversion:
 
     def forget(self) -> None:
         self.program = self._capture_error = None
+
+    def size_bounds(self, inputs: Sequence[TensorSpec]) -> list[SizeBound]:
+        program = self.program or self._strict_program
+        return bounds.size_bounds(program, [spec.name for spec in inputs]) if program else []
 
     def to_onnx(
         self,
@@ -100,7 +107,8 @@ class Conversion:
             return _translate(self.program, inputs, opset)
 
         def compiled() -> ir.Model:
-            return _translate(_export(network, inputs, trace, strict=True), inputs, opset)
+            self._strict_program = _export(network, inputs, trace, strict=True)
+            return _translate(self._strict_program, inputs, opset)
 
         def traced() -> ir.Model:
             return torchscript.convert(network, inputs, to_tensors(trace), opset, scratch)

@@ -23,7 +23,7 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.transformers_adapter import PipelineAdapter, items_of, padded
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import Data
-from mlflow_export.sources.contract import Adapter
+from mlflow_export.sources.contract import Adapter, SizeBound
 from mlflow_export.sources.torch.conversion import Conversion
 from mlflow_export.sources.torch.float64 import Float64Copy
 from mlflow_export.sources.torch.network import Network, to_array, to_tensors
@@ -159,6 +159,9 @@ class TransformersAdapter(Adapter):
             "texts": self._batch(self._items),
             "long text": self._batch([" ".join(self._items) * 2]),
         }
+
+    def size_bounds(self) -> Sequence[SizeBound]:
+        return self._conversion.size_bounds(self.inputs)
 
     def padded(self, rows: Tensors, shapes: Mapping[str, tuple[int, ...]]) -> Tensors | None:
         if "attention_mask" not in rows:

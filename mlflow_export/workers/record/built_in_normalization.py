@@ -26,7 +26,7 @@ from mlflow_export.jobs.record import GraphRequest, Recording, SourceJob
 from mlflow_export.normalization import postprocess as post
 from mlflow_export.normalization.preprocess import Preprocess, pixel_scale, resolve, stretch
 from mlflow_export.normalization.schema import STATISTICS
-from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, Calling, Limit, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import dtype_name
 from mlflow_export.samples.cases import USER_ORIGIN, Case, read_cases, write_cases
@@ -122,9 +122,24 @@ def _with_preprocess(
         in_graph=_steps_applied(plan, images),
         inputs=inputs,
         rejected=tuple(limit for limit in recording.rejected if limit.input != images.name),
+        limits=_on_images(recording.limits, plan),
         calling=calling,
         assets=None if recording.assets is None else folder / "assets",
         mlmodel={"signature": signature},
+    )
+
+
+def _on_images(limits: Sequence[Limit], plan: Preprocess) -> tuple[Limit, ...]:
+    """Images have their channels last, and those that are resized may have any size."""
+    axes: dict[int | None, int] = {0: 0}
+    if plan.size is None:
+        axes |= {2: 1, 3: 2} if plan.channels_first else {1: 1, 2: 2}
+    return tuple(
+        limit.model_copy(update={"axis": axes[limit.axis]})
+        if limit.input == plan.spec.name
+        else limit
+        for limit in limits
+        if limit.input != plan.spec.name or limit.axis in axes
     )
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mlflow_export.comparison.edges import breaks
 from mlflow_export.errors import ExportError, UsageError, summarize
 from mlflow_export.jobs.check_options import EDGE_KINDS
-from mlflow_export.records.manifest import DYNAMIC
+from mlflow_export.records.manifest import DYNAMIC, Limit
 from mlflow_export.runtime.batching import count_rows, run_in_batches, take_rows
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import cast, dtype_name
@@ -46,6 +48,7 @@ class Recorder:
         files = (path for path in adapter.folder.rglob("*") if path.is_file())
         self.model_bytes = max(1, sum(path.stat().st_size for path in files))
         self._shuffled = False
+        self._most_rows: int | None = None
         self._adapter = adapter
         self._rng = np.random.default_rng(_SEED)
         self._rejection: Exception | None = None
@@ -93,7 +96,27 @@ class Recorder:
         """The source's answer to a case's inputs; or that of `predict`, called in its place."""
         if self.batched and self._batch > 0:
             return run_in_batches(predict or self._predict, inputs, self._batch)
+        if self._most_rows is not None and count_rows(inputs) > self._most_rows:
+            return run_in_batches(predict or self._predict, inputs, self._most_rows)
         return (predict or self._predict)(inputs)
+
+    def keep_within(self, limits: Sequence[Limit]) -> None:
+        """Ask again in smaller batches, and drop the sizes past a limit, but for the samples."""
+        highs = [int(limit.high) for limit in limits if limit.axis == 0 and limit.high]
+        if highs and self.batched:
+            most = self._most_rows = min(highs)
+            parts = [
+                case.part(start, min(start + most, case.rows))
+                for case in self.cases
+                for start in range(0, case.rows, most)
+            ]
+            self.cases = [replace(part, outputs=self.call(part.inputs)) for part in parts]
+        sizes = [limit for limit in limits if limit.axis]
+        self.cases = [
+            case
+            for case in self.cases
+            if not breaks(case, limits) or (case.origin == USER_ORIGIN and breaks(case, sizes))
+        ]
 
     def as_call(self, row: Tensors) -> Tensors:
         """The inputs of a case that is made of one row."""

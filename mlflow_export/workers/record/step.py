@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ from mlflow_export.workers.record.metadata import (
 )
 from mlflow_export.workers.record.recorder import Recorder
 from mlflow_export.workers.record.signature import built_in_params, inherited_fields
+from mlflow_export.workers.record.size_limits import size_limits
 
 _MOST_TRIAL_BYTES = 20 << 20
 
@@ -47,6 +49,8 @@ class _Recorded:
     recording: Recording
     trace: Tensors
     """The rows for the converter to trace."""
+    recorder: Recorder
+    golden_from_samples: bool
     edges: EdgeRecorder
     rejected: tuple[Limit, ...] | None = None
 
@@ -55,9 +59,20 @@ class _Recorded:
         if self.rejected is None:
             with tempfile.TemporaryDirectory(dir=self.recording.cases.parent) as scratch:
                 graph = graph or self._trial_graph(Path(scratch))
+                if graph is not None:
+                    self._limit_sizes(graph, Path(scratch))
                 edges, self.rejected = self.edges.record(graph, Path(scratch))
             write_edges(self.recording.cases, edges)
         return self.recording.model_copy(update={"rejected": self.rejected})
+
+    def _limit_sizes(self, graph: ir.Model, scratch: Path) -> None:
+        if limits := size_limits(self.adapter, self.recorder, graph, scratch):
+            self.recorder.keep_within(limits)
+            shutil.rmtree(self.recording.cases)
+            shutil.rmtree(self.recording.golden)
+            write_cases(self.recording.cases, self.recorder.cases)
+            write_cases(self.recording.golden, self.recorder.golden(self.golden_from_samples))
+            self.recording = self.recording.model_copy(update={"limits": limits})
 
     def _trial_graph(self, scratch: Path) -> ir.Model | None:
         """For a target that does not start from ONNX."""
@@ -141,7 +156,9 @@ def record(adapter: Adapter, job: SourceJob) -> _Recorded:
         latency_ms=rough_latency_ms(recorder.call, recorder.cases),
         warnings=(*recorder.warnings, *unvarying_outputs(recorder.cases, recorder.batched)),
     )
-    return _Recorded(adapter, complete_metadata(recording, job), trace, edges)
+    return _Recorded(
+        adapter, complete_metadata(recording, job), trace, recorder, job.golden_from_samples, edges
+    )
 
 
 def write_graph(recorded: _Recorded, job: SourceJob, request: GraphRequest) -> Graph:

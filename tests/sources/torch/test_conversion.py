@@ -197,11 +197,38 @@ def test_a_python_branch_on_values_is_never_traced():
     assert "Tensor.__bool__ in <lambda>" in exported.error
 
 
-def test_a_branch_on_a_size_beyond_the_example_is_caught():
-    model = Net(lambda self, x: -x if x.shape[1] > 100 else x * 2)
-    exported = export(log(model, signature=signature(_=(-1, -1)), input_example=rows(2, 5)))
-    assert exported.status == "mismatch"
-    assert "size 101" in exported.error
+SIZE_BRANCHES = {
+    "long": (lambda x: x[:, :40] if x.shape[1] > 40 else x, (2, 40, 1), (2, 41, 1)),
+    "very long": (lambda x: -x if x.shape[1] > 480_000 else x, (1, 480_000, 1), (1, 480_001, 1)),
+    "short": (lambda x: -x if x.shape[1] < 9 else x, (2, 9, 3), (2, 8, 3)),
+    "area": (lambda x: -x if x.shape[1] * x.shape[2] > 10**6 else x, (1, 999, 9), (1, 1001, 1001)),
+    "batch": (lambda x: -x if x.shape[0] > 20 else x, (20, 4, 3), (21, 4, 3)),
+}
+
+
+def log_with_open_sizes(model):
+    return log(model, signature=signature(_=(-1, -1, -1)), input_example=rows(2, 12, 5))
+
+
+@pytest.mark.parametrize("name", SIZE_BRANCHES)
+def test_a_branch_on_a_size_becomes_a_limit(name):
+    step, within, past = SIZE_BRANCHES[name]
+    model = Net(lambda self, x: step(x).amax((1, 2)))
+    exported = export(log_with_open_sizes(model))
+    assert_same_answers(exported, model, rows(*within))
+    assert any("branches on a size" in warning for warning in exported.warnings)
+    with pytest.raises(ValueError, match="branches on a size"):
+        mlflow.pyfunc.load_model(exported.model_uri).predict(rows(*past))
+
+
+def test_a_bound_is_no_limit_where_the_source_raises_or_the_graph_is_right():
+    def forward(self, x):
+        x = x + torch.ones(5000, 1)[: x.shape[1]]
+        return (x * 2 if x.shape[2] > 30 else x + x).amax((1, 2))
+
+    exported = export(log_with_open_sizes(model := Net(forward)))
+    assert_same_answers(exported, model, rows(2, 7, 90))
+    assert not any("Limit" in warning for warning in exported.warnings)
 
 
 def test_a_loop_over_a_size_fixes_it_at_the_examples_and_never_at_a_guess():
