@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import operator
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -15,6 +17,9 @@ _MOVES = {
     *("Slice", "Split", "Concat", "Gather", "Where", "Clip", "Max", "Min"),
     *("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"),
 }
+_GROWING = {"Exp", "Reciprocal", "Sinh", "Cosh"}
+_LARGE_FACTOR = 1000
+_HALF_OF_INT64 = 1 << 32
 
 
 def repair(model: ir.Model) -> None:
@@ -37,7 +42,7 @@ def _sigmoid(node: ir.Node, builder: Builder) -> Tensor | None:
         if (value := waiting.pop()) in seen:
             continue
         seen.add(value)
-        if any(_magnifies(*use) for use in value.uses()):
+        if any(_magnifies(*use) or _scales_up(*use, x) for use in value.uses()):
             return 1 / ((-builder.wrap(x)).apply("Exp") + 1)
         for reader in filter(_keeps_small, value.consumers()):
             waiting += reader.outputs
@@ -52,6 +57,38 @@ def _magnifies(node: ir.Node, place: int) -> bool:
         exponent = constant_of(node.inputs[1])
         return place == 0 and (exponent is None or bool((exponent < 1).any()))
     return node.op_type in ("Log", "Reciprocal", "Sqrt")
+
+
+def _scales_up(node: ir.Node, place: int, logit: ir.Value) -> bool:
+    """A probability times an amount. SiLU's other factor is small where its sigmoid is."""
+    if node.op_type != "Mul" or (other := node.inputs[1 - place]) is logit:
+        return False
+    waiting, seen = [other], set()
+    while waiting:
+        if (value := waiting.pop()) is None or value in seen:
+            continue
+        seen.add(value)
+        if (constant := constant_of(value)) is not None:
+            if (np.abs(constant) >= _LARGE_FACTOR).any():
+                return True
+        elif (source := value.producer()) is None or source.op_type in _GROWING:
+            return True
+        else:
+            waiting += _factors(source)
+    return False
+
+
+def _factors(node: ir.Node) -> Sequence[ir.Value | None]:
+    """The operands whose size the result keeps. A layer's result is taken to be moderate."""
+    varying = [value for value in node.inputs if constant_of(value) is None]
+    if node.op_type in ("Mul", "Concat", "Max"):
+        return node.inputs
+    if node.op_type in ("Add", "Sub"):  # a sum of two tensors is a residual connection
+        return varying if len(varying) == 1 else ()
+    if node.op_type == "Where":
+        return node.inputs[1:]
+    keeps = node.op_type in _MOVES or node.op_type in ("Div", "Pow", "Neg", "Abs", "Relu")
+    return node.inputs[:1] if keeps else ()
 
 
 def _keeps_small(node: ir.Node) -> bool:
@@ -83,7 +120,35 @@ def _group_normalization(node: ir.Node, builder: Builder) -> Tensor | None:
     return standard * scale.reshape(*by_channel) + bias.reshape(*by_channel)
 
 
+def _power(node: ir.Node, builder: Builder) -> Tensor | None:
+    """ONNX Runtime raises whole numbers in float64, which rounds past 2^53 and does not wrap."""
+    x, exponent = node.inputs[0], constant_of(node.inputs[1])
+    if x is None or x.dtype not in (ir.DataType.INT32, ir.DataType.INT64):
+        return None
+    if exponent is None or exponent.ndim or exponent.item() not in range(2, 64):
+        return None
+    return functools.reduce(operator.mul, [builder.wrap(x)] * int(exponent))
+
+
+def _sum(node: ir.Node, builder: Builder) -> Tensor | None:
+    """ONNX Runtime adds int64 in float64 too, which is exact for each half of the digits."""
+    source, *axes = node.inputs
+    if source is None or source.dtype != ir.DataType.INT64:
+        return None
+    x = builder.wrap(source)
+    high = x / _HALF_OF_INT64
+    rest = [None if own is None else builder.wrap(own, np.int64) for own in axes]
+    settings = {name: own.value for name, own in node.attributes.items()}
+    highs, lows = (
+        builder.node("ReduceSum", [part, *rest], [np.int64], **settings)[0]
+        for part in (high, x - high * _HALF_OF_INT64)
+    )
+    return highs * _HALF_OF_INT64 + lows
+
+
 _RULES: dict[str, Callable[[ir.Node, Builder], Tensor | None]] = {
     "GroupNormalization": _group_normalization,
+    "Pow": _power,
+    "ReduceSum": _sum,
     "Sigmoid": _sigmoid,
 }
