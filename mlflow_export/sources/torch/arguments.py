@@ -1,9 +1,10 @@
-"""Arguments that torch's translations ignore without a word, written out in other operators."""
+"""Calls that torch translates wrongly or not at all, written out in other operators."""
 
 from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 _AVERAGES = {2: torch.nn.functional.avg_pool2d, 3: torch.nn.functional.avg_pool3d}
+_MOST_SUBTRACTED_ROWS = 25  # past this, torch takes Euclidean distances from a matrix product
 
 
 def decompositions(program: torch.export.ExportedProgram) -> dict[Any, Callable[..., Any]]:
@@ -34,8 +36,13 @@ def decompositions(program: torch.export.ExportedProgram) -> dict[Any, Callable[
         aten.log_softmax.int: (_has_type, functools.partial(_in_type, torch.log_softmax)),
         aten.angle.default: (lambda x: x.dtype == torch.int64, lambda x: x.float().angle()),
         aten.arange.start_step: (_has_fractional_step, _steps),
+        aten.pow.Tensor_Scalar: (_is_whole_power, _product),
+        aten.square.default: (_is_whole_power, _product),
+        aten.hypot.default: (lambda x, y: True, _hypot),
+        aten.cdist.default: (lambda *_, **__: True, _distances),
     }
     in_place = {
+        aten.pow_.Scalar: aten.pow.Tensor_Scalar,
         aten.scatter_.src: aten.scatter.src,
         aten.scatter_add_.default: aten.scatter_add.default,
         aten.scatter_reduce_.two: aten.scatter_reduce.two,
@@ -148,3 +155,29 @@ def _steps(start: float, end: float, step: float, dtype: Any = None, **_: Any) -
     """ONNX counts the steps in float32, and may find one more."""
     places = torch.arange(math.ceil((end - start) / step)).double()
     return (places * step + start).to(dtype or torch.float32)
+
+
+def _is_whole_power(x: torch.Tensor, exponent: Any = 2) -> bool:
+    is_whole = x.dtype in (torch.int32, torch.int64) and isinstance(exponent, int)
+    return is_whole and 1 < exponent < 64
+
+
+def _product(x: torch.Tensor, exponent: int = 2) -> Any:
+    """Runtimes compute ONNX's Pow in floats, which round a large whole number."""
+    return functools.reduce(operator.mul, [x] * exponent)
+
+
+def _hypot(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """By the ratio of the sides, whose squares may overflow."""
+    x, y = x.abs(), y.abs()
+    long, short = torch.where(x < y, y, x), torch.where(x < y, x, y)
+    ratio = short / torch.where(long == 0, 1, long)
+    return torch.where(x.isinf() | y.isinf(), math.inf, long * (1 + ratio * ratio).sqrt())
+
+
+def _distances(x: Any, y: Any, p: float = 2, compute_mode: int | None = None) -> Any:
+    many = any(statically_known_true(own.shape[-2] > _MOST_SUBTRACTED_ROWS) for own in (x, y))
+    if p == 2 and (compute_mode == 1 or (many and not compute_mode)):
+        squares = (x * x).sum(-1, True) + (y * y).sum(-1).unsqueeze(-2)
+        return (squares - 2 * x @ y.transpose(-1, -2)).clamp(min=0).sqrt()
+    return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)

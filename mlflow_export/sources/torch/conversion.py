@@ -158,7 +158,12 @@ def _translate(
             "which the signature leaves open.\nLog the model with an input example, or with that "
             "size in its signature, and the export is made for that size."
         )
-    with recurrent.shapes_without_unrolling(), optimizer.safe_rules_only():
+    exact = (
+        private.numbers_cast_from_float64
+        if programs.has_float64(program)
+        else contextlib.nullcontext
+    )
+    with recurrent.shapes_without_unrolling(), optimizer.safe_rules_only(), exact():
         model: ir.Model = torch.onnx.export(
             idioms.in_plain_operators(program),
             dynamo=True,

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest import mock
 
+import onnx_ir as ir
 import torch
 
 
@@ -113,6 +114,20 @@ def scripted_translation(operator: str, opset: int) -> Callable[..., Any] | None
 def optimizer_rules(rules: Iterable[Any]) -> contextlib.AbstractContextManager[Any]:
     """Have onnxscript's optimizer apply these rewrite rules in place of its own."""
     return mock.patch("onnxscript.rewriter._DEFAULT_REWRITE_RULES", tuple(rules))
+
+
+def numbers_cast_from_float64() -> contextlib.AbstractContextManager[Any]:
+    """The exporter makes a Python number a float32 before it casts it, even to float64."""
+    from torch.onnx._internal.exporter import _building
+
+    convert = _building._process_python_constants
+
+    def exact(signature: Any, inputs: dict[str, Any], types: Any, made: Any, opset: Any) -> Any:
+        if signature.name in ("Cast", "CastLike") and isinstance(inputs["input"], float):
+            inputs["input"] = opset.Constant(value=ir.tensor(inputs["input"], ir.DataType.DOUBLE))
+        return convert(signature, inputs, types, made, opset)
+
+    return mock.patch.object(_building, "_process_python_constants", exact)
 
 
 def packed_lengths_checked() -> contextlib.AbstractContextManager[Any]:

@@ -87,6 +87,11 @@ def _tables(indices: torch.fx.Node) -> list[int]:
     return [size for size in sizes if size > 0]
 
 
+def has_float64(program: torch.export.ExportedProgram) -> bool:
+    values = (node.meta.get("val") for node in program.graph.nodes)
+    return any(getattr(value, "dtype", None) == torch.float64 for value in values)
+
+
 def uses_batch_statistics(program: torch.export.ExportedProgram) -> bool:
     """Whether a batch normalization that has running statistics was saved in training mode."""
     return any(

@@ -231,6 +231,18 @@ def test_a_bound_is_no_limit_where_the_source_raises_or_the_graph_is_right():
     assert not any("Limit" in warning for warning in exported.warnings)
 
 
+def test_python_numbers_keep_their_digits_in_float64():
+    def forward(self, x):
+        steps = [x * 0.1, x - 59.9139, 0.3 - x, x / 0.7, 0.7 / x, x.clamp(0.1, 0.7), x**0.3]
+        steps += [x > 0.1, torch.where(x > 0.2, x, 0.1), torch.full_like(x, 0.1), x % 0.3]
+        return torch.cat([*steps, x.add(x, alpha=0.1), x.masked_fill(x > 1, 0.1)], 1)
+
+    x = np.array([[0.1], [0.100000001], [59.914], [1.7e9]])
+    exported = export(log(model := Net(forward), input_example=x[:3]))
+    want = model(torch.from_numpy(x)).numpy()
+    np.testing.assert_allclose(pyfunc(exported).predict(x), want, rtol=1e-13)
+
+
 def test_a_loop_over_a_size_fixes_it_at_the_examples_and_never_at_a_guess():
     model = Net(lambda self, x: sum(x[:, step] * step for step in range(x.shape[1])))
     signed = signature(_=(-1, -1))
