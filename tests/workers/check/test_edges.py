@@ -282,3 +282,20 @@ def test_edge_rows_are_also_run_one_by_one(export):
     )
     assert entry.status == "mismatch"
     assert "single_zero" in {edge.kind for edge in entry.check.edges if edge.differing}
+
+
+@pytest.mark.slow
+def test_difference_of_two_timestamps_is_exact_or_a_limit():
+    from sklearn.linear_model import LinearRegression
+
+    rng = np.random.default_rng(0)
+    rows = rng.uniform(0, 1000, (99, 1)) + rng.uniform(0, 60, (99, 2))
+    source = LinearRegression().fit(rows, rows[:, 1] - rows[:, 0])
+    info = mlflow.sklearn.log_model(source, name="m", input_example=rows[:5], pip_requirements=[])
+    exports = mlflow_export.export(info.model_uri, "onnx,openvino").exports
+    exact, narrow = (mlflow.pyfunc.load_model(entry.model_uri) for entry in exports)
+    late = np.array([[1_700_000_030.0, 1_700_000_100.0]])
+    assert exact.predict(late) == pytest.approx(70, rel=1e-4)
+    assert narrow.predict(2 * rows) == pytest.approx(source.predict(2 * rows), abs=1e-2)
+    with pytest.raises(ValueError, match="float32"):
+        narrow.predict(late)

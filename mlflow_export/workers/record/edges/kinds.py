@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ _MOST_CELLS = 64
 _MOST_INPUTS = 8
 _TINY = (1e-6, 1e-3, 1e-9, 1e-12)  # the square of anything smaller is denormal, and often flushed
 _LARGE = (30, -300, 4, 1e4, -10, 100, -1e6, 1e3, -30, 10, 1e6, -4, -100, -1e4, 1e9)
+_OFFSETS = (1e6, 1e3, 1e4, 1e5)
 _BITS = (24, 31, 30, 32, 26, 40, 20, 28, 16, 22, 53, 12, 14, 18)
 
 
@@ -42,6 +44,11 @@ class EdgeMaker:
         self._floats, self._integers, self._masks = (
             [name for name, kind in kinds.items() if kind in wanted] for wanted in ("f", "iu", "b")
         )
+        self._wide = [name for name in self._floats if bases[0][name].dtype == np.float64]
+        sizes = (
+            np.abs(a[np.isfinite(a)]).max(initial=0) for a in map(bases[0].__getitem__, self._wide)
+        )
+        self._size = max(sizes, default=0) or 1.0
         self._numbers = [*self._floats, *self._integers]
         self._first = bases[0]
 
@@ -147,6 +154,8 @@ class EdgeMaker:
 
     def _large(self) -> Iterator[Recipe]:
         wholes = self._wholes(self._floats)
+        for factor in _OFFSETS:  # such as a start and an end, whose difference needs all 64 bits
+            yield dict.fromkeys(self._wide, ...), functools.partial(np.add, factor * self._size)
         yield from ((place, _times(factor)) for factor in _LARGE for place in wholes)
         yield from ((place, lambda x: 100 * np.abs(x)) for place in wholes)
         yield from ((place, lambda x: x + 30 * np.abs(x).max()) for place in wholes)
