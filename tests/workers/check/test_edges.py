@@ -228,6 +228,12 @@ def test_forest_raises_for_what_overflows_on_the_way_to_it(first):
 
 
 @pytest.mark.slow
+def test_android_library_that_rejects_an_id_itself_needs_no_warning(export):
+    entry = export("(int64[N,2] x) => (float[N,2,2] y)", "y = Gather(table, x)", to="android")
+    assert entry.ok and not entry.warnings, entry.error
+
+
+@pytest.mark.slow
 def test_android_export_warns_of_input_that_only_a_loader_would_reject():
     from sklearn.linear_model import LogisticRegression
 

@@ -102,6 +102,8 @@ class HarnessProcess:
             .copy()
             for spec in self._manifest["outputs"]
         }
+        if (times < 0).any():
+            raise ValueError("An index in an input, such as a token id, is out of range.")
         return outputs, times.tolist()
 
     def _receive(self, count: int) -> bytes:

@@ -3,8 +3,9 @@
  *     harness LIBRARY CREATE RUN DESTROY THREADS INPUT_COUNT [BYTES ALIGNMENT]...
  *
  * It writes "ready" once the model is open. A request is a uint32, how often to run, and then the
- * inputs. The answer is an int64 of nanoseconds for each run, and then the outputs. It ends with
- * its input. One build serves bionic and glibc, so it uses no header and no start-up file of theirs.
+ * inputs. The answer is an int64 of nanoseconds for each run, or -1 if an index in an input is out
+ * of range, and then the outputs. It ends with its input. One build serves bionic and glibc, so it
+ * uses no header and no start-up file of theirs.
  */
 
 #include <stddef.h>
@@ -98,8 +99,8 @@ static void serve(size_t argc, char **argv) {
     for (uint32_t i = 0; i < runs; i++) {
       int64_t start = now();
       int status = run(model, buffers, buffers + inputs);
-      if (status) fail(status == 2 ? "an index in an input is out of range" : "its run failed");
-      times[i] = now() - start;
+      if (status && status != 2) fail("its run failed");
+      times[i] = status ? -1 : now() - start;
     }
     send(times, sizeof times);
     for (size_t i = inputs; i < count; i++) send(buffers[i], bytes[i]);
