@@ -68,10 +68,24 @@ def _run(trained: Trained, folder: Path) -> list[Any]:
     return list(outputs.values())
 
 
+def _fixed_shapes(trained: Trained, targets: Sequence[str]) -> dict[str, Any]:
+    """A model that takes any length is compiled for that of its fresh rows."""
+    signature = trained.logging.get("signature")
+    if signature is None or not signature.inputs.is_tensor_spec():
+        return {}
+    if -1 not in signature.inputs.inputs[0].shape[1:]:
+        return {}
+    shapes = {"input": (1, *trained.fresh.shape[1:])}
+    return {f"{target}.shapes": shapes for target in targets if target in ("tvm", "android")}
+
+
 def export_cells(trained: Trained, targets: Sequence[str], work: Path) -> dict[str, dict[str, str]]:
     """Each target's status, which is `wrong` for a verified export that fails on fresh rows."""
     source = save(trained, work / "source")
-    result = mlflow_export.export(source, targets, output_dir=work / "exports", force=True)
+    options = _fixed_shapes(trained, targets)
+    result = mlflow_export.export(
+        source, targets, options=options, output_dir=work / "exports", force=True
+    )
     cells = {}
     for export in result.exports:
         reason = " ".join(line.strip() for line in (export.error or "").splitlines()[1:2])
