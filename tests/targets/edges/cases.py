@@ -114,6 +114,12 @@ def functions():
 
 def formulas():
     yield edge(
+        "sign of a negated zero",
+        lambda g, x: g.Less(g.Div(1.0, g.Neg(x)), 0.0),
+        lambda x: ~np.signbit(x),
+        f32([0, -0.0, 2, -2]),
+    )
+    yield edge(
         "guarded ratio",
         lambda g, x: g.Where(g.Greater(x, 0.0), g.Div(1.0, x), 0.0),
         lambda x: np.where(x > 0, 1 / x, 0),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from openvino import opset14 as ops
 
-from mlflow_export.targets.openvino.repairs.facts import ARITHMETIC, Facts, reaches
+from mlflow_export.targets.openvino.repairs.facts import ARITHMETIC, MOVES, Facts, reaches
 from mlflow_export.targets.openvino.repairs.values import Value, dtype_of, operands
 
 # Steps, and functions whose domain ends at a round number. The last place decides their result.
@@ -168,6 +168,20 @@ def _convert(node: Any, facts: Facts) -> Value | None:
     return rounded.replace(abs(rounded) > 65504, x * np.inf).cast(dtype)
 
 
+def _negative(node: Any, facts: Facts) -> Value | None:
+    """OpenVINO computes `x * -1 + 0`, which is never -0.0. `atan2` reads that sign by `1 / x`."""
+
+    def is_reciprocal(reader: Any) -> bool:
+        return reader.get_type_name() == "Divide" and not facts.varies(
+            reader.input_value(0).get_node()
+        )
+
+    if not _is_float(node) or not reaches(node, is_reciprocal, MOVES | {"Concat", "Convert"}):
+        return None
+    (x,) = operands(node)
+    return x * ((x < x).cast(x.dtype) - 1)  # a -1 that it cannot take for a constant
+
+
 def unshare_scalars(model: Any) -> None:
     """Fused attention does not compile if one scalar is read on both sides of a product."""
     for node in model.get_ops():
@@ -182,5 +196,6 @@ RULES = {
     "Divide": _divide,
     "Mod": _remainder,
     "Multiply": _multiply,
+    "Negative": _negative,
     "SoftPlus": _softplus,
 }
