@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import ShapeInferencePass
 
 from mlflow_export.graphs.onnx.builder import LOWEST_OPSET, Builder, Tensor, attribute, constant_of
 from mlflow_export.graphs.onnx.interface import replace_node
@@ -25,11 +26,22 @@ _HALF_OF_INT64 = 1 << 32
 def repair(model: ir.Model) -> None:
     if model.opset_imports.get("", 0) < LOWEST_OPSET:
         return
+    nodes = [node for node in model.graph if not node.domain and node.op_type in _RULES]
+    if any(value and value.dtype is None for node in nodes for value in node.inputs[:1]):
+        _infer_types(model)
     builder = Builder(model.graph)
-    for node in [node for node in model.graph if not node.domain and node.op_type in _RULES]:
+    for node in nodes:
         builder.before, builder.scope = node, node.op_type
         if (result := _RULES[node.op_type](node, builder)) is not None:
             replace_node(builder, node, [result])
+
+
+def _infer_types(model: ir.Model) -> None:
+    """tf2onnx states none for inner values. The file gets no shapes that it did not have."""
+    shapes = {value: value.shape for node in model.graph.all_nodes() for value in node.outputs}
+    ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    for value, shape in shapes.items():
+        value.shape = shape
 
 
 def _sigmoid(node: ir.Node, builder: Builder) -> Tensor | None:

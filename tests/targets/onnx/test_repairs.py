@@ -16,7 +16,8 @@ def repaired(tmp_path, text, **weights):
 
 
 def gated(tmp_path, factor):
-    text = f"g (float[N] x, float[N] a) => (float[N] y) {{ p = Sigmoid(x) {factor} y = Mul(p, f) }}"
+    steps = f"untyped = Identity(x) p = Sigmoid(untyped) {factor} y = Mul(p, f)"
+    text = f"g (float[N] x, float[N] a) => (float[N] y) {{ {steps} }}"
     return repaired(tmp_path, text, big=1e8)
 
 
