@@ -39,6 +39,7 @@ def decompositions(program: torch.export.ExportedProgram) -> dict[Any, Callable[
         aten.pow.Tensor_Scalar: (_is_whole_power, _product),
         aten.square.default: (_is_whole_power, _product),
         aten.hypot.default: (lambda x, y: True, _hypot),
+        aten.median.dim: (lambda x, *_, **__: x.ndim > 0, _median),
         aten.cdist.default: (lambda *_, **__: True, _distances),
     }
     in_place = {
@@ -173,6 +174,15 @@ def _hypot(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     long, short = torch.where(x < y, y, x), torch.where(x < y, x, y)
     ratio = short / torch.where(long == 0, 1, long)
     return torch.where(x.isinf() | y.isinf(), math.inf, long * (1 + ratio * ratio).sqrt())
+
+
+def _median(x: torch.Tensor, dim: int, keepdim: bool = False) -> tuple[Any, Any]:
+    """The lower of two middle values, and NaN where there is one."""
+    middle = (x.shape[dim] - 1) // 2
+    values, places = (own.narrow(dim, middle, 1) for own in x.sort(dim))
+    if x.is_floating_point():
+        values = torch.where(x.isnan().any(dim, True), math.nan, values)
+    return (values, places) if keepdim else (values.squeeze(dim), places.squeeze(dim))
 
 
 def _distances(x: Any, y: Any, p: float = 2, compute_mode: int | None = None) -> Any:

@@ -46,7 +46,10 @@ def _joint_bounds(sizes: Mapping[Any, Any]) -> Iterator[tuple[set[Any], int]]:
             continue
 
         def fails(size: int, test: Any = test) -> bool:
-            return not test.subs(dict.fromkeys(test.free_symbols, size))
+            try:
+                return not test.subs(dict.fromkeys(test.free_symbols, size))
+            except ZeroDivisionError:  # by the difference of two sizes
+                return True
 
         least = max(sizes[symbol].hint for symbol in symbols)
         if fails(_HUGE) and not fails(least):

@@ -86,6 +86,7 @@ CAPTURED_ONLY = {
     ),
     "largest": (lambda x: (x.argmax(1), x.argmin(), *x.max(0), (x > 0).max(1)[1]), X),
     "whole powers": (lambda x: (x**2 % 11, (x % 40_000).square(), (x % 1000) ** 3), IDS),
+    "median": (lambda x: (x.median(1)[0], x[:3].median(0, True)[0]), X),
     "hypot": (torch.hypot, X, Y),
     "cdist": (lambda x: [torch.cdist(x, Y, p) for p in (1, 2)], X),
     "cdist to many": (lambda x: torch.cdist(x, Y.repeat(7, 1)), X),
