@@ -21,7 +21,7 @@ _FUNCTIONS = (
     *("Abs", "Ceil", "Floor", "Round", "Sqrt", "Exp", "Log", "Erf", "Sigmoid", "Softplus"),
     *("Log1p", "Expm1", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
     *("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
-    *("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Not", "Equal", "Less"),
+    *("Add", "Sub", "Div", "And", "Or", "Xor", "Not", "Equal", "Less"),
 )
 
 
@@ -46,10 +46,17 @@ def _gelu(node: Node, x: Expr) -> Expr:
     return x * 0.5 * (step + 1)
 
 
+def _product(x: Expr, y: Expr) -> Expr:
+    """LLVM takes a signed product never to overflow, and so a square never to be negative."""
+    if x.dtype not in ("int32", "int64"):
+        return x * y
+    return (x.cast(f"u{x.dtype}") * y.cast(f"u{x.dtype}")).cast(x.dtype)
+
+
 def _power(_: Node, base: Expr, exponent: Expr) -> Expr:
     known = exponent.value if exponent.op == "const" else None
     if known in (1, 2, 3, 4):
-        return reduce(operator.mul, [base] * int(known))
+        return reduce(_product, [base] * int(known))
     if base.is_float and known in (0.5, -0.5, -1):
         root = base if known == -1 else apply("sqrt", base)
         return root if known == 0.5 else 1 / root
@@ -114,6 +121,7 @@ _FORMULAS: dict[str, Formula] = {
     "Min": lambda _, *xs: reduce(partial(apply, "min"), xs),
     "Mish": lambda _, x: x * apply("tanh", apply("softplus", x)),
     "Mod": _mod,
+    "Mul": lambda _, x, y: _product(x, y),
     "Neg": lambda _, x: -x,
     "Pow": _power,
     "PRelu": lambda _, x, slope: where(x < 0, x * slope, x),
