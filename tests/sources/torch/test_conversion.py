@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+import mlflow_export
 from tests.sources.torch.models import (
     Net,
     answer,
@@ -219,6 +220,22 @@ def test_a_branch_on_a_size_becomes_a_limit(name):
     assert any("branches on a size" in warning for warning in exported.warnings)
     with pytest.raises(ValueError, match="branches on a size"):
         mlflow.pyfunc.load_model(exported.model_uri).predict(rows(*past))
+
+
+def test_a_limit_on_a_size_follows_built_in_preprocessing_and_binds_a_fixed_shape():
+    model = Net(lambda self, x: (-x if x.shape[3] > 20 else x).amax((2, 3)))
+    uri = log(model, signature=signature(_=(-1, 3, -1, -1)), input_example=rows(2, 3, 8, 12))
+    result = mlflow_export.export(
+        uri,
+        "onnx,tvm",
+        normalization={"preprocess": {"scale": 255}},
+        options={"onnx.embed": "preprocess", "tvm.shapes": "input:1x3x8x30"},
+    )
+    assert "cannot have the size 30 on axis 3" in result["tvm"].error
+    loaded = pyfunc(result["onnx"])
+    np.testing.assert_allclose(loaded.predict(np.full((1, 30, 20, 3), 255, np.uint8)), 1, 1e-6)
+    with pytest.raises(ValueError, match="branches on a size"):
+        loaded.predict(np.zeros((1, 8, 21, 3), np.uint8))
 
 
 def test_a_bound_is_no_limit_where_the_source_raises_or_the_graph_is_right():
