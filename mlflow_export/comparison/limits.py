@@ -161,7 +161,9 @@ def _of_magnitudes(
         return
     reason = "This target's runtime computes in float32, which is too coarse for values that large."
     for name, sizes in usual.items():
-        bounds = 2.0 ** np.ceil(np.log2(room * sizes))
+        # Past 2^24 float32 skips whole numbers, which the rows in between may not have shown.
+        widest = np.maximum(_LEAST_ROOM * sizes, 2.0**24) if answered else np.inf
+        bounds = 2.0 ** np.ceil(np.log2(np.minimum(room * sizes, widest)))
         for bound in np.unique(bounds).tolist():
             columns = tuple(np.flatnonzero(bounds == bound).tolist()) if len(bounds) > 1 else None
             yield Limit(input=name, reason=reason, columns=columns, low=-bound, high=bound)

@@ -73,8 +73,8 @@ class NoiseGauge:
                 up = self.rng.integers(unit.origin == "ties", 2, array.shape, np.int8)
                 kept = exact.get(name, np.zeros((), bool))
                 if name in self.codes:
-                    columns = self.codes[name]
-                    columns = columns if columns.shape == array.shape[-1:] else columns.all()
+                    own = self.codes[name]
+                    columns = own if own.shape == array.shape[-1:] else own.all(keepdims=True)[0]
                     kept = kept | (columns & (array == np.round(array)))
                 steps[name] = np.where(kept, 0, 2 * up - 1)
         return steps
