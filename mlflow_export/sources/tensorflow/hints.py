@@ -1,4 +1,4 @@
-"""Reads from a graph what made-up rows should hold: valid indices, and padding for its masks."""
+"""Reads from a graph what synthetic rows should hold: valid indices, and padding for its masks."""
 
 from __future__ import annotations
 

@@ -152,7 +152,7 @@ class TransformersAdapter(Adapter):
         )
 
     def probes(self, rows: Tensors, rng: np.random.Generator) -> Mapping[str, Tensors]:
-        """Real text, padded, and a longer one: made-up rows have one length and no padding."""
+        """Real text, padded, and a longer one: synthetic rows have one length and no padding."""
         if self._task == IMAGE:
             return {}
         return {

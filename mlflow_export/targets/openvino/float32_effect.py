@@ -41,7 +41,7 @@ def with_measured_rounding(job: ConvertJob, converted: Converted) -> Converted:
     changed, rows = _count_changed(job, converted, job.calling.most_rows)
     finding = (
         f"This target rounds float64 to float32, which changes what {next(iter(nodes.values()))} "
-        f"chooses, and so the answer, in {changed:,} of {rows:,} made-up rows."
+        f"chooses, and so the answer, in {changed:,} of {rows:,} synthetic rows."
     )
     if changed > max(_BY_CHANCE, rows / _REFUSED_FROM):
         raise UnsupportedError(
