@@ -19,11 +19,13 @@ class Edges:
     lost: Mapping[str, int] = field(default_factory=dict)
     """Those of them that have a finite answer, which is unspecified or lost in rounding."""
     skipped: Sequence[str] = ()
+    rows_interact: bool = False
+    """A row's answer holds only for the call that it was in."""
 
 
 def write_edges(cases_folder: Path, edges: Edges) -> None:
     write_cases(folder := cases_folder / "edges", edges.cases)
-    counts = {"left_out": edges.left_out, "lost": edges.lost, "skipped": edges.skipped}
+    counts = {name: value for name, value in vars(edges).items() if name != "cases"}
     (folder / "counts.json").write_text(json.dumps(counts))
 
 

@@ -53,7 +53,7 @@ def check_edge_rows(
         ]
     session = Session(runner, manifest.model_dump())
     tolerance = job.tolerance if job.rule == "each_value" else _ONE_ROW_IN_8_BITS
-    alone_too = manifest.inputs[0].shape[:1] == (DYNAMIC,)
+    alone_too = manifest.inputs[0].shape[:1] == (DYNAMIC,) and not edges.rows_interact
     judge = EdgeJudge(session.run, calling, tolerance, scales, manifest.limits, alone_too)
     if job.rule == "whole":
         cases, real = (

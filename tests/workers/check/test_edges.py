@@ -305,3 +305,14 @@ def test_difference_of_two_timestamps_is_exact_or_a_limit():
     assert narrow.predict(2 * rows) == pytest.approx(source.predict(2 * rows), abs=1e-2)
     with pytest.raises(ValueError, match="float32"):
         narrow.predict(late)
+
+
+@pytest.mark.parametrize(
+    ("target", "status"),
+    [("onnx", "verified"), pytest.param("tvm", "mismatch", marks=pytest.mark.slow)],
+)
+def test_rows_that_meet_only_when_one_is_large(export, target, status):
+    """A library that takes one row at a time cannot give the answers of such a batch."""
+    body = "m = ReduceMax<keepdims=0>(x) c = Greater(m, top) h = Mul(x, half) y = Where(c, h, x)"
+    entry = export(FLOATS, body, to=target)
+    assert entry.status == status, entry.error

@@ -19,8 +19,8 @@ from mlflow_export.comparison.scales import Scales, magnitudes, output_scales
 from mlflow_export.graphs.onnx.files import weight_bytes
 from mlflow_export.graphs.onnx.sizing import sizing_inputs
 from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
-from mlflow_export.records.manifest import Limit
-from mlflow_export.runtime.batching import take_rows
+from mlflow_export.records.manifest import DYNAMIC, Limit
+from mlflow_export.runtime.batching import join_rows, take_rows
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import USER_ORIGIN, Case, join_cases, row_shapes
 from mlflow_export.samples.edges import Edges
@@ -37,6 +37,7 @@ from mlflow_export.workers.record.recorder import Recorder, as_tensors
 
 _SEED = 11
 _FP32 = DEFAULT_TOLERANCES["fp32"]
+_WIDE = DEFAULT_TOLERANCES["fp16"]
 _BASES = 8
 _DRAWN = ("generated", "shuffled")
 _BASE_ORIGINS = (USER_ORIGIN, "example", *_DRAWN, "smoothed", "fixed")
@@ -93,13 +94,14 @@ class EdgeRecorder:
         )
         unasked = Counter(edge.kind for edge in edges if not affordable(edge.inputs))
         edges = [edge for edge in edges if affordable(edge.inputs)]
-        cases = [
-            Case(edge.kind, 0, edge.inputs, answer or {})
-            for _, run in itertools.groupby(edges, lambda edge: edge.kind)
-            for kind in [list(run)]
-            for edge, answer in zip(kind, self._calls.ask([e.inputs for e in kind]), strict=True)
-        ]
         scales, finite = output_scales(ordinary), _finite_test(ordinary)
+        cases = _asked(edges, self._calls)
+        if mixed := self._calls_in_which_rows_interact(cases, scales):
+            # Each row is then a call of its own, and the calls that showed it are checked whole.
+            self._calls = replace(self._calls, by_row=False)
+            self.gauge = replace(self.gauge, calls=self._calls)
+            edges += mixed
+            cases = _asked(edges, self._calls)
         answered = [n for n, case in enumerate(cases) if case.outputs and finite(case)]
         measured = self.gauge.measure(
             [cases[n] for n in answered], scales, [edges[n].exact for n in answered]
@@ -115,7 +117,24 @@ class EdgeRecorder:
             left_out=_kinds(cases) - _kinds(rejected) - counted + noisy + unasked,
             lost=_kinds([cases[n] for n in answered]) - counted + noisy,
             skipped=tuple(self._skip),
+            rows_interact=not self._calls.by_row,
         ), finder.limits(adapter.hints(), axes)
+
+    def _calls_in_which_rows_interact(self, cases: Sequence[Case], scales: Scales) -> list[Edge]:
+        """Rows may meet only when one is unusual, as under `if x.max() > 1: x = x / 255`."""
+        is_open = self._adapter.inputs[0].shape[:1] == (DYNAMIC,)
+        if not self._calls.by_row or not is_open or self._adapter.tabular:
+            return []
+        found = []
+        for kind, run in itertools.groupby(cases, lambda case: case.origin):
+            own = [case for case in run if case.outputs and _has_no_nan(case)]
+            for group in self._calls.groups([case.inputs for case in own]):
+                together, own = own[: len(group)], own[len(group) :]
+                alone = self._calls.ask(group, 1) if len(group) > 1 else []
+                pairs = zip(together, alone, strict=False)
+                if any(one and differing_rows(c, one, _WIDE, scales).any() for c, one in pairs):
+                    found.append(Edge(kind, join_rows(group)))
+        return found
 
     def _with_large_float64(
         self, cases: Sequence[Case], measured: Sequence[Case | None], scales: Scales
@@ -195,6 +214,20 @@ class EdgeRecorder:
         return joined
 
 
+def _asked(edges: Sequence[Edge], calls: Calls) -> list[Case]:
+    """Kinds do not share calls, since the source may reject all the rows of one."""
+    cases = []
+    for kind, run in itertools.groupby(edges, lambda edge: edge.kind):
+        units = [edge.inputs for edge in run]
+        answers = zip(units, calls.ask(units), strict=True)
+        cases += [Case(kind, 0, inputs, answer or {}) for inputs, answer in answers]
+    return cases
+
+
+def _has_no_nan(case: Case) -> bool:
+    return not any(a.dtype.kind == "f" and np.isnan(a).any() for a in case.outputs.values())
+
+
 def _budget(recorder: Recorder, calls: Calls) -> tuple[int, int]:
     """How many rows of each kind to make, and how many sizes, each of which is a call."""
     unit = recorder.cases[0].head(1) if calls.by_row else recorder.cases[0]
@@ -216,8 +249,7 @@ def _has_lone_rows(recorder: Recorder) -> bool:
     last = case.part(case.rows - 1, case.rows)
     (alone,) = Calls(recorder.call, by_row=True).ask([last.inputs])
     scales = output_scales(recorder.cases)
-    wide = DEFAULT_TOLERANCES["fp16"]
-    return alone is not None and not differing_rows(last, alone, wide, scales).any()
+    return alone is not None and not differing_rows(last, alone, _WIDE, scales).any()
 
 
 def _affordable_test(
