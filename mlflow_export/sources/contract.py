@@ -36,6 +36,8 @@ class Adapter(ABC):
     """The model computes in 8 bits, so that its exports are judged by the rule for int8."""
     passes_nan_on = True
     """ReLU, max and the like give NaN for NaN. Elsewhere that depends on the kernel."""
+    also_drop_nan: tuple[str, ...] = ()
+    """More ONNX operators whose counterparts in this framework give a number for NaN."""
     spaces_as_underscores = False
     """It remembers a column's name with underscores for its spaces."""
     fixes_params = True

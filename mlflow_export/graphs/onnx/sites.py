@@ -3,7 +3,7 @@ like: where a translation can be right nearly everywhere, and wrong at one value
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,10 +23,10 @@ _TARGETS = {
     **dict.fromkeys(("Acos", "Asin", "Atanh", "Acosh"), (1.0, -1.0)),
 }
 # Whether these pass a NaN on, or drop it, is up to the kernel.
-_MAY_DROP_NAN = (
+MAY_DROP_NAN = (
     *("Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Clip", "Max", "Min", "MaxPool", "Sign"),
     *("GlobalMaxPool", "ReduceMax", "ReduceMin", "HardSigmoid", "HardSwish", "QuantizeLinear"),
-    *("Tanh", "Sigmoid", "LSTM", "GRU", "RNN", "Loop", "Scan", "Exp", "Log"),
+    *("Tanh", "Sigmoid", "LSTM", "GRU", "RNN", "Loop", "Scan"),
 )
 _CHOOSING = ("ArgMax", "ArgMin", "TopK")
 
@@ -94,13 +94,13 @@ def _is_truncation(node: ir.Node) -> bool:
     return (own := node.inputs[0]) is not None and (not own.dtype or own.dtype.is_floating_point())
 
 
-def open_ended(graph: ir.Graph, nan_is_dropped: bool) -> list[tuple[ir.Node, ir.Value]]:
+def open_ended(graph: ir.Graph, drop_nan: Collection[str]) -> list[tuple[ir.Node, ir.Value]]:
     """The nodes whose result is not specified for some values of an operand, with that operand."""
     fed = fed_by_inputs(graph)
     found = []
     for node in graph:
         operands: Sequence[ir.Value | None] = ()
-        if nan_is_dropped and node.op_type in _MAY_DROP_NAN:
+        if node.op_type in drop_nan:
             operands = node.inputs
         elif node.op_type in (*_CHOOSING, "Log") or _is_truncation(node):
             operands = node.inputs[:1]
@@ -108,13 +108,13 @@ def open_ended(graph: ir.Graph, nan_is_dropped: bool) -> list[tuple[ir.Node, ir.
     return found
 
 
-def is_unspecified(node: ir.Node, operand: np.ndarray, nan_is_dropped: bool) -> bool:
+def is_unspecified(node: ir.Node, operand: np.ndarray, drop_nan: Collection[str]) -> bool:
     """Whether NaN reaches the node, or a number that it may not pass on as it is."""
     if operand.dtype.kind != "f":
         return False
     if node.op_type == "Log":  # some runtimes take a denormal number for zero
         denormal = (operand > 0) & (operand < np.finfo(operand.dtype).tiny)
-        return bool(denormal.any() or (nan_is_dropped and np.isnan(operand).any()))
+        return bool(denormal.any() or ("Log" in drop_nan and np.isnan(operand).any()))
     if node.op_type in ("MaxPool", "GlobalMaxPool"):  # some start from the lowest finite number
         return not (operand > -np.inf).all()
     if node.op_type != "Cast":

@@ -32,6 +32,7 @@ _MAX_CHOICES = 4096
 class TfLiteAdapter(Adapter):
     fixes_params = False  # MLflow's pyfunc ignores them
     passes_nan_on = False
+    also_drop_nan = ("Exp", "Log")  # LiteRT gives 0 and 88.78
 
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)

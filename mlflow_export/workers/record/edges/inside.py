@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +18,15 @@ from mlflow_export.samples.cases import Case
 
 
 class Inside:
-    def __init__(self, model: ir.Model | None, passes_nan_on: bool, batch: int, scratch: Path):
+    def __init__(
+        self, model: ir.Model | None, drop_nan: Collection[str], batch: int, scratch: Path
+    ):
         """`model` is None where there is no graph to be had. `batch` pads a row, if above one."""
         self._model, self._batch, self._scratch = model, batch, scratch
-        self._passes_nan_on = passes_nan_on
+        self._drop_nan = drop_nan
         self.sites = [] if model is None else sites.find_sites(model.graph)
-        self._open = [] if model is None else sites.open_ended(model.graph, not passes_nan_on)
-        self._open_if_finite = [] if model is None else sites.open_ended(model.graph, False)
+        self._open = [] if model is None else sites.open_ended(model.graph, drop_nan)
+        self._open_if_finite = [] if model is None else sites.open_ended(model.graph, ())
 
     def read(self, unit: Tensors) -> Tensors | None:
         """The sites' operands and the graph's outputs; None where the graph raises."""
@@ -42,7 +44,7 @@ class Inside:
         )
         nodes = self._open if special else self._open_if_finite
         if self._model is None:
-            return special and not self._passes_nan_on
+            return special and bool(self._drop_nan)
         if not nodes:
             return False
         if (found := self.read(case.inputs)) is None:
@@ -51,7 +53,7 @@ class Inside:
         if any(sites.has_tie(*pair) for pair in present):
             return True
         # A NaN that the graph makes of finite input may be the very fault that is looked for.
-        dropped = special and not self._passes_nan_on
+        dropped = self._drop_nan if special else ()
         is_open = any(sites.is_unspecified(node, operand, dropped) for node, operand in present)
         return is_open and (special or agrees(found))
 

@@ -17,6 +17,7 @@ import onnx_ir as ir
 from mlflow_export.comparison.compare import differing_rows
 from mlflow_export.comparison.scales import Scales, magnitudes, output_scales
 from mlflow_export.graphs.onnx.files import weight_bytes
+from mlflow_export.graphs.onnx.sites import MAY_DROP_NAN
 from mlflow_export.graphs.onnx.sizing import sizing_inputs
 from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
 from mlflow_export.records.manifest import DYNAMIC, Limit
@@ -84,7 +85,8 @@ class EdgeRecorder:
         adapter, ordinary = self._adapter, self._recorder.cases
         batch = adapter.inputs[0].shape[0] if self._calls.by_row else 1
         fits = graph is not None and weight_bytes(graph) < _MOST_INSPECTED_BYTES
-        inside = Inside(graph if fits else None, adapter.passes_nan_on, batch, scratch)
+        drop_nan = () if adapter.passes_nan_on else (*MAY_DROP_NAN, *adapter.also_drop_nan)
+        inside = Inside(graph if fits else None, drop_nan, batch, scratch)
         axes = dynamic_axes(adapter.inputs, self._bases[0][0], has_rows(adapter.inputs))
         sizes = other_sizes(axes, self._bases[0], self._sizes, self._rng)
         edges = [*self._made(inside), *(Edge("sizes", unit) for unit in sizes)]
