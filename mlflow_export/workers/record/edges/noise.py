@@ -74,7 +74,7 @@ class NoiseGauge:
                 kept = exact.get(name, np.zeros((), bool))
                 if name in self.codes:
                     own = self.codes[name]
-                    columns = own if own.shape == array.shape[-1:] else own.all(keepdims=True)[0]
+                    columns = own if own.shape == array.shape[-1:] else np.asarray(own.all())
                     kept = kept | (columns & (array == np.round(array)))
                 steps[name] = np.where(kept, 0, 2 * up - 1)
         return steps
