@@ -62,6 +62,10 @@ class TensorSpec(Record):
     quantization: Quantization | None = None
     blanks: Blanks | None = None
     """For a string input whose source tells these apart. Otherwise each is an empty string."""
+    unit: Literal["s", "ms", "us", "ns"] | None = None
+    """For an int64 input of dates: it counts these since 1970. NaT is the lowest int64."""
+    nullable: str | None = None
+    """For a float input with NaN for missing: its pandas type, such as `Int64` or `boolean`."""
 
 
 class Calling(Record):

@@ -24,6 +24,7 @@ from mlflow_export.runtime import blanks
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples import generate
 from mlflow_export.samples.columns import positions_as_names
+from mlflow_export.samples.frames import as_series
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules.graph import Draft, translate
@@ -212,7 +213,7 @@ class SklearnAdapter(Adapter):
         for spec in self.inputs:
             assert spec.columns is not None
             values, known = arrays[spec.name].ravel(), notes.categorical.get((spec.name, 0))
-            series = pd.Series(values, dtype=values.dtype)
+            series = as_series(values, spec)
             columns[spec.columns[0]] = series if known is None else _as_category(series, known)
         frame = pd.DataFrame(columns)
         names = [str(name) for name in getattr(self._model, "feature_names_in_", ())]
