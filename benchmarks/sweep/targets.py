@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -100,7 +101,11 @@ def _plain_openvino(model: onnx.ModelProto, feed: Feed, scratch: Path) -> Run:
     openvino = import_openvino()
     onnx.save(model, path := scratch / "source.onnx")
     config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
-    compiled = openvino.compile_model(openvino.convert_model(path), "CPU", config)
+    level = logging.root.level
+    try:
+        compiled = openvino.compile_model(openvino.convert_model(path), "CPU", config)
+    finally:  # when `convert_model` raises, it leaves the root logger at ERROR
+        logging.root.setLevel(level)
     names = [value.name for value in model.graph.input]
 
     def run(arrays: Arrays) -> Arrays:

@@ -78,6 +78,7 @@ def test_a_transition_does_not_wait_for_a_watcher_that_never_answers(store, wrap
 def test_a_watcher_that_is_down_or_unnamed_costs_one_warning(
     store, wrapped, monkeypatch, caplog, is_set_up
 ):
+    caplog.set_level("WARNING")  # libraries that other tests use change the root logger's level
     monkeypatch.setattr(plugin, "_messenger", messenger := plugin._Messenger())
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -318,6 +318,7 @@ def test_a_registry_that_takes_no_tags_is_not_worked_over_at_each_sweep(
     def refuse(*_):
         raise MlflowException("Permission denied", error_code=1004)
 
+    caplog.set_level("WARNING")  # libraries that other tests use change the root logger's level
     good = add_version(store, "good", alias="champion")
     bad = add_version(store, "bad", alias="champion", damage=as_custom_pyfunc)
     monkeypatch.setattr(MlflowClient, "set_model_version_tag", refuse)
