@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from mlflow_export.jobs.check_options import Rule
-from mlflow_export.records.manifest import Calling, Precision, Record, TensorSpec, Tolerance
+from mlflow_export.records.manifest import (
+    Calling,
+    GraphInput,
+    Guard,
+    Precision,
+    Record,
+    TensorSpec,
+    Tolerance,
+)
 
 
 class ConvertJob(Record):
@@ -41,6 +49,9 @@ class Converted(Record):
     inputs: tuple[TensorSpec, ...]
     """As the written model takes them: the job's, with what the target fixed or retyped."""
     outputs: tuple[TensorSpec, ...]
+    graph_inputs: tuple[GraphInput, ...] | None = None
+    guards: tuple[Guard, ...] = ()
+    """Both as in the manifest."""
     details: dict[str, Any] = {}
     """Stored in the manifest, for the runner and for people."""
     metrics: dict[str, float] = {}

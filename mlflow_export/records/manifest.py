@@ -68,6 +68,48 @@ class TensorSpec(Record):
     """For a float input with NaN for missing: its pandas type, such as `Int64` or `boolean`."""
 
 
+class Recipe(Record):
+    """A value that is computed from one column of an input. `runtime.recipes` defines the steps.
+
+    An input without `blanks` has no empty text: "" is NaN there. A null in C or Java is None
+    where `blanks.none` is "", and NaN otherwise.
+    """
+
+    input: str
+    column: int = 0
+    """The place in a row of that input."""
+    steps: tuple[dict[str, Any], ...] = ()
+
+
+class Coding(Record):
+    """The integers that stand for texts: a text's place in `table`, or one of three other codes."""
+
+    table: tuple[str, ...]
+    """In the order of their code points, which is that of their UTF-8. It may hold ""."""
+    unseen: int
+    missing: int
+    """For NaN."""
+    none: int
+
+
+class Feature(Recipe):
+    coding: Coding | None = None
+    """For a recipe that gives a text, where the graph takes an integer."""
+
+
+class GraphInput(TensorSpec):
+    features: tuple[Feature, ...] | None = None
+    """One for each value of a row. None: this is the caller's input of the same name, as it is."""
+
+
+class Guard(Record):
+    """A test in the graph, for whose failure the loader raises."""
+
+    reason: str
+    is_limit: bool = False
+    """The source answers such a row. Otherwise it raises too."""
+
+
 class Calling(Record):
     """How the source's pyfunc is called and what it returns; the export's pyfunc does the same."""
 
@@ -210,6 +252,10 @@ class Manifest(Record):
     """Inputs that the source answers, and that this target's runtime cannot answer rightly."""
     rejected: tuple[Limit, ...] = ()
     """Inputs for which the source itself raises."""
+    graph_inputs: tuple[GraphInput, ...] | None = None
+    """What the graph takes, where the loader computes that from `inputs`."""
+    guards: tuple[Guard, ...] = ()
+    """Except in ONNX, a graph with guards has a last output `runtime.guards.GUARD_OUTPUT`."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     check: Check | None = None

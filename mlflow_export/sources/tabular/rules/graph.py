@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.builder import (
     LOWEST_OPSET,
     ML_DOMAIN,
@@ -113,6 +114,7 @@ class Draft:
             value = result.reshape(-1, *spec.shape[1:]).value
             value.shape = _shape(spec)
             self.model.graph.outputs.append(value)
+        guards.attach(self.model)
         RemoveUnusedNodesPass()(self.model)
         used = {"", *(node.domain for node in self.model.graph.all_nodes())}
         for domain in set(self.model.opset_imports) - used:

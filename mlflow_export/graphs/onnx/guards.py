@@ -1,0 +1,91 @@
+"""Makes a graph refuse the rows for which its source raises, on every target.
+
+ONNX has no operator that raises, but ONNX Runtime does for an index past the end of a table, and
+names the node. Other runtimes do not, so for them the guards become one more output.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from mlflow_export.graphs.onnx.builder import Builder, Tensor
+from mlflow_export.graphs.onnx.interface import replace_node
+from mlflow_export.records.manifest import Guard
+from mlflow_export.runtime.guards import GUARD_OUTPUT, node_name
+
+_GUARD, _TIE = "mlflow-export guard ", "mlflow-export tie"  # in a node's doc_string
+
+
+def require(builder: Builder, failed: Tensor, reason: str, is_limit: bool = False) -> None:
+    """Refuse each row in which `failed` (bool, one value a row) holds, with the sentence `reason`.
+
+    `is_limit` says that the source answers such a row. Call `attach` once the outputs exist.
+    """
+    node = failed.cast(np.int64).look_up(np.zeros(1, np.int64)).value.producer()
+    assert node is not None
+    node.doc_string = _GUARD + Guard(reason=reason, is_limit=is_limit).model_dump_json()
+
+
+def attach(model: ir.Model) -> None:
+    """Make the outputs depend on the guards, so that nothing removes those as unused."""
+    graph, builder = model.graph, Builder(model.graph)
+    builder.scope = "guards"
+    zero = None
+    for number, (node, guard) in enumerate(found := _find(graph), 1):
+        node.name = node_name(number, guard.reason)
+        own = builder.op("ReduceSum", builder.wrap(node.outputs[0]), keepdims=0)
+        zero = own if zero is None else zero + own
+    if not found:
+        return
+    _untie(builder)
+    builder.before = None
+    for index, value in enumerate(graph.outputs):
+        output = builder.wrap(value)
+        tied = builder.op("Reshape", output, output.apply("Shape", dtype=np.int64) + zero).value
+        tied.shape, tied.name, value.name = value.shape, value.name, tied.name
+        tied.producer().doc_string = _TIE  # type: ignore[union-attr]
+        graph.outputs[index] = tied
+
+
+def listed(graph: ir.Graph) -> tuple[Guard, ...]:
+    return tuple(guard for _, guard in _find(graph))
+
+
+def detach(graph: ir.Graph) -> list[tuple[ir.Value, Guard]]:
+    """Let every row through. Returns each guard, with the int64 value that is 1 where it fails."""
+    _untie(Builder(graph))
+    found = _find(graph)
+    for node, _ in found:
+        node.doc_string = None
+    return [(value, guard) for node, guard in found if (value := node.inputs[1]) is not None]
+
+
+def as_output(graph: ir.Graph) -> tuple[Guard, ...]:
+    """Replace the guards, if there are any, by the last output `GUARD_OUTPUT`."""
+    if not (found := detach(graph)):
+        return ()
+    builder = Builder(graph)
+    builder.scope = "guards"
+    first = builder.constant(0, np.int32)
+    for number, (failed, _) in reversed(list(enumerate(found, 1))):
+        first = first.replace(builder.wrap(failed).reshape(-1, 1).cast(bool), number)
+    rows = graph.inputs[0].shape[0] if graph.inputs[0].shape else None
+    first.value.name, first.value.shape = GUARD_OUTPUT, ir.Shape([rows, 1])
+    graph.outputs.append(first.value)
+    return tuple(guard for _, guard in found)
+
+
+def _find(graph: ir.Graph) -> list[tuple[ir.Node, Guard]]:
+    return [
+        (node, Guard.model_validate_json(node.doc_string.removeprefix(_GUARD)))
+        for node in graph
+        if node.doc_string and node.doc_string.startswith(_GUARD)
+    ]
+
+
+def _untie(builder: Builder) -> None:
+    for node in [node for node in builder.graph if node.doc_string == _TIE]:
+        builder.before = node
+        assert node.inputs[0] is not None
+        replace_node(builder, node, [builder.wrap(node.inputs[0])])

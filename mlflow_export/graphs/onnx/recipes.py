@@ -1,0 +1,115 @@
+"""A node of our own, which stands in a working graph for what is computed from a string or date.
+
+Each target replaces it: with operators, or with an input that the loader computes.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.onnx.builder import STRING, Tensor, constant_of
+from mlflow_export.graphs.onnx.text.steps import portable
+from mlflow_export.records.manifest import Recipe
+from mlflow_export.runtime.recipes import TO_TEXT
+
+DOMAIN = "mlflow_export"
+_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+
+
+def derived(
+    source: Tensor,
+    steps: Sequence[Mapping[str, Any]],
+    *others: Tensor,
+    blanks: Mapping[str, str] | None = None,
+) -> Tensor:
+    """What `steps` (see `text.steps`) make of `source`, as a matrix of one column.
+
+    `source` and `others` are each one column of a graph's input, or a derived text. Each `join`
+    step takes the next of `others`. The blanks of an input are read from its `TensorSpec`, so
+    `blanks` is not needed. A derived text has the spellings `runtime.blanks.RESERVED`.
+    """
+    builder, left = source.builder, iter(others)
+    stored = [
+        {"op": "join", "other": _required(next(left)).model_dump(mode="json")}
+        if step["op"] == "join"
+        else step
+        for given in steps
+        for step in portable(given)
+    ]
+    start = _required(source)
+    recipe = start.model_copy(update={"steps": (*start.steps, *stored)})
+    builder.graph.opset_imports[DOMAIN] = 1
+    inputs = [source, *others]
+    text = json.dumps(stored)
+    result = builder.node("Recipe", inputs, [result_type(recipe)], DOMAIN, steps=text)[0]
+    rows = source.value.shape[0] if source.value.shape else None
+    result.value.shape = ir.Shape([rows, 1])
+    return result
+
+
+def result_type(recipe: Recipe) -> np.dtype:
+    last = recipe.steps[-1]["op"] if recipe.steps else "fill"
+    if last in TO_TEXT or last in ("fill", "join"):
+        return STRING
+    return np.dtype(np.float64 if last == "number" else np.int64)
+
+
+def recipe_nodes(graph: ir.Graph) -> list[ir.Node]:
+    return [node for node in graph if node.domain == DOMAIN]
+
+
+def recipe_of(value: ir.Value | None) -> Recipe | None:
+    """How `value` comes from the graph's inputs, if it is one column and a recipe can say so."""
+    columns = columns_of(value)
+    return columns[0] if columns is not None and len(columns) == 1 else None
+
+
+def columns_of(value: ir.Value | None) -> list[Recipe] | None:
+    """A recipe for each value in a row of `value`, if those are only picked from the inputs."""
+    if value is None:
+        return None
+    if (node := value.producer()) is None:
+        sizes = list(value.shape[1:]) if value.is_graph_input() and value.shape else [None]
+        if not all(isinstance(size, int) for size in sizes):
+            return None
+        width = math.prod(size for size in sizes if isinstance(size, int))
+        return [Recipe(input=value.name or "", column=index) for index in range(width)]
+    if node.domain == DOMAIN:
+        return _made_by(node)
+    axis = node.attributes.get_int("axis", 0)
+    if node.op_type == "Concat" and axis == 1:
+        parts = [columns_of(own) for own in node.inputs]
+        return None if None in parts else [column for part in parts for column in part or ()]
+    if node.op_type not in (*_RESHAPES, "Gather") or not (own := columns_of(node.inputs[0])):
+        return None
+    if node.op_type in _RESHAPES:
+        return own
+    places = constant_of(node.inputs[1])
+    return None if places is None or axis != 1 else [own[place] for place in places.ravel()]
+
+
+def _made_by(node: ir.Node) -> list[Recipe] | None:
+    """The inputs are named anew after `derived`, so a join's recipe is read from the graph."""
+    start, *others = map(recipe_of, node.inputs)
+    if start is None or None in others:
+        return None
+    left = (other.model_dump(mode="json") for other in others if other is not None)
+    steps = json.loads(node.attributes.get_string("steps") or "[]")
+    steps = [{**step, "other": next(left)} if step["op"] == "join" else step for step in steps]
+    return [start.model_copy(update={"steps": (*start.steps, *steps)})]
+
+
+def _required(tensor: Tensor) -> Recipe:
+    if (recipe := recipe_of(tensor.value)) is None:
+        raise UnsupportedError(
+            "A string or date operation is applied to a value that an earlier step computed.\n"
+            "Apply it to the input column itself, before the other steps."
+        )
+    return recipe
