@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mlflow_export.comparison.scales import Scale, Scales, output_scales
-from mlflow_export.records.manifest import Check
+from mlflow_export.records.manifest import Check, Manifest
+from mlflow_export.runtime.packing import packed, unpacked
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import (
     USER_ORIGIN,
@@ -38,7 +40,7 @@ def write_golden(folder: Path, cases: Sequence[Case], batched: bool, scales: Sca
         firsts = list({case.origin: case for case in reversed(alike)}.values())[::-1]
         chosen = join_cases(firsts).head(max(2, min(_MAX_ROWS, _MAX_BYTES // max(row_bytes, 1))))
     (folder / "golden").mkdir(exist_ok=True)
-    write_npz(folder / "golden" / "inputs.npz", chosen.inputs)
+    write_npz(folder / "golden" / "inputs.npz", packed(chosen.inputs, _inputs_of(folder)))
     write_npz(folder / "golden" / "outputs.npz", chosen.outputs)
     write_npz(folder / _NOISE_FILE, chosen.noise)
     channels = {f"{axis}:{n}": own for n in scales for axis, own in scales[n].channels.items()}
@@ -47,7 +49,12 @@ def write_golden(folder: Path, cases: Sequence[Case], batched: bool, scales: Sca
 
 def read_golden(folder: Path) -> Case:
     inputs, outputs = (read_npz(folder / "golden" / f"{n}.npz") for n in ("inputs", "outputs"))
+    inputs = unpacked(inputs, _inputs_of(folder))
     return Case("golden", 0, inputs, outputs, _read_if_there(folder / _NOISE_FILE))
+
+
+def _inputs_of(folder: Path) -> list[dict[str, Any]]:
+    return [spec.model_dump() for spec in Manifest.read(folder).inputs]
 
 
 def read_scales(folder: Path, golden: Case, passed: Check) -> Scales:

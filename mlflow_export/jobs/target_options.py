@@ -32,6 +32,12 @@ class EmbedOptions(TargetOptions):
     embed: CommaList[Embedded] = ()
 
 
+class PackingOptions(TargetOptions):
+    """For targets that can take a table as one matrix for each type."""
+
+    inputs: Literal["columns", "packed"] = "columns"
+
+
 class FixedShapeOptions(TargetOptions):
     """For targets that compile for one shape."""
 
@@ -40,15 +46,15 @@ class FixedShapeOptions(TargetOptions):
     """Whole shapes by input name. The job's inputs arrive with them applied."""
 
 
-class OnnxOptions(PrecisionOptions, EmbedOptions):
+class OnnxOptions(PrecisionOptions, EmbedOptions, PackingOptions):
     opset: int | None = Field(None, ge=13, le=30)
 
 
-class OpenVinoOptions(PrecisionOptions, EmbedOptions):
+class OpenVinoOptions(PrecisionOptions, EmbedOptions, PackingOptions):
     pass
 
 
-class TvmOptions(EmbedOptions, FixedShapeOptions):
+class TvmOptions(EmbedOptions, PackingOptions, FixedShapeOptions):
     name: Annotated[str, AfterValidator(check_name)] | None = None
     """Names the library and prefixes its functions. By default it is made from the model's name."""
     winograd: bool = True

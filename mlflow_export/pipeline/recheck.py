@@ -135,7 +135,7 @@ def _as_its_loader_spells(recording: Recording, manifest: Manifest, scratch: Pat
     The first release's turns the empty string, None and NaN all into "". Given today's reserved
     spellings, its graph would take them for unseen strings, and might pass by luck.
     """
-    own = {spec.name: spec.blanks for spec in manifest.inputs}
+    own = {spec.name: spec.blanks for spec in manifest.inputs_by_column}
     changes = {
         spec.name: {text: getattr(own[spec.name], kind, "") for kind, text in spec.blanks}
         for spec in recording.inputs
@@ -175,7 +175,7 @@ def _verdict(folder: Path, build: Build, request: Request, crew: Crew) -> Check:
 def _differences(manifest: Manifest, recording: Recording) -> Iterator[str]:
     """What the export's own loader does otherwise than the source, which no tensor shows."""
     inputs = {spec.name: spec for spec in recording.inputs}
-    for spec in manifest.inputs:  # a target may drop an input that nothing reads
+    for spec in manifest.inputs_by_column:  # a target may drop an input that nothing reads
         if (theirs := inputs.get(spec.name)) is None:
             yield f"It takes the input '{spec.name}', and the source takes {_names(inputs)}."
         elif not _shapes_agree(spec.shape, theirs.shape):

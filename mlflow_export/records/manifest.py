@@ -66,6 +66,8 @@ class TensorSpec(Record):
     """For an int64 input of dates: it counts these since 1970. NaT is the lowest int64."""
     nullable: str | None = None
     """For a float input with NaN for missing: its pandas type, such as `Int64` or `boolean`."""
+    parts: tuple[TensorSpec, ...] | None = None
+    """For a matrix of `inputs=packed`: each column as the input that it would otherwise be."""
 
 
 class Recipe(Record):
@@ -266,6 +268,11 @@ class Manifest(Record):
     def precision(self) -> Precision:
         chosen: Precision = self.options.get(self.target, {}).get("precision", "fp32")
         return chosen
+
+    @property
+    def inputs_by_column(self) -> tuple[TensorSpec, ...]:
+        """The inputs as the source has them, and as `limits` and `rejected` name them."""
+        return tuple(part for spec in self.inputs for part in spec.parts or (spec,))
 
     def write(self, folder: Path) -> None:
         (folder / MANIFEST_FILE).write_text(self.model_dump_json(indent=2) + "\n", "utf-8")

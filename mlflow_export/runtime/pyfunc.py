@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import tables
+from .packing import by_column
 from .params import require_built_in
 from .runner import Runner, Tensors
 from .session import Session
@@ -24,7 +25,7 @@ class DefaultAdapter:
         require_built_in(self.manifest["calling"].get("params", {}), params)
         if hasattr(data, "toarray"):
             data = tables.from_sparse(data, self.manifest["calling"].get("sparse_gaps", "zero"))
-        return tables.to_tensors(data, self.manifest["inputs"])
+        return tables.to_tensors(data, by_column(self.manifest["inputs"]))
 
     def after(self, outputs: Tensors, data: Any, params: Mapping[str, Any] | None) -> Any:
         return tables.from_tensors(outputs, self.manifest["calling"], data)

@@ -10,6 +10,7 @@ import numpy as np
 from .batching import count_rows, join_rows, run_in_batches, take_rows
 from .blanks import is_missing
 from .limits import require_within
+from .packing import by_column, packed
 from .runner import Runner, Tensors
 
 Spec = Mapping[str, Any]
@@ -61,7 +62,8 @@ class Session:
 
     def __init__(self, runner: Runner, manifest: Mapping[str, Any]) -> None:
         self._runner = runner
-        self._inputs: Sequence[Spec] = manifest["inputs"]
+        self._matrices = [spec for spec in manifest["inputs"] if spec.get("parts")]
+        self._inputs = by_column(manifest["inputs"])
         self._outputs: Sequence[Spec] = manifest["outputs"]
         self._batched: bool = manifest["calling"]["batched"]
         self._splits = self._batched and not runner.chunks_itself
@@ -73,6 +75,7 @@ class Session:
         if self._batched and len({len(array) for array in tensors.values()}) > 1:
             raise ValueError("The inputs have different numbers of rows.")
         require_within(self._limits, tensors)
+        tensors = packed(tensors, self._matrices)
         if self._batched and count_rows(tensors) == 0:
             outputs = {spec["name"]: _no_rows(spec) for spec in self._outputs}
         elif self._splits and (batch := self._inputs[0]["shape"][0]) > 0:

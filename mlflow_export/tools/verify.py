@@ -109,10 +109,12 @@ def _request_of(folder: Path, manifest: Manifest, samples: Any, work: Path) -> R
 
 def _require_samples_that_fit(manifest: Manifest, recording: Recording) -> None:
     """The check leaves out rows of another shape, and a pass without them would prove nothing."""
-    if {spec.name for spec in manifest.inputs} <= {spec.name for spec in recording.inputs}:
+    if {spec.name for spec in manifest.inputs_by_column} <= {
+        spec.name for spec in recording.inputs
+    }:
         given = [case for case in read_cases(recording.cases) if case.origin.endswith(USER_ORIGIN)]
-        if not fitting(given, manifest.inputs, manifest.calling.batched):
-            shapes = ", ".join(f"'{spec.name}' {spec.shape}" for spec in manifest.inputs)
+        if not fitting(given, manifest.inputs_by_column, manifest.calling.batched):
+            shapes = ", ".join(f"'{spec.name}' {spec.shape}" for spec in manifest.inputs_by_column)
             raise UsageError(
                 f"No sample has the shape that the export takes: {shapes}.\n"
                 "Pass rows of that shape."

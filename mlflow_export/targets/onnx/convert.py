@@ -14,6 +14,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.files import save_final
 from mlflow_export.graphs.onnx.interface import GIVEN_AS_ONNX
+from mlflow_export.graphs.onnx.packing import pack_inputs
 from mlflow_export.graphs.onnx.versions import use_lowest_ir_version
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.normalization.model_info import model_info
@@ -22,13 +23,14 @@ from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.onnx_runner import OnnxRunner
 from mlflow_export.targets.onnx.quantize import write_int8
 from mlflow_export.targets.onnx.repairs import repair
+from mlflow_export.targets.packing import as_asked
 
 
 def convert(job: ConvertJob) -> Converted:
     assert job.onnx is not None
     model = ir.load(job.onnx)
     details = {"opset": model.opset_imports.get("")}
-    converted = Converted(inputs=job.inputs, outputs=job.outputs, details=details)
+    converted = Converted(inputs=as_asked(job, job.inputs), outputs=job.outputs, details=details)
     save = functools.partial(_save, job)
     match job.precision:
         case "fp16":
@@ -54,6 +56,7 @@ def _save(job: ConvertJob, model: ir.Model) -> None:
         repair(model)
     _restore_unused_inputs(model.graph, job.inputs)
     _declare_shapes(model.graph, (*job.inputs, *job.outputs))
+    pack_inputs(model, as_asked(job, job.inputs))
     if job.calling.batched:
         _name_the_batch(model)
     # torch leaves a stack trace on each node, with the paths of the machine that exported it.

@@ -5,11 +5,14 @@ from __future__ import annotations
 from mlflow_export.graphs.onnx.inner_values import onnx_values
 from mlflow_export.jobs.convert import ConvertJob
 from mlflow_export.jobs.diagnose import Agrees
+from mlflow_export.records.manifest import Manifest
+from mlflow_export.runtime.packing import packed
 from mlflow_export.runtime.runner import Tensors
 
 
 def first_divergence(
     job: ConvertJob, wanted: Tensors, inputs: Tensors, agrees: Agrees
 ) -> str | None:
+    inputs = packed(inputs, Manifest.read(job.folder).model_dump()["inputs"])
     found = onnx_values(job.folder / "model.onnx", list(wanted), inputs, job.scratch)
     return next((name for name, value in found.items() if not agrees(name, value)), None)

@@ -23,7 +23,9 @@ from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.runtime.openvino_config import CONFIG
 from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.targets.openvino.float32_effect import with_measured_rounding
+from mlflow_export.targets.openvino.packing import with_packed_inputs
 from mlflow_export.targets.openvino.repairs import repair
+from mlflow_export.targets.packing import as_asked
 
 _MISSING_OPERATORS = re.compile(r"No conversion rule found for operations?: ([^\n]+)")
 _FAILED_OPERATORS = re.compile(r"Conversion is failed for: ([^\n]+)")
@@ -40,7 +42,7 @@ def convert(job: ConvertJob) -> Converted:
         else spec
         for spec in job.outputs
     )
-    converted = Converted(inputs=job.inputs, outputs=outputs, details={"config": CONFIG})
+    converted = Converted(inputs=as_asked(job, inputs), outputs=outputs, details={"config": CONFIG})
     match job.precision:
         case "fp16":
             save_graph = functools.partial(_save_graph, job)
@@ -50,14 +52,14 @@ def convert(job: ConvertJob) -> Converted:
 
             if narrow_to_float32(source := ir.load(path := graph.path), keep_interface=False):
                 save_working(source, path := job.scratch / "narrow.onnx")
-                converted = _in_float32(converted)
+                job, converted = _in_float32(job, converted)
             return write_int8(job, converted, _read(path, job), functools.partial(_save, job))
         case _:
             _save(job, _read(graph.path, job))
     return with_measured_rounding(job, converted)
 
 
-def _in_float32(converted: Converted) -> Converted:
+def _in_float32(job: ConvertJob, converted: Converted) -> tuple[ConvertJob, Converted]:
     """The loader still takes and returns float64 where the source did."""
 
     def narrowed(specs: Sequence[TensorSpec], **more: str) -> tuple[TensorSpec, ...]:
@@ -65,7 +67,9 @@ def _in_float32(converted: Converted) -> Converted:
         return tuple(s.model_copy(update=update) if s.dtype == "float64" else s for s in specs)
 
     outputs = narrowed(converted.outputs, source_dtype="float64")
-    return converted.model_copy(update={"inputs": narrowed(converted.inputs), "outputs": outputs})
+    job = job.model_copy(update={"inputs": narrowed(job.inputs)})
+    inputs = as_asked(job, job.inputs)
+    return job, converted.model_copy(update={"inputs": inputs, "outputs": outputs})
 
 
 def _read(path: Path, job: ConvertJob) -> openvino.Model:
@@ -122,6 +126,7 @@ def _save_graph(job: ConvertJob, graph: ir.Model) -> None:
 
 
 def _save(job: ConvertJob, model: openvino.Model) -> None:
+    model = with_packed_inputs(model, as_asked(job, job.inputs))
     if job.metadata:
         model.set_rt_info(json.dumps(job.metadata), ["meta_data"])
     for key, value in model_info(job.metadata, job.inputs, job.outputs).items():

@@ -21,12 +21,14 @@ from mlflow_export.compiler import (
 )
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx import to_tensor_graph
+from mlflow_export.graphs.onnx.packing import with_packed_inputs
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.jobs.library_name import android_library, default_name
 from mlflow_export.jobs.target_options import AndroidOptions, TvmOptions
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Runner
 from mlflow_export.runtime.tvm_runner import TvmRunner
+from mlflow_export.targets.packing import as_asked
 from mlflow_export.targets.tvm.android import relax
 from mlflow_export.targets.tvm.android.aar import write_aar
 from mlflow_export.targets.tvm.android.elf_check import require_fit
@@ -123,7 +125,8 @@ def _read(job: ConvertJob, options: TvmOptions, target: str) -> tuple[Graph, Int
     tensor_graph = to_tensor_graph(job.onnx, job.scratch)
     inputs = [spec for spec in job.inputs if spec.name not in tensor_graph.dropped]
     _require_fixed_shapes(inputs, target)
-    graph = load_graph(tensor_graph.path, inputs)
+    inputs = list(as_asked(job, inputs))
+    graph = load_graph(with_packed_inputs(tensor_graph.path, inputs, job.scratch), inputs)
     outputs = tuple(
         spec.model_copy(update={"categories": tuple(tensor_graph.categories[spec.name])})
         if spec.name in tensor_graph.categories

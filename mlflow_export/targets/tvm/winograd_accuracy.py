@@ -33,7 +33,7 @@ def is_accurate(
     cases = [
         case
         for case in read_cases(job.cases)
-        if all(shape_fits(case.inputs[s.name].shape, s.shape, batched) for s in converted.inputs)
+        if all(shape_fits(case.inputs[s.name].shape, s.shape, batched) for s in job.inputs)
     ]
     if not cases:
         return True  # The check says what is wrong.

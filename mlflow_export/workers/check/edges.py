@@ -44,7 +44,7 @@ def check_edge_rows(
 ) -> tuple[Check, Manifest]:
     """Return `check` with the edge rows' verdict, and `manifest` with the limits that it needs."""
     calling = manifest.calling
-    cases = fitting(edges.cases, manifest.inputs, calling.batched)
+    cases = fitting(edges.cases, manifest.inputs_by_column, calling.batched)
     if runner.row_limit is not None:
         cases = spread(cases, runner.row_limit - check.rows, calling.batched)
     if job.precision == "fp16":

@@ -71,7 +71,8 @@ def run(job: CheckJob) -> Checked:
         return Checked(check=check)
     if job.published and job.cases is not None:
         _require_every_row(
-            runners, fitting([*cases, *edges.cases], manifest.inputs, manifest.calling.batched)
+            runners,
+            fitting([*cases, *edges.cases], manifest.inputs_by_column, manifest.calling.batched),
         )
     if job.golden is not None and not job.published:
         check = _with_golden(check, job, manifest, runner, scales)
@@ -99,8 +100,8 @@ def _cases(
         assert manifest.check is not None
         golden = (read_replay if job.rule == "replay" else read_golden)(job.folder)
         return [golden], read_scales(job.folder, golden, manifest.check)
-    if not (cases := fitting(recorded, manifest.inputs, manifest.calling.batched)):
-        shapes = ", ".join(f"{spec.name} {spec.shape}" for spec in manifest.inputs)
+    if not (cases := fitting(recorded, manifest.inputs_by_column, manifest.calling.batched)):
+        shapes = ", ".join(f"{spec.name} {spec.shape}" for spec in manifest.inputs_by_column)
         raise ExportError(
             f"The source has no answer for the shapes that this export is fixed to ({shapes}).\n"
             "Choose `shapes` and `batch` that the model accepts; source.log has its objection."
@@ -112,7 +113,9 @@ def _with_golden(
     check: Check, job: CheckJob, manifest: Manifest, runner: Runner, scales: Scales
 ) -> Check:
     assert job.golden is not None
-    if cases := fitting(read_cases(job.golden), manifest.inputs, manifest.calling.batched):
+    if cases := fitting(
+        read_cases(job.golden), manifest.inputs_by_column, manifest.calling.batched
+    ):
         write_golden(job.folder, cases, manifest.calling.batched, scales)
         if job.rule == "held_out":
             session = Session(runner, manifest.model_dump())

@@ -112,7 +112,7 @@ def _graph_agrees(job: ConvertJob, cases: Sequence[Case], edge: Case | None) -> 
 def _case_of(row: str | None, cases: Sequence[Case], manifest: Manifest) -> Case:
     """The row of that name, or else the first; its whole call, where rows affect each other."""
     batched = manifest.calling.batched
-    cases = fitting(cases, manifest.inputs, batched)
+    cases = fitting(cases, manifest.inputs_by_column, batched)
     chosen, index = cases[0], 0
     if match := re.fullmatch(r"(.+)\[(\d+)\]", row or ""):
         for case in cases:
@@ -123,7 +123,7 @@ def _case_of(row: str | None, cases: Sequence[Case], manifest: Manifest) -> Case
 
 def _ordinary_rows(cases: Sequence[Case], manifest: Manifest) -> list[Case]:
     batched = manifest.calling.batched
-    usable = fitting(cases, manifest.inputs, batched)[:3]
+    usable = fitting(cases, manifest.inputs_by_column, batched)[:3]
     return [row for case in usable for row in case.head(4).each_row()] if batched else usable
 
 

@@ -8,6 +8,7 @@ from mlflow_export.errors import UsageError
 from mlflow_export.jobs.inspect import GOLDEN_FILES, ExportJob
 from mlflow_export.records.manifest import Manifest, Record
 from mlflow_export.runtime.batching import count_rows, take_rows
+from mlflow_export.runtime.packing import packed, unpacked
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import read_npz
@@ -20,17 +21,19 @@ from mlflow_export.workers.inspect.golden import filled, write_golden
 def run(job: ExportJob) -> Record:
     """Seeded rows come with the source's own answers; on any others, the export is run."""
     manifest = Manifest.read(job.folder)
+    described = manifest.model_dump()
+    specs = described["inputs"]
     if job.samples is not None:
-        samples = read_samples(job.samples, manifest.inputs, every_row=True)
-        inputs = fit(samples, manifest.inputs, "the samples")
+        samples = read_samples(job.samples, manifest.inputs_by_column, every_row=True)
+        inputs = packed(fit(samples, manifest.inputs_by_column, "the samples"), specs)
     else:
         stored, answers = _stored(job, manifest)
         inputs = filled(stored, job.fill)
         if job.fill == "seeded":
             write_golden(job.output, stored, lambda _: answers)
             return Record()
-    runner = open_runners(job.folder, manifest, job.output)[-1]
-    write_golden(job.output, inputs, Session(runner, manifest.model_dump()).run)
+    session = Session(open_runners(job.folder, manifest, job.output)[-1], described)
+    write_golden(job.output, inputs, lambda given: session.run(unpacked(given, specs)))
     return Record()
 
 
