@@ -142,6 +142,14 @@ SOURCES = {
             companions=("scikit-learn",),
         ),
         SourceRoute(
+            "catboost",
+            f"{_SOURCES}.tabular.boosters:CatBoostAdapter",
+            Needs("boosters", ("catboost",)),
+            packages=("catboost",),
+            frameworks=(Framework("catboost", 1, "catboost_version"),),
+            companions=("scikit-learn",),
+        ),
+        SourceRoute(
             "sklearn",
             f"{_SOURCES}.tabular.adapter:SklearnAdapter",
             Needs("sklearn", ("sklearn", "skl2onnx")),

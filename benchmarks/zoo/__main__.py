@@ -38,11 +38,11 @@ def main() -> int:
     arguments = parser.parse_args()
     part, parts = map(int, arguments.part.split("/"))
 
-    from benchmarks.zoo import networks, pretrained, tabular
+    from benchmarks.zoo import catboost_models, networks, pretrained, tabular
     from tests.support.inline import inline_workers
     from tests.support.stores import using_store
 
-    models = tabular.MODELS | networks.MODELS | pretrained.MODELS
+    models = tabular.MODELS | catboost_models.MODELS | networks.MODELS | pretrained.MODELS
     with (
         tempfile.TemporaryDirectory() as folder,
         using_store(f"sqlite:///{folder}/mlflow.db", f"{folder}/artifacts"),

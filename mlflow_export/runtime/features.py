@@ -48,7 +48,14 @@ class Features:
         if (given := tensors[recipe["input"]]).dtype.kind not in "OU":
             column = _column_of(given, recipe)
             for step in recipe["steps"]:
-                column = getattr(dates.from_count(column, step["unit"]), step["part"])
+                if step["op"] == "hash":
+                    numbers, places = np.unique(column, return_inverse=True)
+                    column = np.array(
+                        [recipes.hash_half(n, step["half"]) for n in numbers.tolist()]
+                    )
+                    column = column[places]
+                else:
+                    column = getattr(dates.from_count(column, step["unit"]), step["part"])
             return column.astype(dtype)
         values, places = self._column(recipe, feature.keys, tensors, known)
         if recipe["steps"] and (last := recipe["steps"][-1])["op"] == "date":

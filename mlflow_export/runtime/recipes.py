@@ -19,6 +19,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .cityhash import category_hash
+
 Step = Mapping[str, Any]
 
 WHITESPACE = (
@@ -84,6 +86,19 @@ def _number(text: str, step: Step) -> float:
     return float(text) if _NUMBER.fullmatch(text) else math.nan
 
 
+def hash_half(value: Any, half: int) -> int:
+    """One more than the lower (0) or upper (1) 16 bits of CatBoost's hash; 0 for a missing value.
+
+    This step also takes a column of numbers. It hashes the decimal digits of the whole part, and
+    takes a number that int64 cannot hold for missing.
+    """
+    if not isinstance(value, str):
+        if value is None or not -(2**63) <= value < 2**63:
+            return 0
+        value = str(int(value))
+    return 1 + (category_hash(value) >> 16 * half & 0xFFFF)
+
+
 TO_TEXT: Mapping[str, Callable[[str, Step], str | float]] = {
     "screen": _screen,
     "strip": lambda text, step: text.strip(step["chars"]),
@@ -121,6 +136,7 @@ TO_INTEGER: Mapping[str, Callable[[str, Step], int]] = {
     "count": lambda text, step: text.count(step["text"]),
     "pieces": lambda text, step: len(_pieces(text, step)),
     "automaton": _automaton,
+    "hash": lambda text, step: hash_half(text, step["half"]),
 }
 
 

@@ -52,7 +52,7 @@ SKLEARN = """
 
 IN_MAIN = """
     import sys, warnings
-    import lightgbm, numpy as np, pandas as pd, sklearn, xgboost
+    import catboost, lightgbm, numpy as np, pandas as pd, sklearn, xgboost
     from sklearn.compose import make_column_transformer
     from sklearn.linear_model import Ridge
     from sklearn.pipeline import make_pipeline
@@ -76,7 +76,11 @@ IN_MAIN = """
         lgb = lightgbm.train({"verbose": -1}, lightgbm.Dataset(rows, y), 2)
         text = lightgbm.train({}, lightgbm.Dataset(df[["x"]].values, y), 2).model_to_string()
         loaded = lightgbm.Booster(model_str=text)
-        answers = [dated.predict(df), xgb.predict(matrix), lgb.predict(rows)]
+        quiet = {"iterations": 2, "verbose": 0, "thread_count": 1, "allow_writing_files": False}
+        cat = catboost.CatBoostRegressor(**quiet).fit(catboost.Pool(piece := df[["x"]], y))
+        step = catboost.CatBoostRegressor(**quiet)
+        piped = make_pipeline(StandardScaler(), step).fit(df[["x"]], y)
+        answers = [dated.predict(df), xgb.predict(matrix), lgb.predict(rows), cat.predict(piece)]
         notes = open(__file__ + ".txt", "w")
         notes.write("never closed")
         warnings.simplefilter("error")
@@ -283,12 +287,13 @@ def test_the_zip_holds_the_output_folder(classical):
 def test_a_main_functions_pipelines_and_boosters_are_exported(module_store, tmp_path):
     done = run(tmp_path, IN_MAIN)
     done.result.raise_for_status()
-    assert list(done.result.models) == ["dated", "wrapped", "xgb", "lgb", "loaded"]
+    assert list(done.result.models) == ["dated", "wrapped", "xgb", "lgb", "loaded", "cat", "piped"]
     assert (tmp_path / "scripts" / "train.py.txt").read_text() == "never closed"
     assert done.result.skipped["part"] == "it is a part of 'wrapped'"
+    assert done.result.skipped["step"] == "it is a part of 'piped'"
     with h5py.File(tmp_path / "out" / "arrays.h5") as file:
         rows = pd.read_feather(io.BytesIO(file["rows/.arrow"][()])).astype({"plan": str})
-    for name, want in zip(("dated", "xgb", "lgb"), done.arrays["answers"], strict=True):
+    for name, want in zip(("dated", "xgb", "lgb", "cat"), done.arrays["answers"], strict=True):
         close(mlflow.pyfunc.load_model(tmp_path / "out" / name / "onnx").predict(rows), want)
 
 

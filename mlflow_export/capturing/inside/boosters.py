@@ -1,4 +1,4 @@
-"""Captured XGBoost and LightGBM boosters, as those libraries' own `train` returns them."""
+"""Captured CatBoost models, and boosters as XGBoost's and LightGBM's own `train` returns them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from typing import Any
 from mlflow_export.capturing.inside import tables
 from mlflow_export.capturing.inside.saving import Written, requirements
 
+_CLASSES = {"xgboost": "Booster", "lightgbm": "Booster", "catboost": "CatBoost"}
+
 
 def is_model(value: Any) -> bool:
     return _library(value) is not None
@@ -21,8 +23,8 @@ def unwrap(model: Any) -> Any:
 
 
 def why_skipped(model: Any) -> str | None:
-    rounds = model.num_boosted_rounds if _library(model) == "xgboost" else model.num_trees
-    return None if rounds() else "it is not fitted"
+    asked = {"xgboost": "num_boosted_rounds", "lightgbm": "num_trees", "catboost": "is_fitted"}
+    return None if getattr(model, asked[str(_library(model))])() else "it is not fitted"
 
 
 def parts(model: Any) -> Iterable[Any]:
@@ -40,10 +42,13 @@ def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
             model.num_features(),
         )
     else:
-        names, count = model.feature_name(), model.num_feature()
-        is_named = names != [f"Column_{number}" for number in range(count)]
+        is_lightgbm = library == "lightgbm"
+        names, unnamed = (
+            (model.feature_name(), "Column_") if is_lightgbm else (model.feature_names_, "")
+        )
+        is_named = names != [f"{unnamed}{number}" for number in range(len(names))]
         rows, signature = tables.find_input(
-            model, model.predict, names if is_named else None, count
+            model, model.predict, names if is_named else None, len(names)
         )
     importlib.import_module(f"mlflow.{library}").save_model(
         model, str(folder), signature=signature or False, pip_requirements=requirements(library)
@@ -52,5 +57,5 @@ def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
 
 
 def _library(value: Any) -> str | None:
-    imported = (name for name in ("xgboost", "lightgbm") if name in sys.modules)
-    return next((n for n in imported if isinstance(value, sys.modules[n].Booster)), None)
+    kinds = {n: getattr(sys.modules[n], kind) for n, kind in _CLASSES.items() if n in sys.modules}
+    return next((name for name, kind in kinds.items() if isinstance(value, kind)), None)

@@ -28,6 +28,7 @@ _FRAMEWORKS = {
     "sklearn": "estimators",
     "xgboost": "boosters",
     "lightgbm": "boosters",
+    "catboost": "boosters",
 }
 
 

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from mlflow_export.capturing.inside import private, tables
+from mlflow_export.capturing.inside import boosters, private, tables
 from mlflow_export.capturing.inside.feeds import feed_of
 from mlflow_export.capturing.inside.saving import Written, requirements
 
@@ -56,7 +56,7 @@ def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
         serialization_format="cloudpickle",  # the one format that holds the script's own classes
         signature=signature or False,
         pyfunc_predict_fn=method,
-        pip_requirements=requirements("sklearn", "scipy", "xgboost", "lightgbm"),
+        pip_requirements=requirements("sklearn", "scipy", "xgboost", "lightgbm", "catboost"),
     )
     return Written("sklearn", signature is not None, rows, predicts=method == "predict")
 
@@ -74,7 +74,7 @@ def _method(model: Any) -> str:
 
 
 def _estimators_in(value: Any, depth: int = 5) -> list[Any]:
-    if is_model(value):
+    if is_model(value) or boosters.is_model(value):
         return [value]
     if isinstance(value, Mapping):
         value = list(value.values())

@@ -88,6 +88,13 @@ def pass_rows(booster: Any, arguments: Sequence[Any], keywords: Mapping[str, Any
     feed_of(booster).rows = feed_of(dataset).rows
 
 
+def keep_training_rows(model: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    """CatBoost's `fit` takes a table, or a `Pool` whose rows `keep_table` has kept."""
+    data = arguments[0] if arguments else keywords["X"]
+    is_pool = isinstance(data, sys.modules["catboost"].Pool)
+    feed_of(model).rows = feed_of(data).rows if is_pool else _some_rows(data)
+
+
 def keep_call(model: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
     _add_call(feed_of(model), arguments, keywords)
 

@@ -90,6 +90,12 @@ def _watch_booster(library: Any) -> None:
     library.train = train
 
 
+def _watch_catboost(library: Any) -> None:
+    library.Pool.__init__ = _noting(library.Pool.__init__, "keep_table")
+    for kind in (library.CatBoost, *library.CatBoost.__subclasses__()):
+        kind.fit = _noting(kind.fit, "keep_training_rows")
+
+
 def _watch_torch(torch: ModuleType) -> None:
     state = threading.local()
 
@@ -158,6 +164,7 @@ class _AfterImport:
             "sklearn.base": functools.partial(_watch_sklearn, home),
             "xgboost": _watch_booster,
             "lightgbm": _watch_booster,
+            "catboost": _watch_catboost,
             "torch": _watch_torch,
             "keras": _watch_keras,
             "tensorflow": _watch_tensorflow,

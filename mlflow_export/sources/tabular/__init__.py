@@ -1,1 +1,1 @@
-"""scikit-learn, XGBoost and LightGBM."""
+"""scikit-learn, XGBoost, LightGBM and CatBoost."""

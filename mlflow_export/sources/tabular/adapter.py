@@ -69,6 +69,7 @@ class SklearnAdapter(Adapter):
     def trained_columns(self) -> Sequence[str] | None:
         model = self._model
         names = getattr(model, "feature_names_in_", getattr(model, "feature_names", None))
+        names = getattr(model, "feature_names_", names)  # CatBoost's
         names = model.feature_name() if hasattr(model, "feature_name") else names
         if names is not None and names[0] != "Column_0":  # LightGBM's name for none
             return [str(name) for name in names]
@@ -95,8 +96,8 @@ class SklearnAdapter(Adapter):
             name, row = spec.name, spec.shape[1:]
             while name in _OUTPUTS or (name != spec.name and name in taken):
                 name += "_input"
-            if row == (DYNAMIC,) and hasattr(self._model, "n_features_in_"):
-                row = (self._model.n_features_in_,)
+            if row == (DYNAMIC,) and (trained := self.trained_columns()):
+                row = (len(trained),)
             if DYNAMIC in row or len(row) > 1 or (len(inputs) > 1 and row not in ((), (1,))):
                 raise UsageError(
                     f"Input '{spec.name}' has the shape {spec.shape}, and the model takes a table."
@@ -140,6 +141,7 @@ class SklearnAdapter(Adapter):
         wanted: dict[str, dict[tuple[str, int], Any]] = {
             "thresholds": {c: v for c, v in self._split_values.items() if c not in notes.choices},
             "unseen": {c: [max(v) + 7] for c, v in notes.choices.items() if v and c in numeric},
+            "categories": dict(notes.guesses),
             "missing": {cell: [marker] for cell, marker in notes.missing.items()},
         }
         found = {
@@ -261,7 +263,8 @@ class SklearnAdapter(Adapter):
         return "missing" if fits and values.dtype.kind == "f" else "refused"
 
     def _classes(self) -> Any:
-        return getattr(self._model, "classes_", None)
+        classes = getattr(self._model, "classes_", None)
+        return None if classes is None or not len(classes) else classes  # as CatBoost's regressors
 
     def labels(self) -> Sequence[str] | None:
         classes = self._classes()

@@ -1,4 +1,4 @@
-"""Models of MLflow's `xgboost` and `lightgbm` flavors: native boosters and scikit-learn ones."""
+"""Models of MLflow's `xgboost`, `lightgbm` and `catboost` flavors."""
 
 from __future__ import annotations
 
@@ -40,3 +40,14 @@ class LightGbmAdapter(SklearnAdapter):
         import mlflow.lightgbm
 
         return mlflow.lightgbm.load_model(str(self.folder))
+
+
+class CatBoostAdapter(SklearnAdapter):
+    def _load(self) -> Any:
+        import mlflow.catboost
+
+        return mlflow.catboost.load_model(str(self.folder))
+
+    def _classes(self) -> Any:
+        """A plain `CatBoost` has classes too, but answers with raw scores."""
+        return super()._classes() if hasattr(self._model, "predict_proba") else None

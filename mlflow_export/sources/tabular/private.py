@@ -1,4 +1,4 @@
-"""Every private name of scikit-learn that the rules read. Any release may drop one."""
+"""Every private name of scikit-learn and CatBoost that the rules read. Any release may drop one."""
 
 from __future__ import annotations
 
@@ -75,3 +75,9 @@ def average_path_length(counts: Any) -> Any:
     from sklearn.ensemble._iforest import _average_path_length
 
     return _average_path_length(counts)
+
+
+def default_prediction_type(booster: Any) -> str:
+    """What a CatBoost model's `predict` returns. Only a regressor chooses it, by its loss."""
+    is_regressor = any(kind.__name__ == "CatBoostRegressor" for kind in type(booster).__mro__)
+    return str(booster._get_default_prediction_type()) if is_regressor else "RawFormulaVal"

@@ -73,3 +73,9 @@ def test_what_has_a_default_is_still_found(kinds):
     for model in (kinds["RidgeClassifier"](), kinds["MLPClassifier"](max_iter=1), stack):
         assert private.has_several_labels(model.fit(X, np.c_[Y, 1 - Y]))
         assert not private.has_several_labels(model.fit(X, Y))
+
+
+def test_a_catboost_regressor_still_tells_what_it_predicts():
+    from catboost import CatBoostRegressor
+
+    assert private.default_prediction_type(CatBoostRegressor(objective="Poisson")) == "Exponent"

@@ -17,6 +17,7 @@
 | `isdigit`, `isdecimal`, `isnumeric`, `isalpha`, `isalnum`, `isspace`, `islower`, `isupper` | |
 | `search`, `match`, `fullmatch` | `pattern`, `flags` |
 | `number` | |
+| `hash` | `half`: 0 or 1. It also takes a column of numbers |
 | `not_number` | 1 where `float` and `to_numeric` raise, else 0; 0 for "", which `float` rejects |
 | `date` | `part`; `unit` for an int64 input, and else `format` and `utc` (`runtime.dates`) |
 

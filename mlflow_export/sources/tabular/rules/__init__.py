@@ -1,4 +1,4 @@
-"""Writes fitted scikit-learn, XGBoost and LightGBM models as ONNX, one estimator at a time.
+"""Writes fitted scikit-learn models and boosters as ONNX, one estimator at a time.
 
 An estimator has a rule here where skl2onnx or onnxmltools would answer differently from it on
 some rows, or would use operators that most targets lack. skl2onnx converts the others.

@@ -26,6 +26,7 @@ from mlflow_export.graphs.onnx.interface import rename_interface
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.sources.tabular.rules import (
     blanks,
+    catboost_models,
     compose,
     encoders,
     expansions,
@@ -70,6 +71,7 @@ _BOOSTERS: dict[str, Rule] = {
     "Booster": lambda model, table: (
         xgboost_models if hasattr(model, "save_raw") else lightgbm_models
     ).answer(model, table),
+    "CatBoost": catboost_models.answer,
     "LGBMModel": lightgbm_models.answer,
     "XGBModel": xgboost_models.answer,
 }

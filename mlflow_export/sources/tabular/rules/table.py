@@ -18,7 +18,7 @@ from mlflow_export.samples.generate import Cell
 from mlflow_export.sources.tabular import private
 
 _METHODS = {"predict", "predict_proba", "decision_function", "transform"}
-_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "imblearn")
+_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost", "imblearn")
 
 
 @dataclass(frozen=True)
@@ -213,6 +213,8 @@ class Translation:
     params: Mapping[str, Any]
     """The keywords with which the model's pyfunc calls `predict`."""
     choices: dict[Cell, list[Any]] = field(default_factory=dict)
+    guesses: dict[Cell, list[Any]] = field(default_factory=dict)
+    """Some of a feature's categories, where the model does not list them."""
     typical: dict[Cell, tuple[float, float]] = field(default_factory=dict)
     """A feature's mean and spread in training."""
     missing: dict[Cell, Any] = field(default_factory=dict)
