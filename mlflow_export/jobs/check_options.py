@@ -24,6 +24,7 @@ EDGE_KINDS = {
     "large_integer": "whole numbers up to and past 2^24 and 2^31",
     "boundary": "values on and beside what the graph divides by, compares or rounds",
     "strings": "empty, missing and unseen strings",
+    "dates": "ends of months, years and days, leap days, far and missing dates",
     "sizes": "other sizes of a dynamic axis",
 }
 

@@ -19,6 +19,8 @@ from mlflow_export.pipeline.delivery import find_damage
 from mlflow_export.pipeline.request import Request
 from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import DYNAMIC, Check, Manifest, TensorSpec
+from mlflow_export.runtime.column_types import require_held
+from mlflow_export.runtime.session import cast
 from mlflow_export.samples.cases import Case, read_cases, write_cases
 from mlflow_export.samples.edges import read_edges, write_edges
 from mlflow_export.tracking import verdicts
@@ -29,7 +31,7 @@ from mlflow_export.tracking.store import Store
 FAILED_STAGE = "failed its recheck"
 
 _SET_BY_TARGETS = {"name", "dtype", "shape", "quantization"}
-_JUDGED_BY_THE_ANSWERS = {"blanks"}
+_JUDGED_BY_THE_ANSWERS = {"blanks", "nullable"}
 _NOT_PART_OF_THE_ANSWER = {"batched", "most_rows"}
 
 
@@ -141,7 +143,11 @@ def _as_its_loader_spells(recording: Recording, manifest: Manifest, scratch: Pat
         for spec in recording.inputs
         if spec.blanks is not None and own.get(spec.name, spec.blanks) != spec.blanks
     }
-    if not changes:
+    nullable = {spec.name: spec.nullable for spec in recording.inputs}
+    retyped = [
+        s for s in manifest.inputs_by_column if nullable.get(s.name, s.nullable) != s.nullable
+    ]
+    if not changes and not retyped:
         return recording.cases
 
     def respelled(case: Case) -> Case:
@@ -151,11 +157,28 @@ def _as_its_loader_spells(recording: Recording, manifest: Manifest, scratch: Pat
             inputs[name] = np.select(found, list(spellings.values()), inputs[name])
         return replace(case, inputs=inputs)
 
+    def passed(cases: Sequence[Case]) -> list[Case]:
+        return [respelled(part) for case in cases for part in _held_parts(case, retyped)]
+
     scratch.mkdir(parents=True, exist_ok=True)
     folder, edges = Path(tempfile.mkdtemp(dir=scratch), "cases"), read_edges(recording.cases)
-    write_cases(folder, [respelled(case) for case in read_cases(recording.cases)])
-    write_edges(folder, replace(edges, cases=[respelled(case) for case in edges.cases]))
+    write_cases(folder, passed(read_cases(recording.cases)))
+    write_edges(folder, replace(edges, cases=passed(edges.cases)))
     return folder
+
+
+def _held_parts(case: Case, inputs: Sequence[TensorSpec]) -> list[Case]:
+    """The rows that these inputs can hold. A loader raises for others, as for NA in an int64."""
+
+    def is_held(part: Case) -> bool:
+        try:
+            for spec in inputs:
+                require_held(cast(part.inputs[spec.name], spec.dtype), spec.nullable)
+        except ValueError:
+            return False
+        return True
+
+    return [case] if is_held(case) else [row for row in case.each_row() if is_held(row)]
 
 
 def _verdict(folder: Path, build: Build, request: Request, crew: Crew) -> Check:

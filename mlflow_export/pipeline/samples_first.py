@@ -32,6 +32,7 @@ def _written_inputs(model: Path) -> tuple[TensorSpec, ...] | None:
         if (model / MANIFEST_FILE).exists():
             return Manifest.read(model).inputs
         schema = Model.load(model).get_input_schema()
-        return specs_from_schema(schema) if schema else None
+        inputs = specs_from_schema(schema) if schema else ()
+        return None if any(spec.unit for spec in inputs) else inputs  # it may ignore a date
     except Exception:
         return None  # the worker reports it, or finds that the model ignores the column at fault

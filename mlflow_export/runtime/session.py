@@ -9,6 +9,7 @@ import numpy as np
 
 from .batching import count_rows, join_rows, run_in_batches, take_rows
 from .blanks import is_missing
+from .column_types import require_held
 from .limits import require_within
 from .packing import by_column, packed
 from .runner import Runner, Tensors
@@ -99,8 +100,10 @@ class Session:
         try:
             given, dtype = inputs[name], spec["dtype"]
             array = _as_texts(given) if dtype == "string" else cast(given, dtype)
+            require_held(array, spec.get("nullable"))
         except (TypeError, ValueError) as error:
-            raise ValueError(f"Input '{name}' is not {spec['dtype']}: {error}.") from None
+            wanted = spec.get("nullable") or spec["dtype"]
+            raise ValueError(f"Input '{name}' is not {wanted}: {error}.") from None
         if not shape_fits(array.shape, spec["shape"], any_batch=self._batched):
             raise ValueError(
                 f"Input '{name}' has shape {array.shape}; this export takes {tuple(spec['shape'])}."

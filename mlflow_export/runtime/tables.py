@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .blanks import spelled
+from .column_types import as_ticks
 from .runner import Tensors
 from .session import Spec
 
@@ -32,6 +33,11 @@ def to_tensors(data: Any, inputs: Sequence[Spec]) -> dict[str, Any]:
     for spec in inputs:
         if spec.get("blanks") and spec["name"] in tensors:
             tensors[spec["name"]] = spelled(tensors[spec["name"]], spec["blanks"])
+        if spec.get("unit") and spec["name"] in tensors:
+            try:
+                tensors[spec["name"]] = as_ticks(tensors[spec["name"]], spec["unit"])
+            except ValueError as error:
+                raise ValueError(f"Input '{spec['name']}' takes dates: {error}.") from None
     return tensors
 
 
@@ -62,6 +68,9 @@ def _from_columns(data: Any, inputs: Sequence[Spec]) -> dict[str, Any]:
     frame = pd.DataFrame(data)
     unnamed = list(frame.columns) == list(range(len(wanted)))
     frame = frame.set_axis([str(column) for column in frame.columns], axis=1)
+    # LightGBM remembers a name with underscores for its spaces.
+    respelled = {c: c.replace(" ", "_") for c in frame.columns if c not in wanted}
+    frame = frame.rename(columns={c: own for c, own in respelled.items() if own not in frame})
     if missing := [column for column in wanted if column not in frame.columns]:
         if not unnamed:
             raise ValueError(f"The input lacks the columns {missing}.")

@@ -160,7 +160,7 @@ def _marks(cells: Iterable[Any]) -> set[str]:
 
 def _plain_numbers(cells: Sequence[Any], dtype: str) -> np.ndarray | None:
     """The fast way, for a column with nothing unusual in it."""
-    kind = np.dtype(dtype).kind
+    kind = "b" if dtype == "boolean" else np.dtype(dtype).kind
     if kind == "b" or set(map(type, cells)) != {str} or "_" in "".join(cells):
         return None
     with contextlib.suppress(ValueError, OverflowError):
@@ -169,17 +169,20 @@ def _plain_numbers(cells: Sequence[Any], dtype: str) -> np.ndarray | None:
 
 
 def _numbers(column: Column, dtype: str, marks: set[str], point_is_usual: bool) -> np.ndarray:
-    kind = np.dtype(dtype).kind
+    kind = "b" if dtype == "boolean" else np.dtype(dtype).kind
+    has_nan = kind == "f" or dtype == "boolean"
     low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if kind in "iu" else (0, 1)
-    values = []
+    values: list[Any] = []
     for row, cell in enumerate(column.cells):
         if is_missing(cell):
-            if kind != "f":
+            if not has_nan:
                 raise column.refuse(
                     row, f"is a missing value, which {dtype} cannot hold. Fill it in or remove it."
                 )
-            value: Any = math.nan
-        elif kind == "b" and isinstance(cell, str) and cell.strip().lower() in _YES_NO:
+            values.append(math.nan)
+            continue
+        value: Any
+        if kind == "b" and isinstance(cell, str) and cell.strip().lower() in _YES_NO:
             value = _YES_NO[cell.strip().lower()]
         elif isinstance(cell, str) and (found := _readings(cell)):
             spelling = _choose(found, marks, point_is_usual, column, row)
@@ -198,7 +201,7 @@ def _numbers(column: Column, dtype: str, marks: set[str], point_is_usual: bool) 
         if isinstance(value, int) and value.bit_length() > 1023:
             raise column.refuse(row, "is too large for any type. Correct it.")
         values.append(value)
-    return np.array(values, dtype=np.float64 if kind == "f" else dtype)
+    return np.array(values, dtype=np.float64 if has_nan else dtype)
 
 
 def _choose(

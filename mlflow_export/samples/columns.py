@@ -47,8 +47,15 @@ def positions_as_names(count: int) -> list[str]:
 def wanted_columns(inputs: Sequence[TensorSpec]) -> dict[str, str]:
     """The type of each column that the inputs name. Empty for a single tensor."""
     if any(spec.columns for spec in inputs):
-        return {name: spec.dtype for spec in inputs for name in spec.columns or (spec.name,)}
+        return {n: _column_type(spec) for spec in inputs for n in spec.columns or (spec.name,)}
     return {spec.name: spec.dtype for spec in inputs} if len(inputs) > 1 else {}
+
+
+def _column_type(spec: TensorSpec) -> str:
+    """`boolean` is a bool that may be missing."""
+    if spec.unit is not None:
+        return f"datetime64[{spec.unit}]"
+    return "boolean" if spec.nullable == "boolean" else spec.dtype
 
 
 def takes_one_text(inputs: Sequence[TensorSpec]) -> bool:
@@ -101,7 +108,7 @@ def choose_columns(
         return [((wanted or [inputs[0].name])[0], _text_column(names, peek, candidates))]
     if not unnamed_model and not unnamed_table:
         raise lacking("columns", [name for name in wanted if name not in found], names)
-    numeric = all(spec.dtype != "string" for spec in inputs)
+    numeric = all(spec.dtype != "string" and spec.unit is None for spec in inputs)
     count = len(wanted) or _row_size(inputs[0])
     if not wanted and len(rows := [p for p in candidates if _holds_rows(peek(p))]) >= 1:
         candidates, count = rows, 1

@@ -12,10 +12,12 @@ import pandas as pd
 from mlflow_export.errors import UsageError
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime import blanks
+from mlflow_export.runtime.column_types import require_held
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import cast, shape_fits
 from mlflow_export.samples import columns
-from mlflow_export.samples.cells import SampleError, is_word, quoted, tidy
+from mlflow_export.samples.cells import Column, SampleError, is_word, quoted, tidy
+from mlflow_export.samples.date_cells import read_dates
 from mlflow_export.samples.specs import Data
 
 _MAX_TEXT_BYTES = 2 << 30
@@ -159,6 +161,8 @@ def _in_graphs_spelling(array: np.ndarray, spec: TensorSpec) -> np.ndarray:
 def _typed(values: Any, spec: TensorSpec) -> np.ndarray:
     array = _in_graphs_spelling(np.asarray(values), spec)
     name = quoted(spec.name)
+    if spec.unit is not None:
+        return _as_dates(array, spec.name, spec.unit)
     if array.dtype.kind in "cmMV" and spec.dtype != "string":
         raise SampleError(f"{name} must be {spec.dtype}, and is {array.dtype}. Convert it first.")
     if array.dtype.kind == "O":
@@ -178,9 +182,18 @@ def _typed(values: Any, spec: TensorSpec) -> np.ndarray:
                 )
     try:
         with np.errstate(over="raise"):
-            return cast(array, spec.dtype)
+            array = cast(array, spec.dtype)
+        require_held(array, spec.nullable)
     except (TypeError, ValueError, ArithmeticError) as error:
-        raise SampleError(f"{name} must be {spec.dtype}, but: {error}. Correct it.") from None
+        wanted = spec.nullable or spec.dtype
+        raise SampleError(f"{name} must be {wanted}, but: {error}. Correct it.") from None
+    return array
+
+
+def _as_dates(array: np.ndarray, name: str, unit: str) -> np.ndarray:
+    cells = list(array.flat) if array.dtype.kind in "mM" else array.ravel().tolist()
+    dates = read_dates(Column(name, cells, "row {}".format), f"datetime64[{unit}]")
+    return dates.view(np.int64).reshape(array.shape)
 
 
 def _shaped(array: np.ndarray, spec: TensorSpec, rows: bool) -> np.ndarray:

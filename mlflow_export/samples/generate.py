@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
+from mlflow_export.runtime.column_types import whole_range
 from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples.dates import draw_dates, units_of
+from mlflow_export.samples.frames import within_types
 
 # Rows up to this size are features, each with its own range; larger ones are signals or images.
 _MAX_FEATURES = 2048
@@ -62,7 +65,11 @@ class Generator:
         self, rows: int, shapes: Mapping[str, tuple[int, ...]], cautious: bool = False
     ) -> Tensors:
         """`cautious` keeps to values that nearly any model accepts."""
-        drawn = {s.name: self._draw(s, (rows, *shapes[s.name]), cautious) for s in self.inputs}
+        dates = draw_dates(self.inputs, self.seen, rows, self.rng)
+        drawn = {
+            s.name: dates[s.name] if s.unit else self._draw(s, (rows, *shapes[s.name]), cautious)
+            for s in self.inputs
+        }
         known = 0 if self.seen is None else len(next(iter(self.seen.values())))
         if not cautious and known < _ENOUGH_ROWS:
             typical = {cell: self._typical(cell, rows) for cell in self.hints.typical}
@@ -71,7 +78,8 @@ class Generator:
             for name, index in self.hints.split:
                 own, seen = drawn[name].reshape(rows, -1), self.seen[name].reshape(known, -1)
                 own[:, index] = with_decimals_of(seen[:, index], own[:, index])
-        return with_feature_values(drawn, self.hints.feature_choices, self.rng, 1)
+        drawn = with_feature_values(drawn, self.hints.feature_choices, self.rng, 1)
+        return within_types(drawn, self.inputs)
 
     def _typical(self, cell: Cell, rows: int) -> np.ndarray:
         values = self.rng.normal(*self.hints.typical[cell], rows)
@@ -82,10 +90,13 @@ class Generator:
     def shuffled(self, rows: int) -> Tensors:
         """New rows in which each value is one that its feature was seen to have."""
         assert self.seen is not None
-        return {
-            name: np.take_along_axis(a, self.rng.integers(len(a), size=(rows, *a.shape[1:])), 0)
+        picks = {
+            name: self.rng.integers(len(a), size=(rows, *a.shape[1:]))
             for name, a in self.seen.items()
         }
+        dates = list(units_of(self.inputs))  # they stay together, so that an end follows its start
+        picks |= dict.fromkeys(dates, picks[dates[0]]) if dates else {}
+        return {name: np.take_along_axis(a, picks[name], 0) for name, a in self.seen.items()}
 
     def _draw(self, spec: TensorSpec, shape: tuple[int, ...], cautious: bool) -> np.ndarray:
         seen = None if self.seen is None else self.seen[spec.name]
@@ -96,9 +107,13 @@ class Generator:
             return self.rng.choice(np.array(choices or _WORDS, dtype=str), shape)
         if choices:
             return self.rng.choice(np.array(choices), shape).astype(spec.dtype)
-        if spec.dtype == "bool":
-            return self.rng.random(shape) < 0.7
+        if spec.dtype == "bool" or spec.nullable == "boolean":
+            return (self.rng.random(shape) < 0.7).astype(spec.dtype)
         bounds = self.hints.ranges.get(spec.name)
+        if whole_range(spec.nullable):
+            known = None if seen is None or np.isnan(seen).all() else seen[~np.isnan(seen)]
+            low, high = bounds or _integer_range("int64", known, cautious)
+            return self.rng.integers(int(low), int(high), shape, endpoint=True).astype(spec.dtype)
         if np.dtype(spec.dtype).kind in "iu":
             low, high = bounds or _integer_range(spec.dtype, seen, cautious)
             return self.rng.integers(int(low), int(high), shape, np.dtype(spec.dtype), True)

@@ -53,8 +53,17 @@ class Adapter(ABC):
         self.options = options
         self.warnings: list[str] = []
 
+    @property
+    def takes_frames(self) -> bool:
+        """Its columns reach it in a DataFrame, and so may hold dates and nullable types."""
+        return self.tabular
+
     def declared_inputs(self) -> tuple[TensorSpec, ...] | None:
         """The inputs that the model itself declares, for when it has no signature or example."""
+        return None
+
+    def remembered_inputs(self) -> tuple[TensorSpec, ...] | None:
+        """The inputs as far as training left a trace of them. Any real rows know better."""
         return None
 
     def written_interface(self) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]] | None:

@@ -29,6 +29,7 @@ _QUANTIZED = re.compile(r"[Qq]uantize|Integer|^Q(Linear|Gemm|Attention|Embed|MoE
 
 
 class OnnxAdapter(Adapter):
+    takes_frames = False
     fixes_params = False  # MLflow's pyfunc ignores them
     passes_nan_on = False
 

@@ -28,7 +28,9 @@ def adapt(model, example, folder):
             return model
 
     adapter = InMemory(
-        folder, types.SimpleNamespace(flavors={}, get_params_schema=list), SourceOptions()
+        folder,
+        types.SimpleNamespace(flavors={}, get_params_schema=list, get_input_schema=list),
+        SourceOptions(),
     )
     adapter.inputs = adapter.bind(specs_from_data(example))
     return adapter

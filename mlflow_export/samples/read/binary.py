@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
+import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from mlflow_export.samples.specs import Data
 from mlflow_export.system.textfile import MAX_DEPTH
 
 _UNPACKED = "bytes when unpacked"
+_NULLABLE = re.compile(r"boolean|(U?Int|Float)\d+")
 
 
 @dataclass(frozen=True)
@@ -89,13 +91,20 @@ def read_parquet(path: Path, most: int) -> Stored:
             if (rows := rows + len(batch)) >= most:
                 break
         table = pa.Table.from_batches(batches, file.schema_arrow)
-    series = [_to_series(column) for column in table.columns]
-    index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    written = table.schema.pandas_metadata or {}
+    types = {own.get("field_name"): own.get("numpy_type") for own in written.get("columns", ())}
+    series = [
+        _to_series(column, types.get(name))
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    ]
+    index = written.get("index_columns", ())
     frame = pd.concat(series, axis=1).set_axis(table.column_names, axis=1)
     return Stored(frame, tuple(name for name in index if isinstance(name, str)))
 
 
-def _to_series(column: pa.ChunkedArray) -> pd.Series:
+def _to_series(column: pa.ChunkedArray, in_pandas: str | None) -> pd.Series:
+    if in_pandas is not None and _NULLABLE.fullmatch(in_pandas):
+        return column.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(in_pandas))
     if pa.types.is_decimal(column.type) or (pa.types.is_boolean(column.type) and column.null_count):
         column = column.cast(pa.float64())
     series = column.to_pandas()

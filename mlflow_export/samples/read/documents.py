@@ -89,7 +89,7 @@ def _interpret(content: Any, inputs: Inputs, place: Place) -> Data:
     if inputs is not None and len(inputs) > 1:
         raise SampleError(f"give each input under its name: {columns.listed(wanted)}.")
     name, dtype = (inputs[0].name, inputs[0].dtype) if inputs else ("input", None)
-    return to_tensor(Column(name, rows, place), dtype)
+    return to_tensor(Column(name, rows, place), wanted.get(name, dtype))
 
 
 def _envelope(content: Mapping[str, Any]) -> str | None:

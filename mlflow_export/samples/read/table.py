@@ -14,6 +14,7 @@ import pandas as pd
 
 from mlflow_export.samples import cells, columns
 from mlflow_export.samples.cells import Column, SampleError, is_blank, quoted
+from mlflow_export.samples.date_cells import read_dates
 from mlflow_export.samples.read import limits
 from mlflow_export.samples.read.content import Inputs
 from mlflow_export.samples.read.header import SEARCHED_ROWS, Start, find_start, sure_start
@@ -100,10 +101,13 @@ def to_frame(
         raise SampleError(f"several columns are named {quoted(twice[0])}. Rename or remove some.")
     wanted = columns.wanted_columns(inputs or ())
     dtypes = {name: wanted.get(name, inputs[0].dtype) for name, _ in chosen} if inputs else {}
-    flat, arrays = {}, {}
+    flat = {}
+    arrays: dict[int, Any] = {}
     for number, (name, position) in enumerate(chosen):
         column = Column(names[position], by_column[position], place)
-        if (rows := _rows_in_cells(column, dtypes.get(name))) is not None:
+        if dtypes.get(name, "").startswith("datetime64"):
+            arrays[number] = read_dates(column, dtypes[name])
+        elif (rows := _rows_in_cells(column, dtypes.get(name))) is not None:
             arrays[number] = pd.Series(list(rows), dtype=object)
         else:
             flat[number] = column, dtypes.get(name) or infer(column.cells)
@@ -133,6 +137,8 @@ def to_tensor(column: Column, dtype: str | None) -> np.ndarray:
         position = next(n for n, item in enumerate(items) if isinstance(item, dict))
         raise flat.refuse(position, "is an object, not a value. Give each field a key of its own.")
     dtype = dtype or infer_json_dtype(items)
+    if dtype.startswith("datetime64"):
+        return read_dates(flat, dtype).reshape(array.shape)
     if dtype.startswith("float") and kinds <= {float}:
         return array.astype(np.float64)
     return cells.to_arrays([flat], [dtype])[0].reshape(array.shape)

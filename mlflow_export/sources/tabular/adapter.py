@@ -24,9 +24,10 @@ from mlflow_export.runtime import blanks
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples import generate
 from mlflow_export.samples.columns import positions_as_names
-from mlflow_export.samples.frames import as_series
+from mlflow_export.samples.frames import answer_under_signature, as_series
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.sources.tabular import private
+from mlflow_export.sources.tabular.remembered import remembered_inputs
 from mlflow_export.sources.tabular.rules.graph import Draft, translate
 from mlflow_export.sources.tabular.rules.table import Categories
 from mlflow_export.sources.tabular.strings import awkward_strings
@@ -75,6 +76,12 @@ class SklearnAdapter(Adapter):
             return [str(name) for name in names]
         count = getattr(model, "n_features_in_", None) if names is None else len(names)
         return positions_as_names(count) if count else None
+
+    def remembered_inputs(self) -> tuple[TensorSpec, ...] | None:
+        columns = self.trained_columns()
+        if columns is None and hasattr(self._model, "num_features"):  # XGBoost's own Booster
+            columns = positions_as_names(self._model.num_features())
+        return remembered_inputs(self._model, columns, self.ignores, self.built_in_params())
 
     def ignores(self, column: str) -> bool:
         first = self._model
@@ -155,8 +162,13 @@ class SklearnAdapter(Adapter):
     def predict(self, inputs: Tensors) -> Tensors:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            answers = self._answers(self._as_given(inputs))
-        return {name: _as_array(values) for name, values in answers.items()}
+            data = self._as_given(inputs)
+            if any(spec.nullable for spec in self.inputs) and self.logged.get_input_schema():
+                return answer_under_signature(data, self._arrays)
+            return self._arrays(data)
+
+    def _arrays(self, data: Any) -> Tensors:
+        return {name: _as_array(values) for name, values in self._answers(data).items()}
 
     def _answers(self, data: Any) -> dict[str, Any]:
         model = self._model

@@ -224,7 +224,7 @@ class TensorFlowAdapter(Adapter):
         schema, declared = self.logged.get_input_schema(), self._model.declared
         if not schema or declared is None or not schema.is_tensor_spec():
             return True
-        given = {spec.name: tf_spec(spec) for spec in specs_from_schema(schema)}
+        given = {spec.name: tf_spec(spec) for spec in specs_from_schema(schema, as_frame=False)}
         if len(given) == len(declared) == 1:
             given = dict(zip(declared, given.values(), strict=True))
         return set(given) == set(declared) and all(

@@ -26,6 +26,7 @@ from mlflow_export.routes import target_route
 from mlflow_export.runtime.runner import Runner
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import Case, fitting
+from mlflow_export.samples.dates import units_of
 from mlflow_export.samples.edges import Edges
 
 # 8 bits are judged on many rows together. One row is held to this, to tell when it is far off.
@@ -70,7 +71,12 @@ def check_edge_rows(
     if differing_kinds(trials) and not job.published:
         failed = _runtimes_faults(job, manifest, judge, trials, ordinary[0], is_exact)
         is_narrow = not target_route(manifest.target).has_float64
-        limits = find_limits(failed, trials, ordinary, is_narrow)
+        failed, others = (
+            [replace(trial, case=_without_dates(trial.case, manifest)) for trial in own]
+            for own in (failed, trials)
+        )
+        usual = [_without_dates(case, manifest) for case in ordinary]
+        limits = find_limits(failed, others, usual, is_narrow)
         manifest = manifest.model_copy(update={"limits": (*manifest.limits, *limits)})
         trials = within(trials, limits)
     warnings = list(check.warnings)
@@ -90,6 +96,12 @@ def check_edge_rows(
             "`rejected` in export.json."
         )
     return check.model_copy(update=update | {"warnings": tuple(warnings)}), manifest
+
+
+def _without_dates(case: Case, manifest: Manifest) -> Case:
+    """A date's ticks are past every limit on whole numbers, and explain no difference."""
+    dates = units_of(manifest.inputs_by_column)
+    return replace(case, inputs={n: own for n, own in case.inputs.items() if n not in dates})
 
 
 def _unguarded(
@@ -120,7 +132,11 @@ def _runtimes_faults(
     failed = [trial for trial in trials if trial.state == "differing"]
     if not is_exact:  # rounding explains the others, and they get a warning
         failed = [trial for trial in failed if trial.case.origin == "large_integer"]
-    answered = [t.case for t in failed if t.case.outputs and not is_past_float64(t.case)]
+    answered = [
+        t.case
+        for t in failed
+        if t.case.outputs and not is_past_float64(_without_dates(t.case, manifest))
+    ]
     if job.onnx is None or not answered:
         return failed
     try:

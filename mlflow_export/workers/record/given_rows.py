@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from mlflow.utils.proto_json_utils import MlflowFailedTypeConversion
 
 from mlflow_export.errors import UsageError, summarize
 from mlflow_export.jobs.record import SourceJob
@@ -17,7 +19,13 @@ from mlflow_export.samples.cells import SampleError
 from mlflow_export.samples.columns import lacking, match_names, positions_as_names, wanted_columns
 from mlflow_export.samples.fit import fit, select
 from mlflow_export.samples.read import read_samples
-from mlflow_export.samples.specs import UNNAMED_INPUT, Data, specs_from_data, specs_from_schema
+from mlflow_export.samples.specs import (
+    UNNAMED_INPUT,
+    Data,
+    specs_from_data,
+    specs_from_schema,
+    with_missing_values,
+)
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.workers.record import image_rows
 
@@ -34,9 +42,13 @@ def bind_inputs(
     """Set `adapter.inputs` from the signature, the model, the example or the samples, in turn."""
     example = _load_example(adapter)
     schema = adapter.logged.get_input_schema()
-    specs = specs_from_schema(schema, adapter.ignores) if schema else adapter.declared_inputs()
+    specs = (
+        specs_from_schema(schema, adapter.ignores, adapter.takes_frames)
+        if schema
+        else adapter.declared_inputs()
+    )
     if specs is None and example is not None:
-        specs = specs_from_data(example, adapter.ignores)
+        specs = specs_from_data(example, adapter.ignores, adapter.takes_frames)
     folder = job.samples if job.samples is not None and job.samples.is_dir() else None
     samples = None
     if job.samples is not None and not folder:
@@ -46,7 +58,15 @@ def bind_inputs(
     if specs is None and folder:
         specs = image_rows.inputs_from_metadata(metadata)
     if specs is None and samples is not None:
-        specs = specs_from_data(samples, adapter.ignores)
+        specs = specs_from_data(samples, adapter.ignores, adapter.takes_frames)
+    elif specs is not None and samples is not None and adapter.takes_frames:
+        specs = with_missing_values(specs, samples)
+    if specs is None and (specs := adapter.remembered_inputs()) is not None:
+        adapter.warnings.append(
+            "The model has no signature or input example, so its inputs are those that it was "
+            "fitted on, with numbers as float64. It was checked on synthetic rows alone; add real "
+            "ones with --samples FILE."
+        )
     if specs is None:
         raise UsageError(
             "The model has no signature and no input example, so the shapes and types of its "
@@ -105,9 +125,19 @@ def _by_name(
     return samples.iloc[:, list(found.values())].set_axis(names, axis=1)
 
 
+def _stored_example(adapter: Adapter) -> Any:
+    """MLflow cannot cast a missing integer, or dates of mixed precision, to their own signature."""
+    try:
+        return adapter.logged.load_input_example(str(adapter.folder))
+    except MlflowFailedTypeConversion:
+        unsigned = copy.copy(adapter.logged)
+        unsigned.signature = None
+        return unsigned.load_input_example(str(adapter.folder))
+
+
 def _load_example(adapter: Adapter) -> Data | None:
     try:
-        example = adapter.logged.load_input_example(str(adapter.folder))
+        example = _stored_example(adapter)
     except Exception as error:
         adapter.warnings.append(f"The input example cannot be read ({summarize(error, 200)}).")
         return None

@@ -20,6 +20,7 @@ from mlflow_export.runtime.session import cast, dtype_name
 from mlflow_export.samples import generate
 from mlflow_export.samples.cases import USER_ORIGIN, Case
 from mlflow_export.samples.fit import has_rows
+from mlflow_export.samples.frames import within_types
 from mlflow_export.sources.contract import Adapter
 
 RowShapes = Mapping[str, tuple[int, ...]]
@@ -243,7 +244,7 @@ class Recorder:
 
     def _try(self, origin: str, rows: Tensors, whole: bool = False) -> bool:
         first_row = sum(case.rows for case in self.cases if case.origin == origin)
-        cases = []
+        rows, cases = within_types(rows, self._inputs), []
         try:
             for start, stop in self._calls(rows, whole):
                 part = take_rows(rows, slice(start, stop))

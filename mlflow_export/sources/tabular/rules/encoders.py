@@ -71,6 +71,7 @@ def _asked_values(model: Any, feature: int) -> list[Any]:
 
 
 def _one_hot(model: Any, table: Table) -> Table:
+    table.refuse_dates()
     parts, start = [], 0
     for feature, (column, count) in enumerate(
         zip(table.columns, private.one_hot_widths(model), strict=True)
@@ -89,6 +90,7 @@ def _one_hot(model: Any, table: Table) -> Table:
 
 
 def _numeric(model: Any, table: Table) -> Table:
+    table.refuse_dates()
     parts = []
     for feature, column in enumerate(table.columns):
         values = _asked_values(model, feature)

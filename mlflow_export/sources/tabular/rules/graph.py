@@ -24,6 +24,7 @@ from mlflow_export.graphs.onnx.builder import (
 )
 from mlflow_export.graphs.onnx.interface import rename_interface
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
+from mlflow_export.samples.dates import units_of
 from mlflow_export.sources.tabular.rules import (
     blanks,
     catboost_models,
@@ -130,7 +131,11 @@ def _shape(spec: TensorSpec) -> ir.Shape:
 
 
 def translate(
-    model: Any, inputs: Sequence[TensorSpec], opset: int, params: Mapping[str, Any]
+    model: Any,
+    inputs: Sequence[TensorSpec],
+    opset: int,
+    params: Mapping[str, Any],
+    watch: Rule | None = None,
 ) -> Draft:
     values = [
         ir.val(f"input_{index}", onnx_type(STRING if s.dtype == "string" else s.dtype), _shape(s))
@@ -139,6 +144,7 @@ def translate(
     opsets = {"": max(opset, LOWEST_OPSET), ML_DOMAIN: 3}
     graph = ir.Graph(values, [], nodes=[], opset_imports=opsets, name=type(model).__name__)
     translation = Translation(builder := Builder(graph), _TRANSFORMERS, _PREDICTORS, params)
+    translation.dates, translation.watch = frozenset(units_of(inputs)), watch
     columns: list[Column] = []
     for spec, value in zip(inputs, values, strict=True):
         width = math.prod(spec.shape[1:])

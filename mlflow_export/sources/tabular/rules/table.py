@@ -18,7 +18,7 @@ from mlflow_export.samples.generate import Cell
 from mlflow_export.sources.tabular import private
 
 _METHODS = {"predict", "predict_proba", "decision_function", "transform"}
-_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost", "imblearn")
+LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost", "imblearn")
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Table:
 
     def floats(self) -> Tensor:
         """The matrix that scikit-learn would compute with: float32, or else float64."""
+        self.refuse_dates()
         for column in self.columns:
             if column.matrix.dtype == STRING:
                 name = f"'{column.origin[0]}'" if column.origin else "A column"
@@ -60,6 +61,14 @@ class Table:
                 )
         dtype = np.result_type(*{column.matrix.dtype for column in self.columns})
         return self.matrix(np.float32 if dtype == np.float32 else np.float64)
+
+    def refuse_dates(self) -> None:
+        for name, _ in filter(None, (column.origin for column in self.columns)):
+            if name in self.translation.dates:
+                raise UnsupportedError(
+                    f"'{name}' has the type datetime, and {self.translation.builder.scope} takes "
+                    "no dates.\nCompute numbers from it in an earlier step, or drop it."
+                )
 
     def matrix(self, dtype: Any) -> Tensor:
         return _joined(self.columns, dtype)
@@ -184,7 +193,7 @@ class Rules:
 
     def find(self, estimator: Any) -> Rule:
         for kind in type(estimator).__mro__:
-            if kind.__module__.partition(".")[0] in _LIBRARIES:
+            if kind.__module__.partition(".")[0] in LIBRARIES:
                 if kind.__name__ in self.by_class:
                     return self.by_class[kind.__name__]
             elif _METHODS & set(vars(kind)):
@@ -232,8 +241,14 @@ class Translation:
     warnings: list[str] = field(default_factory=list)
     widest: int = 1
     """The most values that one tensor of the graph has for a row."""
+    dates: frozenset[str] = frozenset()
+    """The inputs whose integers are dates."""
+    watch: Rule | None = None
+    """Is shown each estimator with its input, before its rule is."""
 
     def apply(self, estimator: Any, table: Table, transforms: bool) -> Any:
+        if self.watch is not None:
+            self.watch(estimator, table)
         rule = (self.transformers if transforms else self.predictors).find(estimator)
         with self.builder.named(type(estimator).__name__):
             return rule(estimator, table)

@@ -35,12 +35,20 @@ class Edge:
 
 class EdgeMaker:
     def __init__(
-        self, bases: Sequence[Tensors], flags: Collection[str], rng: np.random.Generator
+        self,
+        bases: Sequence[Tensors],
+        flags: Collection[str],
+        rng: np.random.Generator,
+        dates: Collection[str] = (),
     ) -> None:
-        """`bases` have one shape. `flags` are whole-number inputs that only ever hold 0 or 1."""
+        """`bases` have one shape. `flags` are whole-number inputs that only ever hold 0 or 1.
+
+        `dates` are left as they are.
+        """
         self._bases, self._rng = itertools.cycle(bases), rng
         self._shapes = {name: array.shape for name, array in bases[0].items()}
         kinds = {name: "b" if name in flags else a.dtype.kind for name, a in bases[0].items()}
+        kinds |= dict.fromkeys(dates, "M")
         self._floats, self._integers, self._masks = (
             [name for name, kind in kinds.items() if kind in wanted] for wanted in ("f", "iu", "b")
         )

@@ -22,13 +22,17 @@ from mlflow_export.graphs.onnx.sizing import sizing_inputs
 from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
 from mlflow_export.records.manifest import DYNAMIC, Limit
 from mlflow_export.runtime.batching import join_rows, take_rows
+from mlflow_export.runtime.column_types import whole_range
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import USER_ORIGIN, Case, join_cases, row_shapes
+from mlflow_export.samples.dates import units_of
 from mlflow_export.samples.edges import Edges
 from mlflow_export.samples.fit import has_rows
+from mlflow_export.samples.frames import within_types
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.workers.record.edges.aim import aimed_edges
 from mlflow_export.workers.record.edges.calls import Calls, count_values
+from mlflow_export.workers.record.edges.dates import InSteps, date_edges
 from mlflow_export.workers.record.edges.inside import Inside
 from mlflow_export.workers.record.edges.kinds import Edge, EdgeMaker
 from mlflow_export.workers.record.edges.noise import NoiseGauge, code_columns, require_rows, weigh
@@ -112,7 +116,13 @@ class EdgeRecorder:
         kept = [case for case in measured if case and self._is_specified(case, inside, scales)]
         rejected = [case for case in cases if not case.outputs]
         accepted = [self._bases[0][0], *(c.inputs for c in (*ordinary, *cases) if c.outputs)]
-        finder = Rejections(self._calls.accepts, accepted, [c.inputs for c in rejected], self._rng)
+        finder = Rejections(
+            lambda unit: self._calls.accepts(within_types(unit, adapter.inputs)),
+            accepted,
+            [case.inputs for case in rejected],
+            self._rng,
+            units_of(adapter.inputs),
+        )
         counted, noisy = _kinds(kept), Counter(generated=self._lost_ordinary)
         return Edges(
             cases=self._in_calls([*kept, *rejected]),
@@ -156,15 +166,33 @@ class EdgeRecorder:
     def _made(self, inside: Inside) -> list[Edge]:
         choices = self._adapter.hints().choices
         flags = [name for name, own in choices.items() if 0 < len(own) < 3 and set(own) <= {0, 1}]
+        inputs = self._adapter.inputs
         edges: list[Edge] = []
         for bases in self._bases:
-            edges += EdgeMaker(bases, flags, self._rng).make(self._rows)
+            edges += EdgeMaker(bases, flags, self._rng, units_of(inputs)).make(self._rows)
+            edges += date_edges(bases, inputs)
             for base in bases[-2:] if inside.sites and not self.costly else ():
-                edges += aimed_edges(inside.sites, inside.read, base, 2 * self._rows, self._rng)
+                edges += self._aimed(inside, base)
         for kind, rows in self._recorder.edge_probes.items():
             units = Case(kind, 0, rows, {}).each_row()
             edges += [Edge(kind, self._recorder.as_call(unit.inputs)) for unit in units]
-        return edges
+        wholes = [spec.name for spec in inputs if whole_range(spec.nullable)]
+        return [
+            replace(edge, inputs=within_types(edge.inputs, inputs))
+            for edge in edges
+            if not any(np.isinf(edge.inputs[name]).any() for name in wholes)
+        ]
+
+    def _aimed(self, inside: Inside, base: Tensors) -> list[Edge]:
+        steps = InSteps(self._adapter.inputs)
+        edges = aimed_edges(
+            inside.sites,
+            lambda counted: inside.read(steps.back(counted)),
+            steps.of(base),
+            2 * self._rows,
+            self._rng,
+        )
+        return [replace(edge, inputs=steps.back(edge.inputs)) for edge in edges]
 
     def _base_rows(self, drawn: Case) -> list[list[Tensors]]:
         """Some ordinary inputs of the usual shape, and of each that a target is fixed to."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mlflow_export.records.manifest import Limit
+from mlflow_export.runtime.dates import NOT_A_TIME
 from mlflow_export.runtime.limits import outside
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.generate import Hints
@@ -32,9 +33,10 @@ class Rejections:
         accepted: Sequence[Tensors],
         rejected: Sequence[Tensors],
         rng: np.random.Generator,
+        date_units: Mapping[str, str] | None = None,
     ) -> None:
         """The first of `accepted` is the ordinary row of which one thing at a time is changed."""
-        self._accepts, self._rng = accepts, rng
+        self._accepts, self._rng, self._date_units = accepts, rng, date_units or {}
         self._base, self._accepted, self._rejected = accepted[0], accepted, rejected
         self._bounds: dict[tuple[str, int], list[Any]] = {}
 
@@ -42,7 +44,7 @@ class Rejections:
         """None of them rules out an input that the source was seen to answer."""
         if not self._rejected:
             return ()
-        found = [*self._of_values(hints, axes), *self._of_sizes(axes)]
+        found = [*self._of_values(hints, axes), *self._of_dates(), *self._of_sizes(axes)]
         return tuple(
             limit
             for limit in found
@@ -57,7 +59,7 @@ class Rejections:
     def _of_values(self, hints: Hints, axes: Sequence[Axes]) -> Iterator[Limit]:
         dynamic = {own for group in axes for own in group}
         for name, array in self._base.items():
-            if array.dtype.kind not in "fiu":
+            if array.dtype.kind not in "fiu" or name in self._date_units:
                 continue
             width = array.shape[-1] if array.ndim > 1 else 1
             known = any(cell[0] == name for cell in hints.feature_choices)
@@ -80,6 +82,28 @@ class Rejections:
                     reason=_REASON.format(_described(dict(items), columns if some else [])),
                     **dict(items),
                 )
+
+    def _of_dates(self) -> Iterator[Limit]:
+        """NaT, and the ends of a calendar that the model looks dates up in."""
+        for name, unit in self._date_units.items():
+            feature = (name, 0)
+            good, bad = (
+                np.concatenate([row[name].ravel() for row in own])
+                for own in (self._accepted, self._rejected)
+            )
+            if NOT_A_TIME in bad and self._rejects(feature, NOT_A_TIME):
+                yield Limit(
+                    input=name, excluded=(NOT_A_TIME,), reason=_REASON.format("a missing date")
+                )
+            good, bad = good[good != NOT_A_TIME], bad[bad != NOT_A_TIME]
+            for side, sign in _SIDES if len(good) and len(bad) else ():
+                inner, outer = (sign * (sign * own).max() for own in (good, bad))
+                beyond = sign * outer > sign * inner
+                if beyond and self._rejects(feature, outer) and not self._rejects(feature, inner):
+                    end = self._bound(feature, inner, outer)
+                    word = "before" if side == "low" else "after"
+                    reason = _REASON.format(f"dates {word} {np.int64(end).view(f'M8[{unit}]')}")
+                    yield Limit(input=name, reason=reason, **{side: end})
 
     def _of_feature(
         self, feature: Feature, good: np.ndarray, bad: np.ndarray, choices: Sequence[Any]
