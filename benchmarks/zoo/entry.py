@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+import pandas as pd
+
+RTOL, ATOL = 1e-3, 1e-4
 
 
 @dataclass(frozen=True)
@@ -22,4 +27,16 @@ class Trained:
     read_pyfunc: Callable[[Any], Any] | None = None
     """For a model that is judged through its pyfunc: from that one's result to `answer`'s form."""
     has_strings: bool = False
-    """Only ONNX has tensors of strings."""
+    """It takes free text, which only ONNX can."""
+
+
+@dataclass(frozen=True)
+class Custom:
+    """A model with its team's own code, which is judged against its own pyfunc."""
+
+    save: Callable[[Path], None]
+    fresh: pd.DataFrame
+    params: Sequence[Mapping[str, Any]] = ()
+    """Values other than the defaults, with each of which it is judged too."""
+    given_as: Callable[[pd.DataFrame], Any] = pd.DataFrame.copy
+    """From some of the fresh rows to what the pyfunc takes."""

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import mlflow
 import numpy as np
 
 import mlflow_export
-from benchmarks.zoo.entry import Trained
+from benchmarks.zoo.answers import Reference
+from benchmarks.zoo.entry import ATOL, RTOL, Custom, Trained
+from mlflow_export.errors import ExportError
 from mlflow_export.records.manifest import Manifest
+from mlflow_export.runtime import pyfunc
 from mlflow_export.runtime.session import Session
 from mlflow_export.runtime.tables import to_tensors
 from mlflow_export.targets.runners import open_runners
-
-RTOL, ATOL = 1e-3, 1e-4
 
 
 def wanted(trained: Trained) -> list[np.ndarray]:
@@ -79,20 +82,53 @@ def _fixed_shapes(trained: Trained, targets: Sequence[str]) -> dict[str, Any]:
     return {f"{target}.shapes": shapes for target in targets if target in ("tvm", "android")}
 
 
-def export_cells(trained: Trained, targets: Sequence[str], work: Path) -> dict[str, dict[str, str]]:
+def _as_pyfunc(folder: Path, target: str) -> Any:
+    """For android, the loader's own code and Session, over the arm64 library under qemu."""
+    if target != "android":
+        return mlflow.pyfunc.load_model(folder)
+    manifest, find = Manifest.read(folder), pyfunc._sibling
+    runner = open_runners(folder, manifest)[-1]
+    swapped = {manifest.runner: lambda *_: runner}
+    with mock.patch.object(pyfunc, "_sibling", lambda name: swapped.get(name) or find(name)):
+        return pyfunc.ExportedModel(folder)
+
+
+def _judge(member: Trained | Custom, source: Path) -> Callable[[Path, str], dict[str, str]]:
+    """From an export's folder and target to its cell."""
+    if isinstance(member, Custom):
+        reference = functools.cache(lambda: Reference(member, mlflow.pyfunc.load_model(source)))
+        return lambda folder, target: reference().judge(_as_pyfunc(folder, target))
+
+    def against_framework(folder: Path, _: str) -> dict[str, str]:
+        want = wanted(member)
+        if count := wrong_rows(_run(member, folder), want):
+            return {"status": "wrong", "reason": f"{count} of {len(want[0])} fresh rows differ."}
+        return {"status": "verified", "reason": ""}
+
+    return against_framework
+
+
+def export_cells(
+    member: Trained | Custom, targets: Sequence[str], work: Path
+) -> dict[str, dict[str, str]]:
     """Each target's status, which is `wrong` for a verified export that fails on fresh rows."""
-    source = save(trained, work / "source")
-    options = _fixed_shapes(trained, targets)
-    result = mlflow_export.export(
-        source, targets, options=options, output_dir=work / "exports", force=True
-    )
-    cells = {}
-    for export in result.exports:
-        reason = " ".join(line.strip() for line in (export.error or "").splitlines()[1:2])
-        cells[export.target] = {"status": export.status, "reason": reason or export.error or ""}
-        if export.ok:
-            want = wanted(trained)
-            if count := wrong_rows(_run(trained, work / "exports" / export.label), want):
-                reason = f"{count} of {len(want[0])} fresh rows differ."
-                cells[export.target] = {"status": "wrong", "reason": reason}
-    return cells
+    source, options = work / "source", {}
+    if isinstance(member, Custom):
+        with warnings.catch_warnings(action="ignore"):
+            member.save(source)
+    else:
+        save(member, source)
+        options = _fixed_shapes(member, targets)
+    try:
+        result = mlflow_export.export(
+            source, targets, options=options, output_dir=work / "exports", force=True
+        )
+    except ExportError as error:
+        return {target: {"status": "refused", "reason": str(error)} for target in targets}
+    judge = _judge(member, source)
+    return {
+        export.target: judge(work / "exports" / export.label, export.target)
+        if export.ok
+        else {"status": export.status, "reason": export.error or ""}
+        for export in result.exports
+    }

@@ -188,7 +188,7 @@ def train(name: str) -> Trained:
         fresh,
         functools.partial(own_answer, model),
         logging=pickled,
-        has_strings=rows.endswith(("mixed", "categories", "text")),
+        has_strings=rows == "text",
     )
 
 

@@ -1,0 +1,1 @@
+"""A team's own package, which is logged with `code_paths`."""
