@@ -113,9 +113,12 @@ def _run(name: str, row: dict[str, Any], build: Any, arguments: argparse.Namespa
         if arguments.keep:
             shutil.copytree(work, arguments.keep / re.sub(r"\W+", "_", name), dirs_exist_ok=True)
     print(name, {target: row["cells"][target]["status"] for target in due}, flush=True)
-    for reason in dict.fromkeys(row["cells"][target]["reason"] for target in due):
-        if reason:
-            print(textwrap.indent(reason, "    "), flush=True)
+    alike = collections.defaultdict(list)
+    for target in due:
+        if reason := row["cells"][target]["reason"]:
+            alike[reason.removeprefix(f"{target}: ")].append(target)
+    for reason, targets in alike.items():
+        print(textwrap.indent(f"{', '.join(targets)}: {reason}", "    "), flush=True)
 
 
 if __name__ == "__main__":

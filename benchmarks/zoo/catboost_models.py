@@ -96,7 +96,7 @@ def train(name: str) -> Trained:
         x.loc[::9, "city"] = fresh.loc[::9, "city"] = np.nan
     model.fit(x, data.target(target, score))
     answer = functools.partial(own_answer, model)
-    return Trained(flavor, model, x[1:6], fresh, answer, logging, has_strings=has_strings)
+    return Trained(flavor, model, x[1:6], fresh, answer, logging)
 
 
 MODELS = {name: functools.partial(train, name) for name in _MODELS}

@@ -82,7 +82,7 @@ def _fixed_shapes(trained: Trained, targets: Sequence[str]) -> dict[str, Any]:
     return {f"{target}.shapes": shapes for target in targets if target in ("tvm", "android")}
 
 
-def _as_pyfunc(folder: Path, target: str) -> Any:
+def _as_pyfunc(folder: Path, target: str, source: Path) -> Any:
     """For android, the loader's own code and Session, over the arm64 library under qemu."""
     if target != "android":
         return mlflow.pyfunc.load_model(folder)
@@ -90,14 +90,15 @@ def _as_pyfunc(folder: Path, target: str) -> Any:
     runner = open_runners(folder, manifest)[-1]
     swapped = {manifest.runner: lambda *_: runner}
     with mock.patch.object(pyfunc, "_sibling", lambda name: swapped.get(name) or find(name)):
-        return pyfunc.ExportedModel(folder)
+        model = pyfunc.ExportedModel(folder)
+    return mlflow.pyfunc.PyFuncModel(mlflow.models.Model.load(source), model)
 
 
 def _judge(member: Trained | Custom, source: Path) -> Callable[[Path, str], dict[str, str]]:
     """From an export's folder and target to its cell."""
     if isinstance(member, Custom):
         reference = functools.cache(lambda: Reference(member, mlflow.pyfunc.load_model(source)))
-        return lambda folder, target: reference().judge(_as_pyfunc(folder, target))
+        return lambda folder, target: reference().judge(_as_pyfunc(folder, target, source))
 
     def against_framework(folder: Path, _: str) -> dict[str, str]:
         want = wanted(member)

@@ -80,7 +80,8 @@ def training(columns: list[str], target: str = "churn") -> tuple[pd.DataFrame, p
     """The target depends on each of `columns`, so that a model has a use for all its features."""
     rng = np.random.default_rng(0)
     rows = _customers(TRAINING_ROWS, rng)
-    # MLflow refuses a missing integer unless the input example has one.
+    # MLflow lets a missing integer through only without a signature, and infers none from an
+    # input example that has one.
     rows.loc[2, "children"] = pd.NA
     rows = rows[columns]
     effects = [_effect(column, rng) for _, column in rows.items()]

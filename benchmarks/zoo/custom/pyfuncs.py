@@ -348,7 +348,8 @@ def from_code():
 
 @member("pyfunc, a function from code")
 def function_from_code():
-    return pyfunc(SCRIPTS / "shipping.py", ["balance", "monthly", "children", "sku"])
+    columns = ["balance", "monthly", "children", "sku"]
+    return pyfunc(SCRIPTS / "shipping.py", columns, example=training(columns)[0].dropna()[:5])
 
 
 @member("pyfunc, from code_paths with a joblib bundle")

@@ -131,7 +131,8 @@ REFUSED_BY_OPENVINO = ("k-NN, features far from zero",)
 def test_the_zoo_answers_as_its_sources(name, tmp_path):
     zoo = tabular.MODELS[name]()
     tensor_runtime = "lowered" if name in REFUSED_BY_OPENVINO else "openvino"
-    runtimes = ["onnx"] if zoo.has_strings else ["onnx", tensor_runtime]
+    has_strings = zoo.has_strings or "plan" in getattr(zoo.fresh, "columns", ())
+    runtimes = ["onnx"] if has_strings else ["onnx", tensor_runtime]
     assert not disagreements(zoo.model, zoo.example, zoo.fresh, zoo.answer, tmp_path, runtimes)
 
 
