@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,6 +88,8 @@ def render(template: str, **values: object) -> str:
     )
     environment.filters.update(
         c_string=_c_string,
+        c_bytes=_c_bytes,
+        c_integer=lambda number: "INT64_MIN" if number == -(2**63) else number,
         c_type=lambda tensor: _C_TYPES[tensor.dtype],
         element_count=lambda tensor: math.prod(tensor.shape),
         item_size=_item_size,
@@ -104,10 +107,14 @@ def _byte_count(tensor: TensorSpec) -> int:
 
 
 def _c_string(text: str) -> str:
-    """Return a C literal of the text's UTF-8. Question marks are escaped because of trigraphs."""
+    return _c_bytes(text.encode("utf-8", "replace"))
+
+
+def _c_bytes(content: Iterable[int]) -> str:
+    """Return a C string literal. Question marks are escaped because of trigraphs."""
     characters = (
         chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}"
-        for byte in text.encode("utf-8", "replace")
+        for byte in content
     )
     return f'"{"".join(characters)}"'
 

@@ -17,7 +17,7 @@ PAGE_BYTES = 16384
 # so a run under qemu, on glibc, would say nothing about a phone.
 _LIBC = """
     abort calloc clock_gettime free ldexp madvise malloc memalign memcmp memcpy memmove memset mmap
-    munmap nanosleep posix_memalign sched_getaffinity sched_yield strlen syscall
+    munmap nanosleep posix_memalign sched_getaffinity sched_yield strlen strtod syscall
     pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize
     pthread_cond_broadcast pthread_cond_destroy pthread_cond_init pthread_cond_signal
     pthread_cond_wait pthread_create pthread_getspecific pthread_join pthread_key_create
