@@ -14,6 +14,7 @@ from mlflow_export.records.manifest import (
     Calling,
     GraphInput,
     Guard,
+    Limit,
     Precision,
     Record,
     TensorSpec,
@@ -36,6 +37,8 @@ class ConvertJob(Record):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     calling: Calling
+    rejected: tuple[Limit, ...] = ()
+    """As in the manifest, for a target whose files can refuse such input themselves."""
     metadata: dict[str, Any]
     """The content of `meta_data.json`, which the pipeline writes beside every target."""
     cases: Path

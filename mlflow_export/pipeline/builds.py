@@ -187,6 +187,7 @@ def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
         inputs=inputs,
         outputs=recording.outputs,
         calling=recording.calling,
+        rejected=recording.rejected,
         metadata=recording.metadata,
         cases=recording.cases,
         precision=target.precision,

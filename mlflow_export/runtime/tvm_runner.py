@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from .c_interface import c_strings, dense_input, require_success, stacked, with_pointers
 from .runner import Runner, Tensors
 
 _CPU_INFO = Path("/proc/cpuinfo")
-_INDEX_OUT_OF_RANGE = 2
 _POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
 _ADVICE = "Export it again on this machine, with --force, or use the onnx target."
 
@@ -25,6 +25,7 @@ class TvmRunner(Runner):
     """Calls from several threads take turns; each uses all of the library's own threads."""
 
     chunks_itself = True
+    computes_features = True
 
     def __init__(self, folder: Path, manifest: Mapping[str, Any], threads: int = 0) -> None:
         super().__init__(folder, manifest, threads)
@@ -39,7 +40,7 @@ class TvmRunner(Runner):
 
     def run(self, inputs: Tensors) -> Tensors:
         arrays = [np.asarray(inputs[name]) for name in self.input_names]
-        calls, rows = 1, None
+        calls, batch, rows = 1, 1, None
         if self._batched and arrays and arrays[0].ndim and self._inputs[0]["shape"]:
             batch, rows = self._inputs[0]["shape"][0], len(arrays[0])
             calls = -(-rows // batch)
@@ -49,28 +50,17 @@ class TvmRunner(Runner):
                 arrays = [np.concatenate([a, a[-1:].repeat(spare, axis=0)]) for a in arrays]
             elif calls == 1:
                 rows = None
-        sources = [dense_input(*pair, calls) for pair in zip(arrays, self._inputs, strict=True)]
-        results = [np.empty(_stacked(spec, calls), spec["dtype"]) for spec in self._outputs]
-        self._library.run(sources, results, calls)
+        sources = [_buffer(*pair, calls) for pair in zip(arrays, self._inputs, strict=True)]
+        results = [np.empty(stacked(spec, calls), spec["dtype"]) for spec in self._outputs]
+        self._library.run(sources, results, calls, batch)
         if rows is not None:
             results = [result[:rows] for result in results]
         return dict(zip(self.output_names, results, strict=True))
 
 
-def dense_input(value: np.ndarray, spec: Mapping[str, Any], calls: int = 1) -> np.ndarray:
-    """Return `value` as the buffer that so many calls read. The C interface checks no sizes."""
-    value = np.asarray(value)
-    if value.dtype != spec["dtype"] or value.shape != _stacked(spec, calls):
-        raise ValueError(
-            f"Input '{spec['name']}' is {value.dtype} {list(value.shape)}, and the library was "
-            f"compiled for {spec['dtype']} {list(spec['shape'])}."
-        )
-    return value if value.flags.c_contiguous and value.flags.aligned else value.copy()
-
-
-def _stacked(spec: Mapping[str, Any], calls: int) -> tuple[int, ...]:
-    shape = spec["shape"]
-    return tuple(shape) if calls == 1 else (calls * shape[0], *shape[1:])
+def _buffer(value: np.ndarray, spec: Mapping[str, Any], calls: int) -> np.ndarray:
+    dense = dense_input(value, spec, calls)
+    return with_pointers(c_strings(dense, spec)) if spec["dtype"] == "string" else dense
 
 
 class _Library:
@@ -89,7 +79,7 @@ class _Library:
         self._create = self._function(f"{name}_create", ctypes.c_void_p, ctypes.c_int)
         self._run = self._function(f"{name}_run", ctypes.c_int, *[ctypes.c_void_p] * 3)
         self._destroy = self._function(f"{name}_destroy", None, ctypes.c_void_p)
-        self._threads = threads
+        self._name, self._threads = name, threads
         # By process: a forked child has none of the handle's threads, and needs its own handle.
         self._locks: dict[int, threading.Lock] = {}
         self._handles: dict[int, int] = {}
@@ -99,11 +89,13 @@ class _Library:
         function.restype, function.argtypes = result, arguments
         return function
 
-    def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], calls: int) -> None:
-        """Each call reads and writes its share of every array."""
+    def run(
+        self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], calls: int, batch: int
+    ) -> None:
+        """Each call reads and writes its share of every array, which is `batch` rows."""
         table = _pointer_table([*inputs, *outputs], calls)
         start, row = ctypes.addressof(table), _POINTER_BYTES * (len(inputs) + len(outputs))
-        process, status, skip = os.getpid(), 0, _POINTER_BYTES * len(inputs)
+        process, skip = os.getpid(), _POINTER_BYTES * len(inputs)
         with self._locks.setdefault(process, threading.Lock()):
             if process not in self._handles:
                 if not (handle := self._create(self._threads)):
@@ -112,11 +104,14 @@ class _Library:
             handle = self._handles[process]
             for pointers in range(start, start + calls * row, row):
                 if status := self._run(handle, pointers, pointers + skip):
-                    break
-        if status == _INDEX_OUT_OF_RANGE:
-            raise ValueError("An index in an input, such as a token id, is out of range.")
-        if status != 0:
-            raise RuntimeError(f"The compiled library failed with status {status}.")
+                    self._fail(handle, status, (pointers - start) // row * batch)
+
+    def _fail(self, handle: int, status: int, first_row: int) -> None:
+        row, reason = ctypes.c_int(), None
+        if hasattr(self._code, symbol := f"{self._name}_reason"):
+            explain = self._function(symbol, ctypes.c_char_p, *[ctypes.c_void_p] * 2)
+            reason = explain(handle, ctypes.byref(row))
+        require_success(status, first_row + row.value, reason or b"")
 
     def close(self) -> None:
         self._destroy(self._handles.pop(os.getpid(), None))

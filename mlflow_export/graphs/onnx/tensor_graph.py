@@ -20,6 +20,7 @@ from mlflow_export.graphs.onnx.lowering.reductions import (
     computes_on_reduction,
     squeeze_after_reducing,
 )
+from mlflow_export.records.manifest import GraphInput, Guard
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class TensorGraph:
     """For each output that held strings: the strings that its indices now stand for."""
     dropped: tuple[str, ...] = ()
     """String inputs that the model ignores, and that the graph no longer has."""
+    graph_inputs: tuple[GraphInput, ...] | None = None
+    guards: tuple[Guard, ...] = ()
+    """Both as in the manifest. With guards, the graph has `GUARD_OUTPUT`."""
 
 
 def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> TensorGraph:

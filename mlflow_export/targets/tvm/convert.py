@@ -11,33 +11,28 @@ from typing import Any, TypeVar
 
 from mlflow_export.compiler import (
     Cpu,
-    Graph,
     Program,
     android_cpu,
     compile_graph,
     host_cpu,
-    load_graph,
     twin_cpu,
 )
-from mlflow_export.errors import UnsupportedError
-from mlflow_export.graphs.onnx import to_tensor_graph
-from mlflow_export.graphs.onnx.packing import with_packed_inputs
 from mlflow_export.jobs.convert import Converted, ConvertJob
-from mlflow_export.jobs.library_name import android_library, default_name
+from mlflow_export.jobs.library_name import android_library
 from mlflow_export.jobs.target_options import AndroidOptions, TvmOptions
-from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Runner
 from mlflow_export.runtime.tvm_runner import TvmRunner
-from mlflow_export.targets.packing import as_asked
 from mlflow_export.targets.tvm.android import relax
 from mlflow_export.targets.tvm.android.aar import write_aar
 from mlflow_export.targets.tvm.android.elf_check import require_fit
 from mlflow_export.targets.tvm.android.emulation import find_launcher, install_advice
 from mlflow_export.targets.tvm.android.runners import android_runners, twin_folder
+from mlflow_export.targets.tvm.front import compile_front, graph_name
 from mlflow_export.targets.tvm.importing import import_tvm
 from mlflow_export.targets.tvm.interface import Interface, compile_jni, write_header
+from mlflow_export.targets.tvm.library import Library, plan_library
 from mlflow_export.targets.tvm.platforms import ANDROID, host_platform
-from mlflow_export.targets.tvm.toolchain import Toolchain, find_ndk_compiler, interface_symbols
+from mlflow_export.targets.tvm.toolchain import Toolchain, find_ndk_compiler
 from mlflow_export.targets.tvm.winograd_accuracy import is_accurate, uses_winograd
 
 _Options = TypeVar("_Options", bound=TvmOptions)
@@ -63,15 +58,15 @@ def _convert(
     job: ConvertJob,
     options: _Options,
     target: str,
-    write: Callable[[ConvertJob, _Options, Graph, Interface], tuple[Converted, Program]],
+    write: Callable[[ConvertJob, _Options, Library], tuple[Converted, Program]],
     open_runner: Callable[[Mapping[str, Any]], Runner],
 ) -> Converted:
-    graph, interface = _read(job, options, target)
+    library = plan_library(job, options, target)
     import_tvm()
-    converted, program = write(job, options, graph, interface)
+    converted, program = write(job, options, library)
     if not uses_winograd(program) or is_accurate(job, converted, open_runner):
         return converted
-    converted, _ = write(job, options.model_copy(update={"winograd": False}), graph, interface)
+    converted, _ = write(job, options.model_copy(update={"winograd": False}), library)
     warning = (
         "Winograd convolutions came too near the tolerance, so the library has direct ones, which "
         f"are slower. --set {target}.winograd=false skips the attempt."
@@ -80,35 +75,35 @@ def _convert(
 
 
 def _write_host(
-    job: ConvertJob, options: TvmOptions, graph: Graph, interface: Interface
+    job: ConvertJob, options: TvmOptions, library: Library
 ) -> tuple[Converted, Program]:
     cpu, toolchain = host_cpu(), Toolchain(host_platform(), job.scratch / "host")
-    library = job.folder / f"lib{interface.name}.so"
-    program = _build(graph, interface, options, cpu, toolchain, library)
+    interface = library.interface
+    program = _build(library, options, cpu, toolchain, job.folder / f"lib{interface.name}.so")
     write_header(interface, job.folder / "include")
     _write_labels(interface, job.folder)
     details = {"machine": platform.machine(), "cpu": cpu.model, "cpu_features": list(cpu.features)}
-    return _converted(graph, interface, program, details), program
+    return _converted(library, program, details), program
 
 
 def _write_android(
-    job: ConvertJob, options: AndroidOptions, graph: Graph, interface: Interface
+    job: ConvertJob, options: AndroidOptions, library: Library
 ) -> tuple[Converted, Program]:
-    host, ndk = host_platform(), find_ndk_compiler()
+    host, ndk, interface = host_platform(), find_ndk_compiler(), library.interface
     libraries: dict[str, Path] = {
         abi: job.folder / android_library(interface.name, abi, options.runtime)
         for abi in options.abis
     }
     programs = []
-    for abi, library in libraries.items():
+    for abi, path in libraries.items():
         toolchain = Toolchain(ANDROID[abi], job.scratch / abi, ndk)
-        programs.append(_build(graph, interface, options, android_cpu(abi), toolchain, library))
+        programs.append(_build(library, options, android_cpu(abi), toolchain, path))
 
-    not_runnable = [abi for abi in libraries if find_launcher(abi, graph.flops) is None]
+    not_runnable = [abi for abi in libraries if find_launcher(abi, library.graph.flops) is None]
     for abi in not_runnable or _twin_abis(options):
         twin = twin_folder(job.scratch, abi) / libraries[abi].name
         toolchain = Toolchain(host, job.scratch / f"twin-{abi}")
-        _build(graph, interface, options, twin_cpu(abi), toolchain, twin)
+        _build(library, options, twin_cpu(abi), toolchain, twin)
 
     _write_labels(interface, job.folder)
     if options.runtime == "standalone":
@@ -116,78 +111,32 @@ def _write_android(
         write_aar(job.folder / f"{interface.name}.aar", interface, libraries, job.metadata)
     details = {"abis": options.abis, "runtime": options.runtime, "ndk": ndk is not None}
     warnings = [_twin_warning(not_runnable)] if not_runnable else []
-    return _converted(graph, interface, programs[0], details, warnings), programs[0]
-
-
-def _read(job: ConvertJob, options: TvmOptions, target: str) -> tuple[Graph, Interface]:
-    """Return the job's graph with fixed shapes, and how the library will present it."""
-    assert job.onnx is not None
-    tensor_graph = to_tensor_graph(job.onnx, job.scratch)
-    inputs = [spec for spec in job.inputs if spec.name not in tensor_graph.dropped]
-    _require_fixed_shapes(inputs, target)
-    inputs = list(as_asked(job, inputs))
-    graph = load_graph(with_packed_inputs(tensor_graph.path, inputs, job.scratch), inputs)
-    outputs = tuple(
-        spec.model_copy(update={"categories": tuple(tensor_graph.categories[spec.name])})
-        if spec.name in tensor_graph.categories
-        else spec
-        for spec in _as_compiled(graph.outputs, job.outputs)
-    )
-    categories = next((spec.categories for spec in outputs if spec.categories), None)
-    interface = Interface(
-        name=options.name or default_name(job.name),
-        inputs=_as_compiled(graph.inputs, inputs),
-        outputs=outputs,
-        labels=categories or tuple(map(str, job.metadata.get("labels") or ())),
-    )
-    return graph, interface
-
-
-def _require_fixed_shapes(inputs: Sequence[TensorSpec], target: str) -> None:
-    if open_inputs := [spec for spec in inputs if DYNAMIC in spec.shape]:
-        shapes = ",".join(
-            f"{spec.name}:{'x'.join('N' if n == DYNAMIC else str(n) for n in spec.shape)}"
-            for spec in open_inputs
-        )
-        names = ", ".join(f"'{spec.name}'" for spec in open_inputs)
-        raise UnsupportedError(
-            f"A library is compiled for one shape, and the model leaves a size of {names} open. "
-            f"Give it with --set {target}.shapes={shapes}, with a number for each N."
-        )
-
-
-def _as_compiled(
-    compiled: Sequence[TensorSpec], given: Sequence[TensorSpec]
-) -> tuple[TensorSpec, ...]:
-    """Return the job's specs in the library's order, with the library's types and shapes."""
-    by_name = {spec.name: spec for spec in given}
-    return tuple(
-        by_name.get(spec.name, spec).model_copy(update={"dtype": spec.dtype, "shape": spec.shape})
-        for spec in compiled
-    )
+    return _converted(library, programs[0], details, warnings), programs[0]
 
 
 def _build(
-    graph: Graph,
-    interface: Interface,
+    library: Library,
     options: TvmOptions,
     cpu: Cpu,
     toolchain: Toolchain,
-    library: Path,
+    path: Path,
 ) -> Program:
     """Compile, link and inspect one library."""
-    name = interface.name
-    program = compile_graph(graph, cpu, name, toolchain.work, winograd=options.winograd)
+    interface = library.interface
+    name = graph_name(interface.name) if library.front.is_needed else interface.name
+    program = compile_graph(library.graph, cpu, name, toolchain.work, winograd=options.winograd)
     objects = toolchain.compile_program(program)
+    if library.front.is_needed:
+        objects += compile_front(library.front, interface, toolchain)
     if isinstance(options, AndroidOptions) and options.runtime == "relax":
-        relax.link_module(interface, objects, cpu, toolchain, library)
+        relax.link_module(interface, objects, cpu, toolchain, path)
         return program
-    exports = interface_symbols(name)
+    exports = interface.c_symbols
     if toolchain.platform.is_android:
         objects.append(compile_jni(interface, toolchain))
         exports += interface.jni_symbols
-    toolchain.link_library(objects, library, exports)
-    require_fit(library, toolchain.platform, exports)
+    toolchain.link_library(objects, path, exports)
+    require_fit(path, toolchain.platform, exports)
     return program
 
 
@@ -213,12 +162,12 @@ def _write_labels(interface: Interface, folder: Path) -> None:
 
 
 def _converted(
-    graph: Graph,
-    interface: Interface,
+    library: Library,
     program: Program,
     details: dict[str, Any],
     warnings: Sequence[str] = (),
 ) -> Converted:
+    interface = library.interface
     sizes = {"arena_bytes": program.arena_bytes, "weight_bytes": program.weight_bytes}
     unlisted = [
         f"Output '{spec.name}' has other labels than labels.json; they are in export.json."
@@ -228,7 +177,9 @@ def _converted(
     return Converted(
         inputs=interface.inputs,
         outputs=interface.outputs,
-        details={"name": interface.name, **details, "flops": graph.flops, **sizes},
+        graph_inputs=library.graph_inputs,
+        guards=library.front.guards,
+        details={"name": interface.name, **details, "flops": library.graph.flops, **sizes},
         metrics={**sizes},
         warnings=(*warnings, *unlisted),
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,16 +13,17 @@ import numpy as np
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.records.manifest import TensorSpec
-from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain
+from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain, interface_symbols
 
 _C_TYPES = {
     "bool": "uint8_t",
     "float16": "uint16_t",
     "float32": "float",
     "float64": "double",
+    "string": "const char *",
     **{f"{u}int{bits}": f"{u}int{bits}_t" for u in ("", "u") for bits in (8, 16, 32, 64)},
 }
-_JNI_METHODS = ("nativeDescribe", "nativeCreate", "nativeRun", "nativeDestroy")
+_JNI_METHODS = ("nativeDescribe", "nativeCreate", "nativeRun", "nativeReason", "nativeDestroy")
 _MAX_BUFFER_BYTES = 2**31 - 1
 
 
@@ -32,10 +33,14 @@ class Interface:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     labels: tuple[str, ...]
+    gives_reasons: bool = False
+    """It has a front (`front.py`), and so the function `<name>_reason`."""
 
     def __post_init__(self) -> None:
         for tensor in self.inputs + self.outputs:
-            if tensor.dtype not in _C_TYPES:
+            if tensor.dtype not in _C_TYPES or (
+                tensor.dtype == "string" and tensor in self.outputs
+            ):
                 raise UnsupportedError(
                     f"'{tensor.name}' has the type {tensor.dtype}, which a compiled library cannot "
                     "take or return. Use --to onnx, or give the model numbers."
@@ -45,6 +50,11 @@ class Interface:
                     f"'{tensor.name}' has the shape {list(tensor.shape)}, which needs a buffer of "
                     "over 2 GB. Export a smaller batch or shape."
                 )
+
+    @property
+    def c_symbols(self) -> tuple[str, ...]:
+        reason = [f"{self.name}_reason"] if self.gives_reasons else []
+        return (*interface_symbols(self.name), *reason)
 
     @property
     def java_package(self) -> str:
@@ -99,7 +109,8 @@ def render(template: str, **values: object) -> str:
 
 
 def _item_size(tensor: TensorSpec) -> int:
-    return np.dtype(tensor.dtype).itemsize
+    """Java gives each string a place that holds any ABI's pointer."""
+    return 8 if tensor.dtype == "string" else np.dtype(tensor.dtype).itemsize
 
 
 def _byte_count(tensor: TensorSpec) -> int:
@@ -129,11 +140,15 @@ def _describe(interface: Interface) -> bytes:
         encoded = text.encode("utf-8", "replace")
         return integers(len(encoded)) + encoded
 
+    def strings(texts: Sequence[str] | None) -> bytes:
+        return integers(len(texts or ())) + b"".join(map(string, texts or ()))
+
     parts = []
     for tensors in (interface.inputs, interface.outputs):
         parts.append(integers(len(tensors)))
         for tensor in tensors:
             parts += [string(tensor.name), string(tensor.dtype)]
             parts.append(integers(_item_size(tensor), len(tensor.shape), *tensor.shape))
-    parts += [integers(len(interface.labels)), *map(string, interface.labels)]
-    return b"".join(parts)
+            parts += [string(tensor.unit or ""), strings(tensor.columns)]
+            parts.append(strings(tensor.categories if tensors is interface.outputs else None))
+    return b"".join([*parts, strings(interface.labels)])

@@ -56,7 +56,7 @@ def _compiled_value(job: ConvertJob, name: str, like: np.ndarray, inputs: Tensor
         output = TensorSpec(name=name, dtype=like.dtype.name, shape=like.shape)
         changes = {"folder": folder, "scratch": scratch, "onnx": path, "outputs": (output,)}
         converted = dotted.load(TARGETS["tvm"].convert)(
-            job.model_copy(update=changes | {"options": {}})
+            job.model_copy(update=changes | {"options": {}, "rejected": ()})
         )
         described = converted.model_dump(mode="json") | {"calling": {"batched": False}}
         answer: np.ndarray = TvmRunner(folder, described).run(inputs)[name]

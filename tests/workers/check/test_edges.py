@@ -234,14 +234,20 @@ def test_android_library_that_rejects_an_id_itself_needs_no_warning(export):
 
 
 @pytest.mark.slow
-def test_android_export_warns_of_input_that_only_a_loader_would_reject():
+@pytest.mark.parametrize("is_enforced", [True, False])
+def test_android_export_warns_only_if_its_library_answers_what_the_source_rejects(
+    is_enforced, monkeypatch
+):
     from sklearn.linear_model import LogisticRegression
 
+    if not is_enforced:
+        monkeypatch.setattr("mlflow_export.targets.tvm.front.Front.enforced", lambda _: iter(()))
     source = LogisticRegression().fit(POSITIVE, POSITIVE[:, 0] > 5)
     info = mlflow.sklearn.log_model(source, name="m", input_example=POSITIVE, pip_requirements=[])
     entry = mlflow_export.export(info.model_uri, "android")["android"]
     assert entry.ok, entry.error
-    assert any("for NaN" in text and "app must not pass" in text for text in entry.warnings)
+    warns = any("for NaN" in text and "app must not pass" in text for text in entry.warnings)
+    assert warns != is_enforced
 
 
 def test_input_that_is_a_size_is_never_made_huge(export, monkeypatch):

@@ -36,6 +36,7 @@ class DeviceRunner(Runner):
     """Runs the library of the device's preferred ABI, and times it."""
 
     executed_on = "device"
+    computes_features = True
     latency_ms: float | None = None
     """The median of runs in a row on the first input, timed on the device, after one to warm up."""
 

@@ -115,6 +115,8 @@ def write_aliases(toolchain: Toolchain, folder: Path) -> None:
 class AbiRunner(Runner):
     """Runs the very file that is published for one ABI."""
 
+    computes_features = True
+
     def __init__(
         self, folder: Path, manifest: Mapping[str, Any], abi: str, launcher: Launcher
     ) -> None:

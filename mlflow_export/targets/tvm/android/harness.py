@@ -17,8 +17,8 @@ import numpy as np
 
 from mlflow_export.errors import ExportError
 from mlflow_export.jobs.library_name import android_library
+from mlflow_export.runtime.c_interface import c_strings, dense_input, require_success
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.runtime.tvm_runner import dense_input
 from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain, interface_symbols
 
 HARNESS = "harness"
@@ -26,7 +26,7 @@ _READY = b"ready"
 _IMPORTS = {
     "libc.so": frozenset(
         {"_exit", "clock_gettime", "malloc", "memset", "read", "strlen", "write"}
-        | {"memcpy", "memmove"}
+        | {"free", "memcpy", "memmove"}
     ),
     "libm.so": frozenset({"rint", "rintf"}),
     "libdl.so": frozenset({"dlerror", "dlopen", "dlsym"}),
@@ -50,12 +50,24 @@ def harness_arguments(library: str, manifest: Mapping[str, Any], threads: int) -
     """Return the harness's arguments for the library at the path `library`."""
     numbers = [threads, len(manifest["inputs"])]
     for spec in (*manifest["inputs"], *manifest["outputs"]):
-        numbers += [byte_count(spec), np.dtype(spec["dtype"]).itemsize]
-    return [library, *interface_symbols(manifest["details"]["name"]), *map(str, numbers)]
+        numbers += [math.prod(spec["shape"]), _item_size(spec)]
+    name = manifest["details"]["name"]
+    return [library, *interface_symbols(name), f"{name}_reason", *map(str, numbers)]
 
 
 def byte_count(spec: Mapping[str, Any]) -> int:
-    return math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize
+    return math.prod(spec["shape"]) * _item_size(spec)
+
+
+def _item_size(spec: Mapping[str, Any]) -> int:
+    return 0 if spec["dtype"] == "string" else np.dtype(spec["dtype"]).itemsize
+
+
+def _request(value: np.ndarray, spec: Mapping[str, Any]) -> bytes:
+    if spec["dtype"] != "string":
+        return dense_input(value, spec).tobytes()
+    texts = (text or b"" for text in c_strings(dense_input(value, spec), spec))
+    return b"".join(struct.pack("<I", len(text)) + text for text in texts)
 
 
 class HarnessProcess:
@@ -88,10 +100,10 @@ class HarnessProcess:
 
     def run(self, inputs: Tensors, runs: int = 1) -> tuple[Tensors, list[float]]:
         """Run `runs` times in a row; return the outputs, and each run's milliseconds."""
-        sources = [dense_input(inputs[spec["name"]], spec) for spec in self._manifest["inputs"]]
+        sources = [_request(inputs[spec["name"]], spec) for spec in self._manifest["inputs"]]
         try:
             self._requests.write(struct.pack("<I", runs))
-            self._requests.writelines(source.tobytes() for source in sources)
+            self._requests.writelines(sources)
             self._requests.flush()
         except BrokenPipeError:
             raise self._failure() from None
@@ -102,8 +114,8 @@ class HarnessProcess:
             .copy()
             for spec in self._manifest["outputs"]
         }
-        if (times < 0).any():
-            raise ValueError("An index in an input, such as a token id, is out of range.")
+        status, row, size = struct.unpack("<3i", self._receive(12))
+        require_success(status, row, self._receive(size))
         return outputs, times.tolist()
 
     def _receive(self, count: int) -> bytes:

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from mlflow_export.compiler.program import DRIVER
 from mlflow_export.jobs.library_name import RELAX_LIBRARY
+from mlflow_export.runtime.c_interface import dense_input
 from mlflow_export.runtime.runner import Runner, Tensors
-from mlflow_export.runtime.tvm_runner import dense_input
 from mlflow_export.targets.tvm.android.elf_check import require_fit
 from mlflow_export.targets.tvm.importing import import_tvm
 from mlflow_export.targets.tvm.interface import Interface, render
-from mlflow_export.targets.tvm.toolchain import Toolchain, interface_symbols
+from mlflow_export.targets.tvm.toolchain import Toolchain
 
 if TYPE_CHECKING:
     from mlflow_export.compiler import Cpu
@@ -41,13 +41,15 @@ def link_module(
         workspace_dir=str(toolchain.work),
     )
     # The C interface stays visible, so that the file can be run where TVM's runtime is missing.
-    exports = (*_EXPORTS, *interface_symbols(interface.name))
+    exports = (*_EXPORTS, *interface.c_symbols)
     toolchain.link_library(linked, output, exports, wrap=[_RAISER])
     require_fit(output, toolchain.platform, exports, optional_imports=[_RAISER])
 
 
 class RelaxRunner(Runner):
     """Runs a module built for this machine on TVM's own runtime, as an app would."""
+
+    computes_features = True
 
     def __init__(self, folder: Path, manifest: Mapping[str, Any], threads: int = 0) -> None:
         super().__init__(folder, manifest, threads)
@@ -70,7 +72,7 @@ def _module(interface: Interface) -> Any:
 
     def call(inputs: list[Any], outputs: list[Any]) -> Any:
         status = tir.call_extern("int32", _ENTRY, *(buffer.data for buffer in inputs + outputs))
-        message = "The model failed: an index in an input is out of range, or memory ran out."
+        message = "The model failed: an input's index or value is out of range, or memory ran out."
         # The class tirx.AssertStmt passes its arguments on in the wrong order, and raises.
         assertion = tvm.get_global_func("tirx.AssertStmt")
         return assertion(status == 0, text("RuntimeError"), [text(message)], None)

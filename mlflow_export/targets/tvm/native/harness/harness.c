@@ -1,11 +1,12 @@
 /* Runs a library on what arrives on standard input, under qemu or on a device.
  *
- *     harness LIBRARY CREATE RUN DESTROY THREADS INPUT_COUNT [BYTES ALIGNMENT]...
+ *     harness LIBRARY CREATE RUN DESTROY REASON THREADS INPUT_COUNT [ELEMENTS ELEMENT_BYTES]...
  *
  * It writes "ready" once the model is open. A request is a uint32, how often to run, and then the
- * inputs. The answer is an int64 of nanoseconds for each run, or -1 if an index in an input is out
- * of range, and then the outputs. It ends with its input. One build serves bionic and glibc, so it
- * uses no header and no start-up file of theirs.
+ * inputs. ELEMENT_BYTES is 0 for strings: each is a uint32 count of bytes, 0 for NULL, and those.
+ * The answer is an int64 of nanoseconds for each run, the outputs, three int32 (the last status,
+ * the row, and the reason's length), and the reason. It ends with its input. One build serves
+ * bionic and glibc, so it uses no header and no start-up file of theirs.
  */
 
 #include <stddef.h>
@@ -18,6 +19,7 @@ enum { CLOCK_MONOTONIC = 1, RTLD_LAZY = 1 }; /* RTLD_NOW differs between bionic'
 
 void _exit(int) __attribute__((noreturn));
 int clock_gettime(int, struct timespec *);
+void free(void *);
 void *malloc(size_t);
 void *memset(void *, int, size_t);
 ptrdiff_t read(int, void *, size_t);
@@ -60,6 +62,20 @@ static void send(const void *buffer, size_t bytes) {
   }
 }
 
+static void receive_all(void *buffer, size_t bytes) {
+  if (!receive(buffer, bytes)) fail("the request ended early");
+}
+
+static void receive_strings(char **texts, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    uint32_t bytes;
+    receive_all(&bytes, sizeof bytes);
+    free(texts[i]);
+    texts[i] = bytes ? require(malloc(bytes), "out of memory") : NULL;
+    receive_all(texts[i], bytes);
+  }
+}
+
 static int64_t now(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
@@ -73,37 +89,50 @@ static void *barely_aligned(size_t bytes, size_t alignment) {
 }
 
 static void serve(size_t argc, char **argv) {
-  if (argc < 7) fail("too few arguments");
+  if (argc < 8) fail("too few arguments");
   void *library = require(dlopen(argv[1], RTLD_LAZY), NULL);
   void *(*create)(int) = (void *(*)(int))require(dlsym(library, argv[2]), NULL);
   int (*run)(void *, void **, void **) =
       (int (*)(void *, void **, void **))require(dlsym(library, argv[3]), NULL);
   void (*destroy)(void *) = (void (*)(void *))require(dlsym(library, argv[4]), NULL);
 
-  size_t inputs = number(argv[6]), count = (argc - 7) / 2;
+  /* A library that can refuse no row lacks it. */
+  const char *(*explain)(void *, int *) = (const char *(*)(void *, int *))dlsym(library, argv[5]);
+
+  size_t inputs = number(argv[7]), count = (argc - 8) / 2;
   void *buffers[count];
-  size_t bytes[count];
+  size_t bytes[count], strings[count];
   for (size_t i = 0; i < count; i++) {
-    bytes[i] = number(argv[7 + 2 * i]);
-    buffers[i] = barely_aligned(bytes[i], number(argv[8 + 2 * i]));
+    size_t elements = number(argv[8 + 2 * i]), size = number(argv[9 + 2 * i]);
+    strings[i] = size ? 0 : elements;
+    if (!size) size = sizeof(char *);
+    bytes[i] = elements * size;
+    buffers[i] = memset(barely_aligned(bytes[i], size), 0, bytes[i]);
   }
-  void *model = require(create((int)number(argv[5])), "out of memory");
+  void *model = require(create((int)number(argv[6])), "out of memory");
   send("ready", 5);
 
   for (uint32_t runs; receive(&runs, sizeof runs);) {
     for (size_t i = 0; i < inputs; i++)
-      if (!receive(buffers[i], bytes[i])) fail("the request ended early");
+      if (strings[i])
+        receive_strings(buffers[i], strings[i]);
+      else
+        receive_all(buffers[i], bytes[i]);
     /* An element that the library leaves unwritten reads as NaN, not as the last answer. */
     for (size_t i = inputs; i < count; i++) memset(buffers[i], 0xff, bytes[i]);
     int64_t times[runs];
+    int status = 0, row = 0;
     for (uint32_t i = 0; i < runs; i++) {
       int64_t start = now();
-      int status = run(model, buffers, buffers + inputs);
-      if (status && status != 2) fail("its run failed");
-      times[i] = status ? -1 : now() - start;
+      status = run(model, buffers, buffers + inputs);
+      times[i] = now() - start;
     }
     send(times, sizeof times);
     for (size_t i = inputs; i < count; i++) send(buffers[i], bytes[i]);
+    const char *reason = explain ? explain(model, &row) : NULL;
+    int32_t ending[] = {status, row, reason ? (int32_t)strlen(reason) : 0};
+    send(ending, sizeof ending);
+    send(reason, (size_t)ending[2]);
   }
   destroy(model);
 }

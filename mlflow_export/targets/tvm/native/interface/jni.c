@@ -9,6 +9,7 @@
 typedef struct model model;
 model *MODEL(create)(int threads);
 int MODEL(run)(model *, const void *const *inputs, void *const *outputs);
+const char *MODEL(reason)(const model *, int *row);
 void MODEL(destroy)(model *);
 
 /* jni.h comes only with a JDK or the NDK. The JNI specification fixes each function's index. */
@@ -20,16 +21,35 @@ typedef void *jobject;
 #define NewByteArray JNI(176, jobject, int32_t)
 #define GetLongArrayRegion JNI(204, void, jobject, int32_t, int32_t, int64_t *)
 #define SetByteArrayRegion JNI(208, void, jobject, int32_t, int32_t, const void *)
+#define SetIntArrayRegion JNI(211, void, jobject, int32_t, int32_t, const int *)
 #define GetDirectBufferAddress JNI(230, void *, jobject)
 
 /* Beside the run function's own statuses. The buffer's index is added to the first two. */
 enum { MISALIGNED = 1 << 24, OVERLAPPING = 2 << 24, FAILED = 3 << 24 };
 
+static jobject byte_array(JNIEnv *env, const void *content, int32_t size) {
+  jobject bytes = NewByteArray(env, size);
+  if (bytes) SetByteArrayRegion(env, bytes, 0, size, content);
+  return bytes;
+}
+
 EXPORT jobject JAVA(nativeDescribe)(JNIEnv *env, jobject class) {
   (void)class;
-  jobject bytes = NewByteArray(env, sizeof description);
-  if (bytes) SetByteArrayRegion(env, bytes, 0, sizeof description, description);
-  return bytes;
+  return byte_array(env, description, sizeof description);
+}
+
+/* As UTF-8, which NewStringUTF does not take. It sets `rows[0]`. */
+EXPORT jobject JAVA(nativeReason)(JNIEnv *env, jobject class, int64_t handle, jobject rows) {
+  (void)class, (void)handle;
+  int row = 0, size = 0;
+#if GIVES_REASONS
+  const char *reason = MODEL(reason)((model *)(uintptr_t)handle, &row);
+#else
+  const char *reason = "";
+#endif
+  while (reason && reason[size]) size++;
+  SetIntArrayRegion(env, rows, 0, 1, &row);
+  return byte_array(env, reason ? reason : "", size);
 }
 
 EXPORT int64_t JAVA(nativeCreate)(JNIEnv *env, jobject class, int32_t threads) {
@@ -47,6 +67,16 @@ static int overlap(void *const *addresses, int a, int b) {
   return first < second + buffer_specs[b].bytes && second < first + buffer_specs[a].bytes;
 }
 
+/* A buffer of strings starts with an int64 for each: its offset in the buffer, or 0 for null. */
+static void point_at_strings(char *buffer, uintptr_t count) {
+  for (uintptr_t n = 0; n < count; n++) {
+    int64_t offset;
+    __builtin_memcpy(&offset, buffer + n * sizeof offset, sizeof offset);
+    const char *text = offset ? buffer + offset : 0;
+    __builtin_memcpy(buffer + n * sizeof text, &text, sizeof text);
+  }
+}
+
 /* `buffers` holds the inputs and then the outputs, all direct; `offsets` are in bytes. */
 EXPORT int32_t JAVA(nativeRun)(JNIEnv *env, jobject class, int64_t handle, jobject buffers,
                                jobject offsets) {
@@ -61,6 +91,7 @@ EXPORT int32_t JAVA(nativeRun)(JNIEnv *env, jobject class, int64_t handle, jobje
     if (!start && buffer_specs[i].bytes) return FAILED;
     addresses[i] = (void *)((uintptr_t)start + (uintptr_t)offset);
     if ((uintptr_t)addresses[i] & (buffer_specs[i].alignment - 1)) return MISALIGNED + i;
+    point_at_strings(addresses[i], buffer_specs[i].strings);
   }
   for (int output = INPUT_COUNT; output < BUFFER_COUNT; output++)
     for (int other = 0; other < output; other++)

@@ -20,6 +20,9 @@ import java.util.List;
 /** A compiled model. Calls from several threads take turns; open several to run side by side. */
 public final class Model implements AutoCloseable {
   private static final int INDEX_OUT_OF_RANGE = 2;
+  // The library says why for these, and for those between them.
+  private static final int REJECTED = 3;
+  private static final int NO_MEMORY = 6;
   // jni.c has the same values. The low bits of such a status hold the index of the buffer.
   private static final int MISALIGNED = 1 << 24;
   private static final int OVERLAPPING = 2 << 24;
@@ -34,11 +37,7 @@ public final class Model implements AutoCloseable {
     ByteBuffer description = ByteBuffer.wrap(nativeDescribe());
     INPUTS = readTensors(description, "Input");
     OUTPUTS = readTensors(description, "Output");
-    List<String> labels = new ArrayList<>();
-    for (int left = description.getInt(); left > 0; left--) {
-      labels.add(readString(description));
-    }
-    LABELS = Collections.unmodifiableList(labels);
+    LABELS = readStrings(description);
   }
 
   // Arrays are copied through these. Pinning them would hold up the collector for a whole run.
@@ -92,6 +91,9 @@ public final class Model implements AutoCloseable {
   /**
    * Reads the inputs and fills the outputs. Each is a flat array of the tensor's type, or a direct
    * buffer in native byte order with exactly the tensor's size remaining. Positions do not move.
+   * An input of strings is a String[], with null for a missing one. An output of labels may be one.
+   *
+   * @throws IllegalArgumentException also for a row that the model has no answer for
    */
   public synchronized void run(Object[] inputs, Object[] outputs) {
     if (handle == 0) {
@@ -117,6 +119,10 @@ public final class Model implements AutoCloseable {
         continue;
       }
       tensor(i).checkArray(values[i]);
+      if (tensor(i).holdsStrings()) {
+        buffers[i] = copies[i] = encode(((String[]) values[i]).clone(), copies[i]);
+        continue;
+      }
       if (copies[i] == null) {
         copies[i] = tensor(i).allocate();
       }
@@ -127,7 +133,9 @@ public final class Model implements AutoCloseable {
     }
     checkStatus(nativeRun(handle, buffers, offsets));
     for (int i = inputs.length; i < values.length; i++) {
-      if (!(values[i] instanceof Buffer)) {
+      if (values[i] instanceof String[]) {
+        tensor(i).name(copies[i], (String[]) values[i]);
+      } else if (!(values[i] instanceof Buffer)) {
         copyOut(copies[i], values[i]);
       }
     }
@@ -152,7 +160,7 @@ public final class Model implements AutoCloseable {
     return index < INPUTS.size() ? INPUTS.get(index) : OUTPUTS.get(index - INPUTS.size());
   }
 
-  private static void checkStatus(int status) {
+  private void checkStatus(int status) {
     int kind = status & ~INDEX_MASK;
     if (kind == MISALIGNED) {
       throw tensor(status & INDEX_MASK).refuse("starts at an address not aligned for its type");
@@ -160,9 +168,54 @@ public final class Model implements AutoCloseable {
       throw tensor(status & INDEX_MASK).refuse("shares memory with another buffer");
     } else if (status == INDEX_OUT_OF_RANGE) {
       throw new IllegalArgumentException("An index in an input, such as a token id, is out of range.");
+    } else if (status == NO_MEMORY) {
+      throw new OutOfMemoryError("There is not enough memory for a string.");
+    } else if (status >= REJECTED && status < NO_MEMORY) {
+      int[] row = new int[1];
+      String reason = new String(nativeReason(handle, row), StandardCharsets.UTF_8);
+      throw new IllegalArgumentException("Row " + row[0] + " cannot be answered. " + reason);
     } else if (status != 0) {
       throw new IllegalStateException("The model's library failed to run.");
     }
+  }
+
+  /** Lays strings out as jni.c reads them, in modified UTF-8, in `buffer` if it is large enough. */
+  private static ByteBuffer encode(String[] texts, ByteBuffer buffer) {
+    long most = 8L * texts.length;
+    for (String text : texts) {
+      most += text == null ? 0 : 3L * text.length() + 1;
+    }
+    if (most > Integer.MAX_VALUE / 2) {
+      throw new IllegalArgumentException("The strings of an input take over 1 GB.");
+    } else if (buffer == null || buffer.capacity() < most) {
+      buffer = ByteBuffer.allocateDirect(2 * (int) most).order(ByteOrder.nativeOrder());
+    }
+    int end = 8 * texts.length;
+    for (int n = 0; n < texts.length; n++) {
+      buffer.putLong(8 * n, texts[n] == null ? 0 : end);
+      if (texts[n] != null) {
+        end = encode(texts[n], buffer, end);
+      }
+    }
+    return buffer;
+  }
+
+  private static int encode(String text, ByteBuffer buffer, int end) {
+    for (int i = 0; i < text.length(); i++) {
+      char c = text.charAt(i);
+      if (c != 0 && c < 0x80) {
+        buffer.put(end++, (byte) c);
+        continue;
+      } else if (c < 0x800) {
+        buffer.put(end++, (byte) (0xc0 | c >> 6));
+      } else {
+        buffer.put(end++, (byte) (0xe0 | c >> 12));
+        buffer.put(end++, (byte) (0x80 | c >> 6 & 0x3f));
+      }
+      buffer.put(end++, (byte) (0x80 | c & 0x3f));
+    }
+    buffer.put(end++, (byte) 0);
+    return end;
   }
 
   private static void copyIn(Object array, ByteBuffer to) {
@@ -210,19 +263,20 @@ public final class Model implements AutoCloseable {
   private static List<Tensor> readTensors(ByteBuffer description, String role) {
     List<Tensor> tensors = new ArrayList<>();
     for (int left = description.getInt(); left > 0; left--) {
-      String name = readString(description);
-      String type = readString(description);
-      int itemBytes = description.getInt();
-      int[] shape = new int[description.getInt()];
-      for (int axis = 0; axis < shape.length; axis++) {
-        shape[axis] = description.getInt();
-      }
-      tensors.add(new Tensor(role, name, type, itemBytes, shape));
+      tensors.add(new Tensor(role, description));
     }
     return Collections.unmodifiableList(tensors);
   }
 
-  private static String readString(ByteBuffer description) {
+  static List<String> readStrings(ByteBuffer description) {
+    List<String> texts = new ArrayList<>();
+    for (int left = description.getInt(); left > 0; left--) {
+      texts.add(readString(description));
+    }
+    return Collections.unmodifiableList(texts);
+  }
+
+  static String readString(ByteBuffer description) {
     byte[] text = new byte[description.getInt()];
     description.get(text);
     return new String(text, StandardCharsets.UTF_8);
@@ -233,6 +287,8 @@ public final class Model implements AutoCloseable {
   private static native long nativeCreate(int threads);
 
   private static native int nativeRun(long handle, Buffer[] buffers, long[] offsets);
+
+  private static native byte[] nativeReason(long handle, int[] row);
 
   private static native void nativeDestroy(long handle);
 
@@ -245,18 +301,25 @@ public final class Model implements AutoCloseable {
     private final int[] shape;
     private final int size;
     private final Class<?> arrayClass;
+    private final String unit;
+    private final List<String> columns;
+    private final List<String> labels;
 
-    Tensor(String role, String name, String type, int itemBytes, int[] shape) {
+    Tensor(String role, ByteBuffer description) {
       this.role = role;
-      this.name = name;
-      this.type = type;
-      this.itemBytes = itemBytes;
-      this.shape = shape;
+      name = readString(description);
+      type = readString(description);
+      itemBytes = description.getInt();
+      shape = new int[description.getInt()];
       int product = 1;
-      for (int length : shape) {
-        product *= length;
+      for (int axis = 0; axis < shape.length; axis++) {
+        shape[axis] = description.getInt();
+        product *= shape[axis];
       }
       size = product;
+      unit = readString(description);
+      columns = readStrings(description);
+      labels = readStrings(description);
       arrayClass = arrayClassOf(type, itemBytes);
     }
 
@@ -264,7 +327,7 @@ public final class Model implements AutoCloseable {
       return name;
     }
 
-    /** As NumPy names it, such as "float32", "int64" or "bool". */
+    /** As NumPy names it, such as "float32", "int64" or "bool"; or "string". */
     public String type() {
       return type;
     }
@@ -278,8 +341,21 @@ public final class Model implements AutoCloseable {
       return size;
     }
 
+    /** The table's columns that fill a row, in order; empty if it is not part of a table. */
+    public List<String> columns() {
+      return columns;
+    }
+
+    /** For dates: "s", "ms", "us" or "ns", which they count since 1970. Otherwise null. */
+    public String unit() {
+      return unit.isEmpty() ? null : unit;
+    }
+
     /** Returns a new direct buffer that fits this tensor. */
     public ByteBuffer allocate() {
+      if (holdsStrings()) {
+        throw refuse("takes a String[], and no buffer");
+      }
       return ByteBuffer.allocateDirect(size * itemBytes).order(ByteOrder.nativeOrder());
     }
 
@@ -288,8 +364,19 @@ public final class Model implements AutoCloseable {
       return "'" + name + "' (" + type + " " + Arrays.toString(shape) + ")";
     }
 
+    boolean holdsStrings() {
+      return arrayClass == String[].class;
+    }
+
+    /** Writes the labels that these indices stand for. */
+    void name(ByteBuffer indices, String[] names) {
+      for (int i = 0; i < size; i++) {
+        names[i] = labels.get(itemBytes == 8 ? (int) indices.getLong(8 * i) : indices.getInt(4 * i));
+      }
+    }
+
     void checkArray(Object value) {
-      if (!arrayClass.isInstance(value)) {
+      if (!arrayClass.isInstance(value) && !(value instanceof String[] && !labels.isEmpty())) {
         throw refuseType(value);
       }
       checkCount(java.lang.reflect.Array.getLength(value), size, "elements");
@@ -323,7 +410,8 @@ public final class Model implements AutoCloseable {
 
     private IllegalArgumentException refuseType(Object value) {
       String given = value == null ? "null" : value.getClass().getSimpleName();
-      return refuse("takes a " + arrayClass.getSimpleName() + " or a direct buffer, not " + given);
+      String others = holdsStrings() ? "" : " or a direct buffer";
+      return refuse("takes a " + arrayClass.getSimpleName() + others + ", not " + given);
     }
 
     private void checkCount(int given, int needed, String unit) {
@@ -334,7 +422,7 @@ public final class Model implements AutoCloseable {
 
     /** Returns a buffer's byte order, if its elements suit this tensor. */
     private ByteOrder orderOf(Buffer buffer) {
-      if (buffer instanceof ByteBuffer) {
+      if (buffer instanceof ByteBuffer && !holdsStrings()) {
         return ((ByteBuffer) buffer).order();
       } else if (buffer instanceof FloatBuffer && arrayClass == float[].class) {
         return ((FloatBuffer) buffer).order();
@@ -358,6 +446,8 @@ public final class Model implements AutoCloseable {
         return double[].class;
       } else if (type.equals("bool")) {
         return boolean[].class;
+      } else if (type.equals("string")) {
+        return String[].class;
       } else if (itemBytes == 8) {
         return long[].class;
       } else if (itemBytes == 4) {

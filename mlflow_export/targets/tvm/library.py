@@ -1,0 +1,94 @@
+"""Decides what goes in a library: the graph, what its callers see, and the front between them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlflow_export.compiler import Graph, load_graph
+from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.onnx import to_tensor_graph
+from mlflow_export.graphs.onnx.packing import with_packed_inputs
+from mlflow_export.jobs.convert import ConvertJob
+from mlflow_export.jobs.library_name import default_name
+from mlflow_export.jobs.target_options import AndroidOptions, TvmOptions
+from mlflow_export.records.manifest import DYNAMIC, GraphInput, TensorSpec
+from mlflow_export.runtime.guards import GUARD_OUTPUT
+from mlflow_export.targets.packing import as_asked, graph_inputs_as_asked
+from mlflow_export.targets.tvm.front import Front
+from mlflow_export.targets.tvm.interface import Interface
+
+
+@dataclass(frozen=True)
+class Library:
+    graph: Graph
+    interface: Interface
+    front: Front
+    graph_inputs: tuple[GraphInput, ...] | None
+    """As in the manifest. The library computes them itself, so no loader does."""
+
+
+def plan_library(job: ConvertJob, options: TvmOptions, target: str) -> Library:
+    assert job.onnx is not None
+    lowered = to_tensor_graph(job.onnx, job.scratch)
+    columns = [spec for spec in job.inputs if spec.name not in lowered.dropped]
+    _require_fixed_shapes(columns, target)
+    if isinstance(options, AndroidOptions) and options.runtime == "relax":
+        _require_no_strings(columns)
+    inputs = as_asked(job, columns)
+    made = graph_inputs_as_asked(job, inputs, lowered.graph_inputs)
+    taken = made or inputs
+    graph = load_graph(with_packed_inputs(lowered.path, taken, job.scratch), taken)
+    compiled = _as_compiled(graph.inputs, taken)
+    inputs = inputs if made else compiled
+    front = Front(
+        inputs, tuple(GraphInput(**dict(s)) for s in compiled), lowered.guards, job.rejected
+    )
+    outputs = tuple(
+        spec.model_copy(update={"categories": tuple(lowered.categories[spec.name])})
+        if spec.name in lowered.categories
+        else spec
+        for spec in _as_compiled(graph.outputs, job.outputs)
+        if spec.name != GUARD_OUTPUT
+    )
+    categories = next((spec.categories for spec in outputs if spec.categories), None)
+    interface = Interface(
+        name=options.name or default_name(job.name),
+        inputs=inputs,
+        outputs=outputs,
+        labels=categories or tuple(map(str, job.metadata.get("labels") or ())),
+        gives_reasons=front.is_needed,
+    )
+    return Library(graph, interface, front, made)
+
+
+def _require_no_strings(inputs: Sequence[TensorSpec]) -> None:
+    if name := next((spec.name for spec in inputs if spec.dtype == "string"), None):
+        raise UnsupportedError(
+            f"Input '{name}' is a string, which TVM's runtime has no tensor for.\n"
+            "Leave out android.runtime=relax: the standalone library takes strings."
+        )
+
+
+def _require_fixed_shapes(inputs: Sequence[TensorSpec], target: str) -> None:
+    if open_inputs := [spec for spec in inputs if DYNAMIC in spec.shape]:
+        shapes = ",".join(
+            f"{spec.name}:{'x'.join('N' if n == DYNAMIC else str(n) for n in spec.shape)}"
+            for spec in open_inputs
+        )
+        names = ", ".join(f"'{spec.name}'" for spec in open_inputs)
+        raise UnsupportedError(
+            f"A library is compiled for one shape, and the model leaves a size of {names} open. "
+            f"Give it with --set {target}.shapes={shapes}, with a number for each N."
+        )
+
+
+def _as_compiled(
+    compiled: Sequence[TensorSpec], given: Sequence[TensorSpec]
+) -> tuple[TensorSpec, ...]:
+    """Return the job's specs in the library's order, with the library's types and shapes."""
+    by_name = {spec.name: spec for spec in given}
+    return tuple(
+        by_name.get(spec.name, spec).model_copy(update={"dtype": spec.dtype, "shape": spec.shape})
+        for spec in compiled
+    )
