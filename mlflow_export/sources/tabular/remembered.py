@@ -73,6 +73,8 @@ def _try(
         own = {column.origin for column in table.columns if column.origin}
         if own and _is_users_code(step):
             raise TypeError(f"{type(step).__name__} may take columns of any type")
+        if own and getattr(step, "get_cat_feature_indices", list)():
+            raise TypeError("CatBoost's categories may be strings, integers or booleans")
         if not _only_arranges(step):
             unread.difference_update(own)
         pairs = zip(table.columns, _fitted_values(step), strict=False)

@@ -145,4 +145,5 @@ _STEPS: Mapping[str, Callable[[Step], NativeStep]] = {
     "fill": _fill,
     "length": lambda s: NativeStep("length", on_missing="zero"),
     "date": _date,
+    "hash": lambda s: NativeStep("hash", (), [[s["half"]]], "apply"),
 }

@@ -153,6 +153,28 @@ def test_steps_on_texts_give_what_the_loader_gives(tmp_path):
     Library(tmp_path, [TEXTS], features).assert_agrees(rows)
 
 
+def test_texts_and_numbers_are_hashed_as_the_loader_hashes_them(tmp_path):
+    rng, rows = random.Random(0), 400
+    inputs = [TEXTS, *(TensorSpec(name=t, dtype=t, shape=(1, 1)) for t in ("int64", "float64"))]
+    features = [
+        Feature(input=spec.name, steps=[{"op": "hash", "half": half}])
+        for spec in inputs
+        for half in (0, 1)
+    ]
+    texts = [None, *("".join(rng.choices(a, k=n)) for a in ("ab", LETTERS) for n in range(200))]
+    whole = [-(2**63), 2**63 - 1, *(rng.randrange(-(2**63), 2**63) >> n % 64 for n in range(rows))]
+    real = [np.nan, np.inf, -np.inf, -0.5, 2.0**63, -(2.0**63), *(n / 3 for n in whole)]
+    library = Library(tmp_path, inputs, features, "int32")
+    for text, *numbers in zip(texts, whole, real, strict=False):
+        spelled = np.array([["" if text is None else text or BLANKS.empty] * 2], object)
+        arrays = {
+            s.name: np.array([[n]], s.dtype) for s, n in zip(inputs[1:], numbers, strict=True)
+        }
+        assert library.status([encoded(text), None], *arrays.values()) == 0
+        (want,) = library.python.compute({"texts": spelled, **arrays})["made"]
+        assert library.output.tolist() == want.tolist(), (text, numbers)
+
+
 def test_no_character_past_the_case_tables_has_a_case():
     rest = "".join(map(chr, range(recipe_steps._CASED_BELOW, 0x110000)))
     assert rest.lower() == rest.upper() == rest.casefold() == rest

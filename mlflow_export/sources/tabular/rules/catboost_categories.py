@@ -46,6 +46,7 @@ class _Computed(Exception):
 
 def hash_halves(model: Any, table: Table, names: list[str]) -> tuple[Tensor, Tensor]:
     """The lower and the upper 16 bits of each column's hash, as two float32 matrices."""
+    table.refuse_dates()
     halves: tuple[list[Tensor], list[Tensor]] = [], []
     for column, name in zip(table.columns, names, strict=True):
         try:
