@@ -42,7 +42,7 @@ def export(
     """Convert `model`, check each export against it, and log those that pass, linked to it.
 
     Args:
-        model: An MLflow model URI or folder, or a bare `.onnx`, `.tflite` or SavedModel.
+        model: An MLflow model URI or folder, a model file, or a SavedModel.
         to: The targets.
         samples: Real rows to check on: a DataFrame, an array, a dict of arrays, or a path.
         normalization: Pre- and post-processing metadata, or the path of a file with it.
@@ -109,7 +109,7 @@ def verify(export: PathLike, *, device: str | None = None, samples: Any = None) 
 
 def _find(store: Store, model: PathLike) -> Source:
     with scratch_folder() as work, Crew(work) as crew:
-        return find_source(_checked(model), SourceOptions(), store, crew, work)
+        return find_source(_checked(model), SourceOptions(), store, crew, work, only_logged=True)
 
 
 def _checked(model: Any) -> PathLike:

@@ -40,7 +40,8 @@ def command(
     """Convert MODEL, check the exports against it, and log them, linked.
 
     MODEL is an MLflow model URI (models:/name/3, models:/name@alias, runs:/id/name, ...), a model
-    folder, or a bare .onnx, .tflite or SavedModel.
+    folder, a SavedModel, or a model file, here or in a run: a pickle, .joblib, .skops, .keras,
+    .onnx, .tflite, or a booster's own.
     """
     if env_manager is not None:
         settings = [*settings, f"source.env_manager={env_manager}"]

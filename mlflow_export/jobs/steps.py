@@ -5,6 +5,7 @@ Each is a function that takes one job and returns one result.
 
 _WORKERS = "mlflow_export.workers"
 
+LAY_OUT = f"{_WORKERS}.loose.step:run"
 RECORD = f"{_WORKERS}.record.step:run"
 CHECK = f"{_WORKERS}.check.step:run"
 DIAGNOSE = f"{_WORKERS}.diagnose.step:run"

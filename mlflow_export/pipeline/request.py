@@ -25,6 +25,8 @@ from mlflow_export.system import dotted
 
 _Scope = TypeVar("_Scope", bound=Scope)
 _SHARED_SCOPES = ("source", "normalization", "check", "worker")
+# These serve to find and open the source, whose identity is in the key.
+_FINDING = {"catalog", "code_paths", "trusted_types"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Request:
             "check": self.check,
         }
         changed = {
-            name: scope.model_dump(mode="json", exclude_defaults=True, exclude={"catalog"})
+            name: scope.model_dump(mode="json", exclude_defaults=True, exclude=_FINDING)
             for name, scope in scopes.items()
         }
         return {name: options for name, options in changed.items() if options}

@@ -28,6 +28,10 @@ _POLL_SECONDS = 0.02
 _MEMORY_POLL_SECONDS = 0.25
 
 
+class CrashError(ExportError):
+    """Native code ended the worker."""
+
+
 class WorkerOptions(Scope):
     timeout: float = Field(default=1800, gt=0)
     """Seconds for each step."""
@@ -74,7 +78,9 @@ class Worker:
         finally:
             self.stop()
         if not outcome.exists():
-            raise ExportError(_cause_of_death(self._process.returncode))
+            is_crash = -self._process.returncode in (signal.SIGABRT, signal.SIGBUS, signal.SIGSEGV)
+            kind = CrashError if is_crash else ExportError
+            raise kind(_cause_of_death(self._process.returncode))
         return collect(outcome, result_type)
 
     def stop(self) -> None:

@@ -18,7 +18,7 @@ from mlflow_export.records.manifest import Check, Manifest
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.lookup import FLAVOR_PARAM, Published
 from mlflow_export.tracking.measurements import log_metrics
-from mlflow_export.tracking.resolve import Source
+from mlflow_export.tracking.resolve import Source, plain_artifacts, run_of
 from mlflow_export.tracking.store import Store, if_visible, store_errors
 
 _MAX_TAG_LENGTH = 5000
@@ -101,10 +101,15 @@ def log_source(store: Store, source: Source) -> Source:
     """Log a file or folder from outside MLflow, so that its exports have something to link to."""
     if source.is_logged:
         return source
+    name, run_id = _model_name(source.name), run_of(source.uri)
+    if run_id is not None and plain_artifacts(store, f"runs:/{run_id}/{name}") != set():
+        name += "-file"  # or it would take over what runs:/RUN/NAME means
     create = functools.partial(
         store.client.create_logged_model,
-        name=_model_name(source.name),
-        tags={tags.CONTENT: source.identity, tags.ORIGIN: _without_secrets(source.uri)},
+        name=name,
+        source_run_id=run_id,
+        tags={tags.CONTENT: source.identity, tags.ORIGIN: _without_secrets(source.uri)}
+        | ({tags.FILE: source.file_hash} if source.file_hash else {}),
     )
     with store_errors(f"log {source.name}"):
         model = store.create_in(None, create)

@@ -46,6 +46,8 @@ class Source:
     """Its ModelVersion, if it was named through the registry."""
     run: Any = None
     """The run that holds it, if it has no LoggedModel."""
+    file_hash: str | None = None
+    """For a loose file, whose identity also covers its code."""
 
     @property
     def experiment_id(self) -> str | None:
@@ -89,6 +91,11 @@ def plain_artifacts(store: Store, uri: str) -> set[str] | None:
     return None if "MLmodel" in names or match[2] in logged else names
 
 
+def run_of(uri: str) -> str | None:
+    """The id in a `runs:` URI that has a path."""
+    return match[1] if (match := _RUNS_URI.fullmatch(uri)) else None
+
+
 def resolve_version(store: Store, version: Any, work: Path) -> Source:
     """Resolve a registry version that is already in hand."""
     uri = f"models:/{version.name}/{version.version}"
@@ -108,12 +115,20 @@ def resolve_folder(
     with store_errors(f"look up {origin}"):
         if work is not None and (original := _original(store, source, work)) is not None:
             return original
+    return as_logged(store, source)
+
+
+def as_logged(store: Store, source: Source, any_code: bool = False) -> Source:
+    """`source` as the newest model that was logged for the same content, if there is one."""
+    tag, value = (tags.FILE, source.file_hash) if any_code else (tags.CONTENT, source.identity)
+    with store_errors(f"look up {source.uri}"):
         if experiments := store.own_experiments():
-            query = f"tags.{tags.CONTENT} = '{source.identity}'"
+            query = f"tags.{tag} = '{value}'"
             search = store.client.search_logged_models
             for model in all_pages(search, experiment_ids=experiments, filter_string=query):
                 if model.status == "READY":
-                    return replace(source, uri=f"models:/{model.model_id}", model=model)
+                    uri = f"models:/{model.model_id}"
+                    return replace(source, uri=uri, identity=_identity(model), model=model)
     return source
 
 
@@ -336,7 +351,7 @@ def _description(folder: Path, what: str = "The model") -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(
             f"{what} is not an MLflow model: it has no MLmodel file.\n"
-            "Name the folder that holds one, a .onnx or .tflite file, or a SavedModel's folder."
+            "Name the folder that holds one, a model file, or a SavedModel's folder."
         ) from None
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise UsageError(f"{what} has an unreadable MLmodel file: {summarize(error)}") from error

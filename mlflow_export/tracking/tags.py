@@ -16,6 +16,8 @@ ORIGIN = "mlflow_export_origin"
 BENCH = "mlflow_export_bench"
 """On a run of `bench`: the label of what it measured."""
 
+FILE = "export_source_file"
+"""On a logged model file: its SHA-256, which finds it whatever code it was logged with."""
 REVISION = "export_check_revision"
 """On an export: the latest revision of the check that it passed. Without the tag, 1."""
 FAILED = "export_check_failed"

@@ -10,11 +10,12 @@ from urllib.parse import unquote, urlsplit
 
 from mlflow_export.errors import UsageError, suggest
 from mlflow_export.jobs.source_options import SourceOptions
-from mlflow_export.pipeline.resolve import downloads
+from mlflow_export.pipeline.resolve import downloads, formats
 from mlflow_export.pipeline.resolve.catalog import BareModel, is_uri, parse_hash, read_catalog
 from mlflow_export.records.saved_model import GRAPH_FILES
 from mlflow_export.routes import SOURCES, SourceRoute
 from mlflow_export.tracking.resolve import plain_artifacts
+from mlflow_export.tracking.run_files import is_run_file
 from mlflow_export.tracking.store import Store
 
 _BY_SUFFIX = {route.suffix: route for route in SOURCES.values() if route.suffix}
@@ -25,16 +26,21 @@ _CATALOGUED = ".tflite"  # what a catalogue's entry or a URL is, unless its name
 class Named:
     kind: Literal["mlflow", "folder", "file", "url"]
     """A model in a run or the registry; an MLflow model's folder or a SavedModel's, here or in a
-    store; a bare file, here or in a store; a bare file on the web."""
+    store, or a file whose name tells nothing; a bare file, here or in a store; one on the web."""
     location: str
     name: str = ""
     """For a bare file."""
     sha256: str | None = None
 
     @property
-    def route(self) -> SourceRoute:
-        """For a bare file."""
-        return _BY_SUFFIX.get(_file_name(self.location).suffix.lower(), _BY_SUFFIX[_CATALOGUED])
+    def suffix(self) -> str:
+        return _file_name(self.location).suffix.lower()
+
+    @property
+    def route(self) -> SourceRoute | None:
+        """For a bare file. None for a loose one, whose content decides."""
+        is_loose = self.kind == "folder" or formats.has_known_suffix(_file_name(self.location))
+        return _BY_SUFFIX.get(self.suffix) or (None if is_loose else _BY_SUFFIX[_CATALOGUED])
 
 
 def classify(model: str, options: SourceOptions, store: Store) -> Named:
@@ -48,12 +54,12 @@ def classify(model: str, options: SourceOptions, store: Store) -> Named:
         return Named("url", address, name.stem or "model", sha256)
     if model.startswith("models:"):
         return Named("mlflow", model)
-    is_file = name.suffix.lower() in _BY_SUFFIX
     if model.startswith("runs:"):
         inside = plain_artifacts(store, model)
-        if inside is None or not (is_file or inside.intersection(GRAPH_FILES)):
+        if inside is None or not (inside.intersection(GRAPH_FILES) or is_run_file(store, model)):
             return Named("mlflow", model)
-    return Named("file", model, name.stem) if is_file else Named("folder", model)
+    is_file = name.suffix.lower() in _BY_SUFFIX or formats.has_known_suffix(name)
+    return Named("file" if is_file else "folder", model, name.stem)
 
 
 def _from_catalog(model: str, options: SourceOptions) -> BareModel | None:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlflow_export.errors import UsageError
 from mlflow_export.jobs.record import WrapJob
 from mlflow_export.jobs.source_options import SourceOptions
-from mlflow_export.pipeline.resolve import downloads, saved_model
+from mlflow_export.pipeline.resolve import downloads, formats, loose, saved_model
 from mlflow_export.pipeline.resolve.classify import Named, classify
 from mlflow_export.pipeline.samples_first import require_readable
 from mlflow_export.processes import Crew
@@ -18,13 +21,18 @@ from mlflow_export.records.manifest import Record
 from mlflow_export.records.saved_model import GRAPH_FILES, is_saved_model
 from mlflow_export.tracking.resolve import (
     Source,
+    as_logged,
     downloaded,
     fetch,
+    flavor_in,
     local_path,
     resolve,
     resolve_folder,
 )
+from mlflow_export.tracking.run_files import files_near
 from mlflow_export.tracking.store import Store
+
+_MOST_OFFERED = 12
 
 
 @dataclass(frozen=True)
@@ -45,14 +53,25 @@ def find_source(
     crew: Crew,
     work: Path,
     samples: Path | None = None,
+    only_logged: bool = False,
 ) -> Source:
-    """Resolve `model`. Nothing is written to MLflow; `tracking.publish.log_source` does that."""
+    """Resolve `model`. Nothing is written to MLflow; `tracking.publish.log_source` does that.
+
+    With `only_logged` a loose file is not opened: it stands for the newest model logged from it.
+    """
     if (named := classify(os.fspath(model), options, store)).kind == "mlflow":
-        return resolve(store, named.location, work)
-    found = _obtain(named, store, crew, work, samples)
-    return resolve_folder(
-        store, found.folder, found.name, found.origin, None if found.wrapped else work
-    )
+        return _in_mlflow(named, options, store, work)
+    with _at_hand(named, options, store, work, samples) as file:
+        if not isinstance(file, loose.LooseFile):
+            found = _obtain(named, file, crew, work)
+            copy_in = None if found.wrapped else work
+            return resolve_folder(store, found.folder, found.name, found.origin, copy_in)
+        source = Source(file.shown, file.identity, named.name, file_hash=file.sha256)
+        source = as_logged(store, source, any_code=only_logged)
+        if source.is_logged or (only_logged and named.kind != "url"):  # the cache takes what opens
+            return source
+        folder = loose.lay_out(file, options, crew, work)
+        return replace(source, folder=folder, flavor=flavor_in(folder))
 
 
 def find_folder(
@@ -65,35 +84,84 @@ def find_folder(
 ) -> Path:
     """The files of `model`. For a local one no store is opened, which would create one."""
     if (named := classify(os.fspath(model), options, store)).kind != "mlflow":
-        return _obtain(named, store, crew, work, samples).folder
-    folder = downloaded(store, resolve(store, named.location, work), work).folder
+        with _at_hand(named, options, store, work, samples) as file:
+            if isinstance(file, loose.LooseFile):
+                return loose.lay_out(file, options, crew, work)
+            return _obtain(named, file, crew, work).folder
+    folder = downloaded(store, _in_mlflow(named, options, store, work), work).folder
     assert folder is not None
     return folder
 
 
-def _obtain(named: Named, store: Store, crew: Crew, work: Path, samples: Path | None) -> Obtained:
-    origin = named.location
-    if named.kind != "folder":  # a bare file's framework is loaded to wrap it
-        require_readable(samples)
-    if named.kind == "url":
-        with downloads.download(origin, named.sha256) as path:
-            return _wrap_file(named, path, downloads.shown(origin), crew, work)
-    path = local_path(origin) or fetch(store, origin, work / "download")
-    if named.kind == "folder" or path.is_dir():  # a folder may be named like a file
-        if named.sha256:
-            raise UsageError(
-                f"{origin} is a folder, so its SHA-256 cannot be checked.\n"
-                "Remove the hash from the catalogue, or name a file."
-            )
-        return _folder(path, origin, work)
-    if named.sha256:
-        downloads.require_hash(path, named.sha256, origin)
-    return _wrap_file(named, path, origin, crew, work)
+def _in_mlflow(named: Named, options: SourceOptions, store: Store, work: Path) -> Source:
+    _require_no_code(named, options)
+    try:
+        return resolve(store, named.location, work)
+    except UsageError as error:
+        if not (offer := _offer(files_near(store, named.location))):
+            raise
+        raise UsageError(f"{error}{offer}") from error
+
+
+@contextlib.contextmanager
+def _at_hand(
+    named: Named, options: SourceOptions, store: Store, work: Path, samples: Path | None
+) -> Iterator[Path | loose.LooseFile]:
+    """The file or folder on this machine. A download is kept only if the block succeeds."""
+    with contextlib.ExitStack() as stack:
+        if named.kind != "folder":  # a bare file's framework is loaded to wrap it
+            require_readable(samples)
+        if named.kind == "url":
+            path = stack.enter_context(downloads.download(named.location, named.sha256))
+        else:
+            path = local_path(named.location) or fetch(store, named.location, work / "download")
+            if named.sha256 and path.is_dir():
+                raise UsageError(
+                    f"{named.location} is a folder, so its SHA-256 cannot be checked.\n"
+                    "Remove the hash from the catalogue, or name a file."
+                )
+            if named.sha256:
+                downloads.require_hash(path, named.sha256, named.location)
+        if _is_folder(path) or named.route is not None:
+            _require_no_code(named, options)
+            yield path
+        else:
+            yield loose.identify(path, named.suffix, _origin(named), options)
+
+
+def _obtain(named: Named, path: Path, crew: Crew, work: Path) -> Obtained:
+    if _is_folder(path):
+        return _folder(path, named.location, work)
+    return _wrap_file(named, path, _origin(named), crew, work)
+
+
+def _is_folder(path: Path) -> bool:
+    """A folder may be named like a file, or by the file that describes it."""
+    return path.is_dir() or path.name in ("MLmodel", *GRAPH_FILES)
+
+
+def _origin(named: Named) -> str:
+    return downloads.shown(named.location) if named.kind == "url" else named.location
+
+
+def _require_no_code(named: Named, options: SourceOptions) -> None:
+    if options.code_paths:
+        raise UsageError(
+            f"source.code_paths is for a pickle or a skops or Keras file, and {_origin(named)} "
+            "is none.\nLog the model with code_paths=, or put the code on PYTHONPATH."
+        )
+
+
+def _offer(files: Iterable[str]) -> str:
+    """A line that lists the model files among these, if there are any."""
+    names = list(itertools.islice(filter(formats.may_be_model, files), _MOST_OFFERED + 1))
+    listed = ", ".join([*sorted(names[:_MOST_OFFERED]), *["..."] * len(names[_MOST_OFFERED:])])
+    return f"\nName one of these model files: {listed}" if names else ""
 
 
 def _wrap_file(named: Named, path: Path, origin: str, crew: Crew, work: Path) -> Obtained:
     route, job = named.route, _wrap_job(path, work)
-    assert route.wrap is not None
+    assert route is not None and route.wrap is not None
     route.needs.require(f"A {route.suffix} file")
     try:
         crew.start(route.wrap, "source").run(job, Record)
@@ -105,6 +173,10 @@ def _wrap_file(named: Named, path: Path, origin: str, crew: Crew, work: Path) ->
 def _folder(path: Path, origin: str, work: Path) -> Obtained:
     if path.name in ("MLmodel", *GRAPH_FILES):
         path = path.parent
+    if not (path / "MLmodel").exists() and not is_saved_model(path):
+        files = itertools.chain(path.glob("*"), path.glob("*/*"))
+        if offer := _offer(f"{origin.rstrip('/')}/{file.relative_to(path)}" for file in files):
+            raise UsageError(f"{origin} is not an MLflow model: it has no MLmodel file.{offer}")
     if (path / "MLmodel").exists() or not is_saved_model(path):
         return Obtained(path, path.name, origin, wrapped=False)
     saved_model.wrap(job := _wrap_job(path, work))

@@ -18,6 +18,7 @@ from mlflow_export.comparison.timing import rough_latency_ms
 from mlflow_export.errors import ExportError, summarize
 from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.graphs.onnx.interface import with_opset
+from mlflow_export.jobs.loose import WARNING_KEY
 from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
 from mlflow_export.records.manifest import DYNAMIC, Limit, TensorSpec
 from mlflow_export.records.outcome import attempt
@@ -119,7 +120,9 @@ def load(job: SourceJob) -> Adapter:
             f"The model does not load: {summarize(error)}\n"
             "Check that mlflow.pyfunc.load_model loads it in this environment."
         ) from error
-    adapter.warnings += filter(None, [job.caution])
+    adapter.warnings += filter(
+        None, [job.caution, (adapter.logged.metadata or {}).get(WARNING_KEY)]
+    )
     return adapter
 
 

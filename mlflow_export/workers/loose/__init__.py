@@ -1,0 +1,1 @@
+"""Opens a loose model file, and lays it out as an MLflow model."""
