@@ -45,6 +45,8 @@ class SourceJob(Record):
     graphs: tuple[GraphRequest, ...] = ()
     judges_published: bool = False
     """An export exists already, so edge rows are wanted even if no graph can be written."""
+    exported_inputs: tuple[TensorSpec, ...] = ()
+    """Those of an export that is verified on other samples than it was made with."""
     output: Path
     caution: str | None = None
     """How this environment differs from the model's own, for the warnings and for any error."""

@@ -23,7 +23,7 @@ from mlflow_export.pipeline.samples_first import require_readable
 from mlflow_export.pipeline.shapes import fix_shapes, open_limits
 from mlflow_export.pipeline.source_worker import run_source_worker
 from mlflow_export.processes import Crew, Worker
-from mlflow_export.records.manifest import Check, Manifest
+from mlflow_export.records.manifest import Check, Manifest, TensorSpec
 from mlflow_export.records.outcome import collect
 from mlflow_export.routes import require_route, source_route
 from mlflow_export.system.versions import installed_versions
@@ -63,6 +63,7 @@ def record_source(
     crew: Crew,
     work: Path,
     published: Collection[str] = (),
+    exported_inputs: tuple[TensorSpec, ...] = (),
 ) -> list[Build]:
     """Sample the source and write its graphs. Only a fault in the call itself is raised.
 
@@ -90,6 +91,7 @@ def record_source(
         shapes=tuple(filter(None, (_source_shapes(build.target) for build in routed))),
         graphs=tuple(dict.fromkeys(_graph_request(build.target) for build in routed)),
         judges_published=any(build.target.label in published for build in routed),
+        exported_inputs=exported_inputs,
         output=work / "source",
     )
     job.output.mkdir()

@@ -93,7 +93,15 @@ def _beside_source(
     request = _request_of(folder, manifest, samples, work)
     source = downloaded(store, source_of(store, folder, manifest, work), work)
     with Crew(work, request.worker) as crew:
-        (build,) = record_source(source, request, request.targets, crew, work, [manifest.label])
+        (build,) = record_source(
+            source,
+            request,
+            request.targets,
+            crew,
+            work,
+            [manifest.label],
+            manifest.inputs_by_column,
+        )
         _require_samples_that_fit(manifest, answers_for(build))
         return compare_with_source(folder, build, request, crew, on_new_rows=True, device=device)
 

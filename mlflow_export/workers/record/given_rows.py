@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +49,8 @@ def bind_inputs(
     )
     if specs is None and example is not None:
         specs = specs_from_data(example, adapter.ignores, adapter.takes_frames)
+    if specs is None and job.exported_inputs:
+        specs = _remembered_if_exported(adapter, job.exported_inputs)
     folder = job.samples if job.samples is not None and job.samples.is_dir() else None
     samples = None
     if job.samples is not None and not folder:
@@ -59,6 +61,7 @@ def bind_inputs(
         specs = image_rows.inputs_from_metadata(metadata)
     if specs is None and samples is not None:
         specs = specs_from_data(samples, adapter.ignores, adapter.takes_frames)
+        specs = _typed_as_exported(specs, job.exported_inputs)
     elif specs is not None and samples is not None and adapter.takes_frames:
         specs = with_missing_values(specs, samples)
     if specs is None and (specs := adapter.remembered_inputs()) is not None:
@@ -87,6 +90,30 @@ def bind_inputs(
         except UsageError as error:
             adapter.warnings.append(f"{error} It was left out of the check.")
     return GivenRows(fitted_samples, fitted_example)
+
+
+def _remembered_if_exported(
+    adapter: Adapter, exported: Sequence[TensorSpec]
+) -> tuple[TensorSpec, ...] | None:
+    """An export that was made without rows has the model's names, which samples may not have."""
+    remembered = adapter.remembered_inputs()
+    own, theirs = (
+        {(spec.columns, spec.dtype, spec.nullable, spec.shape[1:]) for spec in specs}
+        for specs in (remembered or (), exported)
+    )
+    return remembered if theirs <= own else None
+
+
+def _typed_as_exported(
+    specs: Sequence[TensorSpec], exported: Sequence[TensorSpec]
+) -> tuple[TensorSpec, ...]:
+    """A CSV file does not show that a column holds dates, or is nullable."""
+    types = {
+        spec.columns: spec.model_dump(include={"dtype", "unit", "nullable"})
+        for spec in exported
+        if spec.unit or spec.nullable
+    }
+    return tuple(spec.model_copy(update=types.get(spec.columns)) for spec in specs)
 
 
 def _as_trained(samples: pd.DataFrame, adapter: Adapter, has_specs: bool) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import json
 
+import catboost
 import lightgbm
 import mlflow
 import numpy as np
@@ -132,6 +133,10 @@ def categories(frame):
     return frame.drop(columns="note").astype({"plan": "category"})
 
 
+def small_catboost(**settings):
+    return catboost.CatBoostRegressor(5, verbose=0, allow_writing_files=False, **settings)
+
+
 UNSIGNED = {
     "array": (
         mlflow.sklearn,
@@ -153,6 +158,7 @@ UNSIGNED = {
         lambda frame: numbers(frame).to_numpy(),
         lambda x, y: xgboost.train({"nthread": 1}, xgboost.DMatrix(x, y), 5),
     ),
+    "catboost": (mlflow.catboost, numbers, lambda x, y: small_catboost().fit(x, y)),
     "lightgbm": (
         mlflow.lightgbm,
         categories,
@@ -174,6 +180,9 @@ def test_a_model_that_knows_its_columns_needs_no_signature(name, tmp_path):
     assert len(manifest["warnings"]) == 1 and "synthetic rows alone" in manifest["warnings"][0]
     answers = np.load(tmp_path / "onnx/golden/outputs.npz")["output"]
     assert answers.std() > want.std() / 3
+    if name in ("array", "lightgbm"):  # neither has the file's names
+        plans(2)[0].drop(columns="note").to_csv(path := tmp_path / "rows.csv")
+        assert mlflow_export.verify(tmp_path / "onnx", samples=path).error is None
 
 
 def test_without_real_rows_openvino_still_answers_values_of_the_real_size(tmp_path):
@@ -183,6 +192,13 @@ def test_without_real_rows_openvino_still_answers_values_of_the_real_size(tmp_pa
     model, _ = exported(source, "openvino")
     for given in (fresh, fresh.to_numpy()):
         np.testing.assert_allclose(model.predict(given), fitted.predict_proba(given), atol=1e-4)
+
+
+def test_catboost_does_not_show_the_type_of_its_categories(tmp_path):
+    rows, score = plans(0)
+    fitted = small_catboost(cat_features=["plan", "note"]).fit(rows, score)
+    with pytest.raises(mlflow_export.UsageError, match="no signature and no input example"):
+        mlflow_export.export(saved(fitted, tmp_path / "source", mlflow.catboost))
 
 
 def test_samples_decide_before_what_the_model_remembers(tmp_path):

@@ -84,6 +84,13 @@ def test_without_a_signature_the_samples_give_the_unit(export, tmp_path):
     assert "kind 'dates'" in entry.error  # nanoseconds do not reach the year 9999
 
 
+def test_an_export_made_from_a_frame_is_verified_on_a_csv_file(export, tmp_path):
+    rows = ROWS.astype("datetime64[ns]")
+    assert export(days, FLOORED, example=None, samples=rows).status == "verified"
+    ROWS.to_csv(path := tmp_path / "rows.csv")
+    assert mlflow_export.verify(tmp_path / "onnx", samples=path).error is None
+
+
 def test_a_difference_that_is_cut_instead_of_floored_is_caught(export):
     assert "kind 'dates'" in export(days, "d = Sub(end, start) y = Div(d, day)").error
 
