@@ -88,8 +88,9 @@ def run(call: Call, work: Path, progress: Progress, run_id: str | None = None) -
         warnings += [*collected.warnings, *tracked.log_scalars(metrics)]
         if not collected.models:
             warnings.append(
-                "The script left no fitted model in a variable of its top level or of main(). If "
-                "it trains in another function, return the model and assign it: model = train()."
+                "The script left no fitted model in a variable of its top level or of main(), and "
+                "saved none. If it trains in another function, return the model and assign it: "
+                "model = train()."
             )
         (staged := work / "staged").mkdir()
         tracked.keep((folder / ARRAYS_FILE).rename(staged / ARRAYS_FILE))

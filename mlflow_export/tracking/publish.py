@@ -102,8 +102,9 @@ def log_source(store: Store, source: Source) -> Source:
     if source.is_logged:
         return source
     name, run_id = _model_name(source.name), run_of(source.uri)
-    if run_id is not None and plain_artifacts(store, f"runs:/{run_id}/{name}") != set():
-        name += "-file"  # or it would take over what runs:/RUN/NAME means
+    own_uri = f"runs:/{run_id}/{name}"
+    if run_id and (own_uri == source.uri or plain_artifacts(store, own_uri) != set()):
+        name += "-file"  # or it would take over what that URI means
     create = functools.partial(
         store.client.create_logged_model,
         name=name,

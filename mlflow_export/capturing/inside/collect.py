@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from mlflow_export.capturing.inside import saved
 from mlflow_export.capturing.inside.paths import is_local
 from mlflow_export.capturing.layout import ARRAYS_FILE, ARRAYS_MARK, Collected, SavedModel
 from mlflow_export.errors import ExportError, summarize
@@ -45,7 +46,10 @@ def collect_quietly(
 def _collect(
     top_level: Mapping[str, Any], in_main: Mapping[str, Any], home: Path, folder: Path
 ) -> Collected:
-    for variables in (top_level, {**top_level, **in_main}):
+    own = {**top_level, **in_main}
+    # A file may have the name of a variable that holds something else, such as its path.
+    in_files = {f"{name}_file" if name in own else name: m for name, m in saved.models().items()}
+    for variables in (top_level, own, own | in_files):
         values = {name: value for name, value in variables.items() if _is_data(name, value)}
         found = _find_models(values)
         if len(skipped := _skipped_models(found)) < len(found):
@@ -58,7 +62,7 @@ def _collect(
             models.append(
                 _save(name, model, framework, variables, folder / "models" / str(len(models)))
             )
-    rest = {name: value for name, value in values.items() if name not in found}
+    rest = {name: value for name, value in values.items() if name not in found and name in own}
     collected = _store_arrays(rest, folder / ARRAYS_FILE)
     return collected.model_copy(update={"models": models, "skipped": skipped | collected.skipped})
 

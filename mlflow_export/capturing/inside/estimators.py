@@ -17,6 +17,11 @@ from mlflow_export.capturing.inside import boosters, private, tables
 from mlflow_export.capturing.inside.feeds import feed_of
 from mlflow_export.capturing.inside.saving import Written, requirements
 
+_LIBRARIES = (
+    *("sklearn", "scipy", "xgboost", "lightgbm", "catboost"),
+    *("category_encoders", "feature_engine"),
+)
+
 
 def is_model(value: Any) -> bool:
     return isinstance(value, BaseEstimator)
@@ -30,7 +35,8 @@ def why_skipped(model: Any) -> str | None:
     try:
         check_is_fitted(model)
     except (NotFittedError, TypeError):
-        return "it is not fitted"
+        if not _ends_in_custom_step(model) or feed_of(model).rows is None:
+            return "it is not fitted"
     is_stateless = not model.__sklearn_tags__().requires_fit
     if is_stateless and feed_of(model).rows is None and not hasattr(model, "n_features_in_"):
         return "it is not fitted, and was never used"
@@ -56,9 +62,16 @@ def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
         serialization_format="cloudpickle",  # the one format that holds the script's own classes
         signature=signature or False,
         pyfunc_predict_fn=method,
-        pip_requirements=requirements("sklearn", "scipy", "xgboost", "lightgbm", "catboost"),
+        pip_requirements=requirements(*_LIBRARIES),
     )
     return Written("sklearn", signature is not None, rows, predicts=method == "predict")
+
+
+def _ends_in_custom_step(model: Any) -> bool:
+    """scikit-learn knows a fitted estimator by attributes that end in `_`, which few users set."""
+    while isinstance(getattr(model, "steps", None), list):
+        model = model.steps[-1][1]
+    return not type(model).__module__.startswith("sklearn.")
 
 
 def _keep_output_setting(model: Any) -> None:

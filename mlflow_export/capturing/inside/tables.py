@@ -50,13 +50,14 @@ def _plain(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         is_text = column.cat.categories.dtype.kind == "O"
         return column if is_text else column.astype(object).infer_objects()
+    # MLflow's pyfunc refuses NA in a column of integers, even in an optional one.
     if hasattr(column.dtype, "numpy_dtype") and column.dtype.kind in "biuf":
         return column.astype("float64" if column.hasnans else column.dtype.numpy_dtype)
     return column.infer_objects() if column.dtype == object else column
 
 
 def _without_unused_columns(rows: Any, answer: Answer) -> Any:
-    """Scripts pass a whole table to a pipeline that picks from it, and no tensor holds a date."""
+    """Scripts pass a whole table to a pipeline that picks from it, with dates or lists unused."""
     if not isinstance(rows, pd.DataFrame):
         return rows
     odd = [name for name in rows if not _has_tensor(rows[name])]

@@ -6,19 +6,23 @@ import contextlib
 import functools
 import importlib.util
 import inspect
+import operator
+import pickle
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
+from mlflow_export.capturing.inside import saved
 from mlflow_export.capturing.inside.paths import is_local
 
 _FITTING = ("fit", "partial_fit", "fit_transform", "fit_predict")
 _USING = ("predict", "predict_proba", "decision_function", "transform", "score")
 _KERAS_FEEDS = ("fit", "evaluate", "predict", "train_on_batch", "predict_on_batch")
+_DUMPERS = ("joblib", "cloudpickle", "skops.io")
 TF_METHODS = ("__call__", "predict", "serve", "forward", "call")
 
 _stopped = threading.Event()
@@ -27,6 +31,7 @@ _listeners: list[Callable[[], None]] = []
 
 def install(home: Path, on_feed: Callable[[], None]) -> None:
     _listeners.append(on_feed)
+    saved.watch(pickle, "dump")
     sys.meta_path.insert(0, _AfterImport(home))
 
 
@@ -49,6 +54,24 @@ def _note(how: str, *arguments: Any) -> Any:
 vars(_note)["autograph_info__"] = None  # or TensorFlow would rewrite it as graph code
 
 
+class _OwnMethod:
+    """Watches a method of the script's own class, which may be pickled by value, and then without
+    this. The class itself gives the plain function, so that no other wrapper takes this one in."""
+
+    def __init__(self, method: Any, watched: Any) -> None:
+        functools.update_wrapper(self, method)
+        self._method, self._watched = method, watched
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self._method if instance is None else MethodType(self, instance)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._watched(*arguments, **keywords)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([self._method], 0)
+
+
 def _watch_sklearn(home: Path, base: ModuleType) -> None:
     def watched(method: Any, fits: bool) -> Any:
         @functools.wraps(method)
@@ -64,13 +87,13 @@ def _watch_sklearn(home: Path, base: ModuleType) -> None:
 
     def watch(kind: type) -> None:
         file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-        if kind.__module__ == "__main__" or is_local(file, home):
-            return  # it may be pickled by value, and our wrappers with it
+        is_own = kind.__module__ == "__main__" or is_local(file, home)
         for name in (*_FITTING, *_USING):
             member = vars(kind).get(name)
             if inspect.isfunction(member):
-                setattr(kind, name, watched(member, name in _FITTING))
-            elif inspect.isfunction(getattr(member, "fn", None)):  # behind `available_if`
+                call = watched(member, name in _FITTING)
+                setattr(kind, name, _OwnMethod(member, call) if is_own else call)
+            elif not is_own and inspect.isfunction(getattr(member, "fn", None)):  # `available_if`
                 vars(member)["fn"] = watched(vars(member)["fn"], name in _FITTING)
 
     _for_each_subclass(base.BaseEstimator, watch)
@@ -88,12 +111,16 @@ def _watch_booster(library: Any) -> None:
         return booster
 
     library.train = train
+    for name in ("Booster", "XGBModel"):
+        if kind := getattr(library, name, None):
+            saved.watch(kind, "save_model")
 
 
 def _watch_catboost(library: Any) -> None:
     library.Pool.__init__ = _noting(library.Pool.__init__, "keep_table")
     for kind in (library.CatBoost, *library.CatBoost.__subclasses__()):
         kind.fit = _noting(kind.fit, "keep_training_rows")
+    saved.watch(library.CatBoost, "save_model")
 
 
 def _watch_torch(torch: ModuleType) -> None:
@@ -120,6 +147,7 @@ def _watch_keras(keras: ModuleType) -> None:
     for name in _KERAS_FEEDS:
         setattr(keras.Model, name, _noting(getattr(keras.Model, name), "keep_keras_data"))
     keras.Model.__call__ = _noting(keras.Model.__call__, "keep_keras_data")
+    saved.watch(keras.Model, "save")
 
 
 def _watch_tensorflow(tf: ModuleType) -> None:
@@ -168,6 +196,7 @@ class _AfterImport:
             "torch": _watch_torch,
             "keras": _watch_keras,
             "tensorflow": _watch_tensorflow,
+            **dict.fromkeys(_DUMPERS, functools.partial(saved.watch, name="dump")),
         }
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:

@@ -54,11 +54,11 @@ def classify(model: str, options: SourceOptions, store: Store) -> Named:
         return Named("url", address, name.stem or "model", sha256)
     if model.startswith("models:"):
         return Named("mlflow", model)
+    is_file = name.suffix.lower() in _BY_SUFFIX or formats.has_known_suffix(name)
     if model.startswith("runs:"):
         inside = plain_artifacts(store, model)
-        if inside is None or not (inside.intersection(GRAPH_FILES) or is_run_file(store, model)):
+        if inside is None or not (is_file or inside & {*GRAPH_FILES} or is_run_file(store, model)):
             return Named("mlflow", model)
-    is_file = name.suffix.lower() in _BY_SUFFIX or formats.has_known_suffix(name)
     return Named("file" if is_file else "folder", model, name.stem)
 
 

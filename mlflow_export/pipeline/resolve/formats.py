@@ -43,7 +43,7 @@ _STARTS: dict[bytes, Format] = {
     rb'\s*\{\s*"(ctr_data|features_info)"': "catboost_json",
     rb"\x89HDF\r\n": "h5",
 }
-_COMPRESSIONS = {  # those that joblib writes
+_COMPRESSIONS: dict[bytes, Any] = {  # those that joblib writes
     rb"\x1f\x8b|\x78[\x01\x5e\x9c\xda]": functools.partial(zlib.decompressobj, 47),
     rb"BZh": bz2.BZ2Decompressor,
     rb"\xfd7zXZ|\x5d\x00": lzma.LZMADecompressor,

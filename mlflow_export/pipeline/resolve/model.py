@@ -95,8 +95,15 @@ def find_folder(
 
 def _in_mlflow(named: Named, options: SourceOptions, store: Store, work: Path) -> Source:
     _require_no_code(named, options)
-    try:
+    with _offering_files(named, store):
         return resolve(store, named.location, work)
+
+
+@contextlib.contextmanager
+def _offering_files(named: Named, store: Store) -> Iterator[None]:
+    """Where a run lacks what was named, say which model files it has."""
+    try:
+        yield
     except UsageError as error:
         if not (offer := _offer(files_near(store, named.location))):
             raise
@@ -114,7 +121,8 @@ def _at_hand(
         if named.kind == "url":
             path = stack.enter_context(downloads.download(named.location, named.sha256))
         else:
-            path = local_path(named.location) or fetch(store, named.location, work / "download")
+            with _offering_files(named, store):
+                path = local_path(named.location) or fetch(store, named.location, work / "download")
             if named.sha256 and path.is_dir():
                 raise UsageError(
                     f"{named.location} is a folder, so its SHA-256 cannot be checked.\n"

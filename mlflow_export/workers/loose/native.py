@@ -97,7 +97,7 @@ def _keras(path: Path, job: LooseJob) -> dict[str, Any]:
 
     # An object that is not registered with Keras is named without its module.
     definitions = Definitions(job.scripts)
-    custom = {}
+    custom: dict[str, Any] = {}
     for name in _custom_names(_keras_configuration(path, job), keras):
         if (found := definitions.find(name)) is not None:
             custom |= {name: found, keras.saving.get_registered_name(found): found}

@@ -222,6 +222,10 @@ def test_a_file_in_a_run_is_logged_once_and_linked(store, inline, tmp_path):
         first["onnx"].model_uri
     ]
     assert mlflow_export.verify(first["onnx"].model_uri, samples=FRESH).status == "verified"
+    store.log_artifact(run.info.run_id, dump(SCALER, tmp_path / "scaler"))
+    for is_reused in (False, True):
+        assert mlflow_export.export(f"{root}/scaler")["onnx"].reused == is_reused
+    assert [row.label for row in mlflow_export.bench(path)] == ["source", "onnx"]
     for wrong in (f"{root}/out", f"{root}/model.joblib", root):
         with pytest.raises(UsageError, match=f"model files: {root}/out/model.joblib$"):
             mlflow_export.export(wrong)
