@@ -17,6 +17,7 @@ from mlflow_export.jobs.check_options import EDGE_KINDS
 from mlflow_export.records.manifest import Calling, EdgeKind, Limit, OutputCheck, Tolerance
 from mlflow_export.runtime.batching import take_rows
 from mlflow_export.runtime.limits import outside
+from mlflow_export.runtime.recipes import Unanswerable
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import Case
 from mlflow_export.samples.edges import Edges
@@ -57,20 +58,22 @@ class EdgeJudge:
     def _trials(self, case: Case) -> Iterator[Trial]:
         splits = self.calling.batched and case.rows > 1
         answer = error = None
+        is_limit = False
         if case.outputs or not splits:
             try:
                 answer = self.run(case.inputs)
             except ExportError:
                 raise
             except Exception as raised:
-                error = summarize(raised, 300)
+                error, is_limit = summarize(raised, 300), isinstance(raised, Unanswerable)
         if answer is None and splits:
             yield from self.trials(case.each_row())
         elif not case.outputs:
             answered = answer is not None and self._is_finite(answer)
             yield Trial(case, "differing" if answered else "rejected", answer)
         elif answer is None:
-            yield Trial(case, "limited" if breaks(case, self.limits) else "differing", error=error)
+            is_limit = is_limit or breaks(case, self.limits)
+            yield Trial(case, "limited" if is_limit else "differing", error=error)
         elif not splits:
             wrong = differing_rows(case, answer, self.tolerance, self.scales).any()
             yield Trial(case, "differing" if wrong else "compared", answer)

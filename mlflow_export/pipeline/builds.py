@@ -215,6 +215,8 @@ def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
         details=converted.details,
         rejected=recording.rejected,
         limits=limits,
+        graph_inputs=converted.graph_inputs,
+        guards=converted.guards,
         notes=converted.notes,
         warnings=(*recording.warnings, *converted.warnings),
     )

@@ -13,6 +13,8 @@ from mlflow_export.comparison.scales import output_scales
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.precision.layers import Layer
 from mlflow_export.records.manifest import Tolerance
+from mlflow_export.runtime.features import Features
+from mlflow_export.runtime.packing import unpacked
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import Case, read_cases
@@ -67,7 +69,7 @@ def lower_precision(
 
 
 def calibration_feeds(job: ConvertJob) -> list[Tensors]:
-    """The inputs that an int8 export is calibrated on, as its graph takes them."""
+    """The inputs that an int8 export is calibrated on, as the source takes them."""
     rows = holdout.split(read_cases(job.cases), job.calling.batched).calibration
     return holdout.feeds(rows, job.inputs[0].shape[0] if job.calling.batched else 1)
 
@@ -100,6 +102,9 @@ class _Trials:
         if job.precision == "int8":
             self._cases = holdout.split(self._cases, job.calling.batched).tuning
             self.calibration = calibration_feeds(job)
+            if made := self._manifest["graph_inputs"]:
+                features = Features(self._manifest["inputs"], made)
+                self.calibration = [unpacked(features.compute(f), made) for f in self.calibration]
 
     def attempt(self, lowered: Sequence[Layer]) -> _Attempt:
         self._write(lowered, self.calibration)

@@ -19,10 +19,11 @@ import onnx_ir as ir
 from mlflow_export.errors import summarize
 from mlflow_export.graphs.onnx.builder import attribute
 from mlflow_export.graphs.onnx.files import save_working, weight_bytes
+from mlflow_export.graphs.onnx.inner_values import open_graph
 from mlflow_export.jobs.convert import ConvertJob
 from mlflow_export.precision.search import calibration_feeds
 from mlflow_export.precision.wide_products import narrow_products
-from mlflow_export.runtime.onnx_runner import open_session, run_session
+from mlflow_export.runtime.onnx_runner import run_session
 from mlflow_export.runtime.runner import Tensors
 
 _BLOCK = 576  # weights make up for each other within runs of this length
@@ -64,9 +65,9 @@ def _measure(job: ConvertJob, feeds: Sequence[Tensors]) -> list[tuple[_Layer, _M
     model.graph.outputs.clear()
     model.graph.outputs.extend(dict.fromkeys(layer.input for layer, _ in measured))
     save_working(model, probe := job.scratch / "layer_inputs.onnx")
-    session, rng = open_session(probe), np.random.default_rng(0)
+    (session, prepared), rng = open_graph(probe), np.random.default_rng(0)
     for feed in feeds:
-        inputs = run_session(session, feed)
+        inputs = run_session(session, prepared(feed))
         for layer, moments in measured:
             if (given := inputs[str(layer.input.name)]).size:
                 moments.add(layer.patches(given, rng))

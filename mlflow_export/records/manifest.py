@@ -45,6 +45,19 @@ class Blanks(Record):
     nan: str
 
 
+class Recipe(Record):
+    """A value that is computed from one column of an input. `runtime.recipes` defines the steps.
+
+    An input without `blanks` has no empty text: "" is NaN there. A null in C or Java is None
+    where `blanks.none` is "", and NaN otherwise.
+    """
+
+    input: str
+    column: int = 0
+    """The place in a row of that input."""
+    steps: tuple[dict[str, Any], ...] = ()
+
+
 class TensorSpec(Record):
     """One input or output of a graph."""
 
@@ -57,6 +70,8 @@ class TensorSpec(Record):
     """For an input: the table columns that fill its last axis, in order."""
     categories: tuple[str, ...] | None = None
     """The tensor holds indices into this list, where the source has the strings themselves."""
+    echoes: tuple[Recipe, ...] = ()
+    """For an output: the indices past `categories` stand for these texts of the row's input."""
     source_dtype: str | None = None
     """For an output: the source's type where the graph's differs (float64 for float32, say)."""
     quantization: Quantization | None = None
@@ -68,19 +83,6 @@ class TensorSpec(Record):
     """For a float input with NaN for missing: its pandas type, such as `Int64` or `boolean`."""
     parts: tuple[TensorSpec, ...] | None = None
     """For a matrix of `inputs=packed`: each column as the input that it would otherwise be."""
-
-
-class Recipe(Record):
-    """A value that is computed from one column of an input. `runtime.recipes` defines the steps.
-
-    An input without `blanks` has no empty text: "" is NaN there. A null in C or Java is None
-    where `blanks.none` is "", and NaN otherwise.
-    """
-
-    input: str
-    column: int = 0
-    """The place in a row of that input."""
-    steps: tuple[dict[str, Any], ...] = ()
 
 
 class Coding(Record):

@@ -11,6 +11,7 @@ import numpy as np
 
 from . import dates, recipes
 from .blanks import RESERVED, VALUES, kind_of
+from .packing import by_column, packed
 from .runner import Tensors
 
 Spec = Mapping[str, Any]
@@ -20,26 +21,38 @@ _Column = tuple[list[Any], np.ndarray]
 
 
 class Features:
-    def __init__(self, inputs: Sequence[Spec], graph_inputs: Sequence[Spec]) -> None:
-        self._blanks = {spec["name"]: _blank_values(spec.get("blanks")) for spec in inputs}
+    def __init__(self, inputs: Sequence[Spec], graph_inputs: Sequence[Spec] | None) -> None:
+        """Both as in the manifest."""
+        self._blanks = {s["name"]: _blank_values(s.get("blanks")) for s in by_column(inputs)}
+        self._matrices = [spec for spec in inputs if spec.get("parts")]
         self._made = [
-            (spec, spec.get("features") and [_Feature(own) for own in spec["features"]])
-            for spec in graph_inputs
+            (spec, [_Feature(own) for own in spec.get("features") or ()])
+            for spec in graph_inputs or ()
         ]
 
     def compute(self, tensors: Tensors) -> Tensors:
-        """`tensors` has strings as `Session` takes them, with each blank in its spelling."""
+        """What the graph takes. `tensors` are by column, with each blank in its spelling."""
+        given = packed(tensors, self._matrices)
+        if not self._made:
+            return given
         known: dict[Any, _Column] = {}
         result = {}
         for spec, features in self._made:
             if not features:
-                result[spec["name"]] = tensors[spec["name"]]
+                result[spec["name"]] = given[spec["name"]]
                 continue
             dtype = object if spec["dtype"] == "string" else spec["dtype"]
             columns = [self._feature(own, tensors, known, dtype) for own in features]
             matrix = np.stack(columns, axis=1)
             result[spec["name"]] = matrix.reshape(len(matrix), *spec["shape"][1:])
         return result
+
+    def texts(self, recipe: Recipe, tensors: Tensors) -> np.ndarray:
+        """Each row's text, with "" for every kind of blank."""
+        values, places = self._column(recipe, _keys(recipe), tensors, {})
+        return np.array([value if isinstance(value, str) else "" for value in values], object)[
+            places
+        ]
 
     def _feature(
         self, feature: _Feature, tensors: Tensors, known: dict[Any, _Column], dtype: Any
@@ -78,11 +91,11 @@ class Features:
             if key in known:
                 continue
             values, places = known[before]
-            if step["op"] == "join":
+            if combine := recipes.WITH_OTHER.get(step["op"]):
                 others, theirs = self._column(step["other"], _keys(step["other"]), tensors, known)
                 pairs, places = _distinct(places * len(others) + theirs)
                 both = (divmod(pair, len(others)) for pair in pairs)
-                values = [recipes.joined(values[own], others[other]) for own, other in both]
+                values = [combine(values[own], others[other]) for own, other in both]
             else:
                 values = _applied(step, values, places, name)
             known[key] = values, places

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from .recipes import Unanswerable
-
-GUARD_OUTPUT = "mlflow_export_guard"
-"""int32, one for each row: 0, or the number, from 1, of the first of `guards` that refuses it."""
+from .runner import GUARD_OUTPUT as GUARD_OUTPUT
 
 Guard = Mapping[str, Any]
 

@@ -159,3 +159,11 @@ def apply(step: Step, value: Any) -> Any:
 def joined(first: Any, second: Any) -> str | float:
     """The step `join`: the text, then that of the recipe `other`. NaN if either is missing."""
     return first + second if isinstance(first, str) and isinstance(second, str) else math.nan
+
+
+def same(first: Any, second: Any) -> int:
+    """The step `equals`: 1 if the text is that of the recipe `other`. 0 if either is missing."""
+    return int(isinstance(first, str) and first == second)
+
+
+WITH_OTHER: Mapping[str, Callable[[Any, Any], Any]] = {"join": joined, "equals": same}

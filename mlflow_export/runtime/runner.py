@@ -11,6 +11,9 @@ import numpy as np
 
 Tensors = dict[str, np.ndarray]
 
+GUARD_OUTPUT = "mlflow_export_guard"
+"""int32, one for each row: 0, or the number, from 1, of the first of `guards` that refuses it."""
+
 
 class Runner(ABC):
     """Runs an export's files on tensors that have exactly the manifest's types and shapes.
@@ -25,11 +28,16 @@ class Runner(ABC):
     """The most rows that the check should ask of a slow runner, such as an emulator."""
     chunks_itself = False
     """It takes any number of rows though its batch is fixed, so `Session` does not split them."""
+    computes_features = False
+    """It takes the manifest's `inputs`, and not `graph_inputs`, and raises for `guards` itself."""
 
     def __init__(self, folder: Path, manifest: Mapping[str, Any], threads: int = 0) -> None:
         """Open the export in `folder`, whose `export.json` is `manifest`; 0 threads: choose."""
-        self.input_names: list[str] = [spec["name"] for spec in manifest["inputs"]]
+        made = None if self.computes_features else manifest.get("graph_inputs")
+        self.input_names: list[str] = [spec["name"] for spec in made or manifest["inputs"]]
         self.output_names: list[str] = [spec["name"] for spec in manifest["outputs"]]
+        if manifest.get("guards") and not self.computes_features:
+            self.output_names.append(GUARD_OUTPUT)
 
     @abstractmethod
     def run(self, inputs: Tensors) -> Tensors:

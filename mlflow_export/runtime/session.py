@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from . import guards
 from .batching import count_rows, join_rows, run_in_batches, take_rows
 from .blanks import is_missing
 from .column_types import require_held
+from .features import Features
 from .limits import require_within
-from .packing import by_column, packed
+from .packing import by_column
 from .runner import Runner, Tensors
 
 Spec = Mapping[str, Any]
@@ -63,35 +65,61 @@ class Session:
 
     def __init__(self, runner: Runner, manifest: Mapping[str, Any]) -> None:
         self._runner = runner
-        self._matrices = [spec for spec in manifest["inputs"] if spec.get("parts")]
         self._inputs = by_column(manifest["inputs"])
         self._outputs: Sequence[Spec] = manifest["outputs"]
         self._batched: bool = manifest["calling"]["batched"]
         self._splits = self._batched and not runner.chunks_itself
         self._most_rows: int | None = manifest["calling"].get("most_rows")
         self._limits = [*manifest.get("rejected", ()), *manifest.get("limits", ())]
+        self._guards = manifest.get("guards") or ()
+        made = None if runner.computes_features else manifest.get("graph_inputs")
+        self._features = Features(manifest["inputs"], made)
 
     def run(self, inputs: Mapping[str, Any]) -> Tensors:
         tensors = {spec["name"]: self._prepare(inputs, spec) for spec in self._inputs}
         if self._batched and len({len(array) for array in tensors.values()}) > 1:
             raise ValueError("The inputs have different numbers of rows.")
         require_within(self._limits, tensors)
-        tensors = packed(tensors, self._matrices)
         if self._batched and count_rows(tensors) == 0:
             outputs = {spec["name"]: _no_rows(spec) for spec in self._outputs}
-        elif self._splits and (batch := self._inputs[0]["shape"][0]) > 0:
-            outputs = run_in_batches(self._runner.run, tensors, batch)
-        elif self._splits and (most := self._most_rows) and count_rows(tensors) > most:
-            starts = range(0, count_rows(tensors), most)
-            parts = (take_rows(tensors, slice(start, start + most)) for start in starts)
-            outputs = join_rows([self._runner.run(part) for part in parts])
         else:
-            outputs = self._runner.run(tensors)
+            outputs = self._guarded(self._features.compute(tensors))
         return {
-            spec["name"]: _restore(outputs[spec["name"]], spec)
+            spec["name"]: self._echoed(outputs[spec["name"]], spec, tensors)
+            if spec.get("echoes")
+            else _restore(outputs[spec["name"]], spec)
             for spec in self._outputs
             if spec["name"] in outputs
         }
+
+    def _guarded(self, tensors: Tensors) -> Tensors:
+        try:
+            outputs = self._in_calls(tensors)
+        except Exception as error:
+            if (refusal := guards.explained(self._guards, error)) is None:
+                raise
+            raise refusal from None
+        if guards.GUARD_OUTPUT in outputs:
+            guards.require_passed(self._guards, outputs[guards.GUARD_OUTPUT])
+        return outputs
+
+    def _in_calls(self, tensors: Tensors) -> Tensors:
+        if self._splits and (batch := self._inputs[0]["shape"][0]) > 0:
+            return run_in_batches(self._runner.run, tensors, batch)
+        if self._splits and (most := self._most_rows) and count_rows(tensors) > most:
+            starts = range(0, count_rows(tensors), most)
+            parts = (take_rows(tensors, slice(start, start + most)) for start in starts)
+            return join_rows([self._runner.run(part) for part in parts])
+        return self._runner.run(tensors)
+
+    def _echoed(self, indices: np.ndarray, spec: Spec, tensors: Tensors) -> np.ndarray:
+        """The indices past the categories stand for texts of the row's own input."""
+        count = len(spec["categories"])
+        texts = np.array([*spec["categories"], ""], object)[np.minimum(indices, count)]
+        for number, recipe in enumerate(spec["echoes"], count):
+            places = np.nonzero(indices == number)
+            texts[places] = self._features.texts(recipe, tensors)[places[0]]
+        return texts.astype(str)
 
     def _prepare(self, inputs: Mapping[str, Any], spec: Spec) -> np.ndarray:
         name = spec["name"]

@@ -43,9 +43,13 @@ class Builder:
 
     def wrap(self, value: ir.Value, dtype: Any = None) -> Tensor:
         """`dtype` is for a value whose type the graph does not state."""
+        return Tensor(self, value, self.dtype_of(value, dtype))
+
+    @staticmethod
+    def dtype_of(value: ir.Value, dtype: Any = None) -> np.dtype:
         if value.dtype is not None:
             dtype = STRING if value.dtype == ir.DataType.STRING else value.dtype.numpy()
-        return Tensor(self, value, np.dtype(dtype))
+        return np.dtype(dtype)
 
     def constant(self, values: Any, dtype: Any = None) -> Tensor:
         array = np.asarray(values, dtype)

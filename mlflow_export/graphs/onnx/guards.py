@@ -22,7 +22,7 @@ def require(builder: Builder, failed: Tensor, reason: str, is_limit: bool = Fals
 
     `is_limit` says that the source answers such a row. Call `attach` once the outputs exist.
     """
-    node = failed.cast(np.int64).look_up(np.zeros(1, np.int64)).value.producer()
+    node = failed.cast(np.int64).look_up(np.zeros(1, np.int32)).value.producer()
     assert node is not None
     node.doc_string = _GUARD + Guard(reason=reason, is_limit=is_limit).model_dump_json()
 
@@ -31,21 +31,28 @@ def attach(model: ir.Model) -> None:
     """Make the outputs depend on the guards, so that nothing removes those as unused."""
     graph, builder = model.graph, Builder(model.graph)
     builder.scope = "guards"
-    zero = None
-    for number, (node, guard) in enumerate(found := _find(graph), 1):
-        node.name = node_name(number, guard.reason)
-        own = builder.op("ReduceSum", builder.wrap(node.outputs[0]), keepdims=0)
-        zero = own if zero is None else zero + own
-    if not found:
+    if not (found := _find(graph)):
         return
     _untie(builder)
+    zero = builder.constant([0], np.int32)
+    for number, (node, guard) in enumerate(found, 1):
+        # Each takes its table from the one before, so that the first to fail is the one reported.
+        node.replace_input_with(0, zero.value)
+        node.name, builder.before = node_name(number, guard.reason), _after(node)
+        zero = builder.wrap(node.outputs[0]).reshape(-1).reduce("Sum", 0, keep=True)
     builder.before = None
+    zero = zero.cast(np.int64)
     for index, value in enumerate(graph.outputs):
         output = builder.wrap(value)
         tied = builder.op("Reshape", output, output.apply("Shape", dtype=np.int64) + zero).value
         tied.shape, tied.name, value.name = value.shape, value.name, tied.name
         tied.producer().doc_string = _TIE  # type: ignore[union-attr]
         graph.outputs[index] = tied
+
+
+def _after(node: ir.Node) -> ir.Node | None:
+    nodes = list(node.graph or ())
+    return next(iter(nodes[nodes.index(node) + 1 :]), None)
 
 
 def listed(graph: ir.Graph) -> tuple[Guard, ...]:

@@ -6,26 +6,42 @@ import functools
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from mlflow_export.graphs.onnx.files import save_working
+from mlflow_export.graphs.onnx.recipes import DOMAIN
+from mlflow_export.graphs.onnx.text.inputs import described_inputs, lift_recipes
 from mlflow_export.runtime.batching import run_in_batches
+from mlflow_export.runtime.features import Features
 from mlflow_export.runtime.onnx_runner import feed_for, open_session, run_session
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import cast, dtype_name
 from mlflow_export.samples.cases import Case
 
 
+def open_graph(path: Path, threads: int = 0) -> tuple[Any, Callable[[Tensors], Tensors]]:
+    """A working graph in ONNX Runtime, and what makes its feed of the source's inputs."""
+    if DOMAIN not in (model := ir.load(path)).opset_imports:
+        return open_session(path, threads), dict
+    inputs = described_inputs(model)
+    made = [spec.model_dump() for spec in lift_recipes(model, inputs).values()]
+    features = Features([spec.model_dump() for spec in inputs], made)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        save_working(model, lifted := Path(folder, "lifted.onnx"))
+        return open_session(lifted, threads), lambda given: given | features.compute(given)
+
+
 def graph_as_source(path: Path, like: Case, batched: bool) -> Callable[[Tensors], Tensors]:
     """Runs the graph that a target started from, and answers in the types of `like`'s outputs."""
-    session = open_session(path)
+    session, feed = open_graph(path)
     first = next(iter(session.get_inputs()), None)
     batch = first.shape[0] if batched and first is not None and first.shape else None
 
     def run(inputs: Tensors) -> Tensors:
-        call = functools.partial(run_session, session)
+        call, inputs = functools.partial(run_session, session), feed(inputs)
         found = run_in_batches(call, inputs, batch) if isinstance(batch, int) else call(inputs)
         return {name: cast(found[name], dtype_name(own)) for name, own in like.outputs.items()}
 
@@ -46,7 +62,7 @@ def value_reader(
             save_working(model, probed := Path(folder, "probed.onnx"))
         finally:
             model.graph.outputs[:] = outputs
-        session = open_session(probed, threads=1)
+        session, feed = open_graph(probed, threads=1)
     names = [value.name or "" for value in wanted]
 
     import onnxruntime  # after `open_session`, which turns its telemetry off
@@ -55,7 +71,8 @@ def value_reader(
     quiet.log_severity_level = 4  # it is asked about rows that it rejects, by the hundred
 
     def read(inputs: Tensors) -> Tensors:
-        results = zip(names, session.run(names, feed_for(session, inputs), quiet), strict=True)
+        fed = feed_for(session, feed(inputs))
+        results = zip(names, session.run(names, fed, quiet), strict=True)
         return inputs | {name: own for name, own in results if isinstance(own, np.ndarray)}
 
     return read

@@ -6,7 +6,6 @@ Each target replaces it: with operators, or with an input that the loader comput
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, constant_of
 from mlflow_export.graphs.onnx.text.steps import portable
 from mlflow_export.records.manifest import Recipe
-from mlflow_export.runtime.recipes import TO_TEXT
+from mlflow_export.runtime.recipes import TO_TEXT, WITH_OTHER
 
 DOMAIN = "mlflow_export"
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
@@ -27,23 +26,15 @@ def derived(
     source: Tensor,
     steps: Sequence[Mapping[str, Any]],
     *others: Tensor,
-    blanks: Mapping[str, str] | None = None,
 ) -> Tensor:
     """What `steps` (see `text.steps`) make of `source`, as a matrix of one column.
 
     `source` and `others` are each one column of a graph's input, or a derived text. Each `join`
-    step takes the next of `others`. The blanks of an input are read from its `TensorSpec`, so
-    `blanks` is not needed. A derived text has the spellings `runtime.blanks.RESERVED`.
+    or `equals` takes the next of `others`. A derived text spells its blanks as `blanks.RESERVED`.
     """
-    builder, left = source.builder, iter(others)
-    stored = [
-        {"op": "join", "other": _required(next(left)).model_dump(mode="json")}
-        if step["op"] == "join"
-        else step
-        for given in steps
-        for step in portable(given)
-    ]
-    start = _required(source)
+    builder = source.builder
+    stored = [step for given in steps for step in portable(given)]
+    start, *_ = map(_required, (source, *others))
     recipe = start.model_copy(update={"steps": (*start.steps, *stored)})
     builder.graph.opset_imports[DOMAIN] = 1
     inputs = [source, *others]
@@ -76,23 +67,28 @@ def columns_of(value: ir.Value | None) -> list[Recipe] | None:
     if value is None:
         return None
     if (node := value.producer()) is None:
-        sizes = list(value.shape[1:]) if value.is_graph_input() and value.shape else [None]
-        if not all(isinstance(size, int) for size in sizes):
+        sizes = [*value.shape[1:], 1] if value.is_graph_input() and value.shape else [None]
+        if len(sizes) > 2 or not isinstance(width := sizes[0], int):
             return None
-        width = math.prod(size for size in sizes if isinstance(size, int))
         return [Recipe(input=value.name or "", column=index) for index in range(width)]
     if node.domain == DOMAIN:
         return _made_by(node)
     axis = node.attributes.get_int("axis", 0)
-    if node.op_type == "Concat" and axis == 1:
+    if node.op_type == "Concat" and axis in (1, -1):
         parts = [columns_of(own) for own in node.inputs]
         return None if None in parts else [column for part in parts for column in part or ()]
     if node.op_type not in (*_RESHAPES, "Gather") or not (own := columns_of(node.inputs[0])):
         return None
+    second = constant_of(node.inputs[1]) if len(node.inputs) > 1 else None
+    if node.op_type == "Reshape":
+        row = None if second is None else second.tolist()[1:]
+        keeps_rows = row in ([len(own)], [] if len(own) == 1 else [len(own)])
+        return own if keeps_rows else None
     if node.op_type in _RESHAPES:
-        return own
-    places = constant_of(node.inputs[1])
-    return None if places is None or axis != 1 else [own[place] for place in places.ravel()]
+        return own if len(own) == 1 or node.op_type == "Identity" else None
+    if second is None or second.ndim > 1 or axis not in (1, -1):
+        return None
+    return [own[place] for place in second.ravel()]
 
 
 def _made_by(node: ir.Node) -> list[Recipe] | None:
@@ -102,7 +98,7 @@ def _made_by(node: ir.Node) -> list[Recipe] | None:
         return None
     left = (other.model_dump(mode="json") for other in others if other is not None)
     steps = json.loads(node.attributes.get_string("steps") or "[]")
-    steps = [{**step, "other": next(left)} if step["op"] == "join" else step for step in steps]
+    steps = [{**step, "other": next(left)} if step["op"] in WITH_OTHER else step for step in steps]
     return [start.model_copy(update={"steps": (*start.steps, *steps)})]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
 from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.builder import LOWEST_OPSET, ML_DOMAIN, PRODUCER, Builder, Tensor
 from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.graphs.onnx.interface import replace_node, with_opset
@@ -20,55 +22,78 @@ from mlflow_export.graphs.onnx.lowering.reductions import (
     computes_on_reduction,
     squeeze_after_reducing,
 )
-from mlflow_export.records.manifest import GraphInput, Guard
+from mlflow_export.graphs.onnx.recipes import recipe_nodes
+from mlflow_export.graphs.onnx.text.flow import keys_of
+from mlflow_export.graphs.onnx.text.inputs import described_inputs, graph_inputs
+from mlflow_export.records.manifest import GraphInput, Guard, TensorSpec
 
 
 @dataclass(frozen=True)
 class TensorGraph:
     path: Path
-    categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each output that held strings: the strings that its indices now stand for."""
+    labels: dict[str, strings.Labels] = field(default_factory=dict)
+    """For each output that held strings: what its indices now stand for."""
     dropped: tuple[str, ...] = ()
     """String inputs that the model ignores, and that the graph no longer has."""
     graph_inputs: tuple[GraphInput, ...] | None = None
     guards: tuple[Guard, ...] = ()
     """Both as in the manifest. With guards, the graph has `GUARD_OUTPUT`."""
 
+    @property
+    def categories(self) -> dict[str, tuple[str, ...]]:
+        return {name: own.categories for name, own in self.labels.items()}
 
-def to_tensor_graph(path: Path, scratch: Path, *, float64: bool = True) -> TensorGraph:
+    def labelled(self, outputs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+        """The outputs, with indices where they had strings."""
+        return tuple(
+            spec.model_copy(update={"dtype": "int64", **vars(self.labels[spec.name])})
+            if spec.name in self.labels
+            else spec
+            for spec in outputs
+        )
+
+
+def to_tensor_graph(
+    path: Path, scratch: Path, *, float64: bool = True, inputs: Sequence[TensorSpec] = ()
+) -> TensorGraph:
     """Return the graph at `path` without strings or classical-ML operators, or refuse it.
 
     `float64=False` is for OpenVINO, which takes float64 and computes in float32. The trees'
     thresholds are then chosen for inputs that were rounded on the way in, and the operators that
-    it computes wrongly are written another way.
+    it computes wrongly are written another way. `inputs` say how string inputs spell their blanks.
     """
     model = ir.load(path)
     interface = (*model.graph.inputs, *model.graph.outputs)
     classical = model.producer_name == PRODUCER or any(map(_is_classical, model.graph.all_nodes()))
-    if not classical and all(value.dtype != ir.DataType.STRING for value in interface):
+    has_strings = any(value.dtype == ir.DataType.STRING for value in interface)
+    if not (classical or has_strings or recipe_nodes(model.graph) or guards.listed(model.graph)):
         if float64 or (rewritten := _for_openvino(model)) is None:
             return TensorGraph(path)
         return TensorGraph(_saved(rewritten, scratch))
     RemoveUnusedNodesPass()(model)
-    dropped = strings.drop_string_inputs(model.graph)
+    described = described_inputs(model)
+    dropped = strings.drop_unread(model.graph)
+    strings.require_codable(model.graph, inputs := inputs or described)
     model = lower_preprocessing(model)
     builder = Builder(model.graph)
     for node in [node for node in model.graph if node.op_type in trees.OPERATORS]:
         replace_node(builder, node, trees.lower(node, _inputs(builder, node)[0], float64))
+    made, labels = strings.code_strings(model, inputs)
+    found = guards.as_output(model.graph)
+    RemoveUnusedNodesPass()(model)
     if left := next(filter(_is_classical, model.graph.all_nodes()), None):
         raise UnsupportedError(
             f"The operator {left.op_type} (node '{left.name}') has no form in tensor operators.\n"
             "Use --to onnx."
         )
-    categories = strings.index_labels(builder)
-    RemoveUnusedNodesPass()(model)
     if classical and not float64:
         squeeze_after_reducing(model.graph)
         narrow_to_float32(model, keep_interface=True)
     used = {"", *(node.domain for node in model.graph.all_nodes())}
     for domain in set(model.opset_imports) - used:
         del model.opset_imports[domain]
-    return TensorGraph(_saved(model, scratch), categories, dropped)
+    own = graph_inputs(model.graph, inputs, made)
+    return TensorGraph(_saved(model, scratch), labels, dropped, own, found)
 
 
 def _for_openvino(model: ir.Model) -> ir.Model | None:
@@ -102,7 +127,8 @@ def lower_preprocessing(model: ir.Model) -> ir.Model:
     for node in nodes:
         if any(value is not None and value.dtype is None for value in node.inputs):
             infer(model)
-        replace_node(builder, node, simple.RULES[node.op_type](node, *_inputs(builder, node)))
+        if keys_of(node) is None:  # else it waits for the strings' codes
+            replace_node(builder, node, simple.RULES[node.op_type](node, *_inputs(builder, node)))
     infer(model)
     return model
 

@@ -12,9 +12,11 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from mlflow_export.errors import UnsupportedError, summarize
-from mlflow_export.graphs.onnx.files import save_final
+from mlflow_export.graphs.onnx import guards
+from mlflow_export.graphs.onnx.files import save_final, save_working
 from mlflow_export.graphs.onnx.interface import GIVEN_AS_ONNX
 from mlflow_export.graphs.onnx.packing import pack_inputs
+from mlflow_export.graphs.onnx.recipes import recipe_nodes
 from mlflow_export.graphs.onnx.versions import use_lowest_ir_version
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.normalization.model_info import model_info
@@ -22,19 +24,30 @@ from mlflow_export.precision.half import write_half
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.onnx_runner import OnnxRunner
 from mlflow_export.targets.onnx.quantize import write_int8
+from mlflow_export.targets.onnx.recipes import without_recipes
 from mlflow_export.targets.onnx.repairs import repair
-from mlflow_export.targets.packing import as_asked
+from mlflow_export.targets.packing import as_asked, graph_inputs_as_asked
 
 
 def convert(job: ConvertJob) -> Converted:
     assert job.onnx is not None
-    model = ir.load(job.onnx)
-    details = {"opset": model.opset_imports.get("")}
-    converted = Converted(inputs=as_asked(job, job.inputs), outputs=job.outputs, details=details)
-    save = functools.partial(_save, job)
+    model = ir.load(path := job.onnx)
+    own, notes = None, tuple[str, ...]()
+    if recipe_nodes(model.graph):
+        own, notes = without_recipes(model, job.inputs)
+        save_working(model, path := job.scratch / "without_recipes.onnx")
+    converted = Converted(
+        inputs=(inputs := as_asked(job, job.inputs)),
+        outputs=job.outputs,
+        graph_inputs=graph_inputs_as_asked(job, inputs, own),
+        guards=guards.listed(model.graph),
+        details={"opset": model.opset_imports.get("")},
+        notes=notes,
+    )
+    save = functools.partial(_save, job, own or job.inputs, converted.graph_inputs or inputs)
     match job.precision:
         case "fp16":
-            converted = write_half(job, converted, job.onnx, save, OnnxRunner)
+            converted = write_half(job, converted, path, save, OnnxRunner)
         case "int8":
             converted = write_int8(job, converted, model, save)
         case _:
@@ -50,13 +63,16 @@ def convert(job: ConvertJob) -> Converted:
     return converted
 
 
-def _save(job: ConvertJob, model: ir.Model) -> None:
+def _save(
+    job: ConvertJob, columns: Sequence[TensorSpec], inputs: Sequence[TensorSpec], model: ir.Model
+) -> None:
+    """`model` takes `columns`, and the file takes `inputs`, which may be those packed."""
     model.graph.sort()
     if model.metadata_props.pop(GIVEN_AS_ONNX, None) is None and job.precision != "int8":
         repair(model)
-    _restore_unused_inputs(model.graph, job.inputs)
-    _declare_shapes(model.graph, (*job.inputs, *job.outputs))
-    pack_inputs(model, as_asked(job, job.inputs))
+    _restore_unused_inputs(model.graph, columns)
+    _declare_shapes(model.graph, (*columns, *job.outputs))
+    pack_inputs(model, inputs)
     if job.calling.batched:
         _name_the_batch(model)
     # torch leaves a stack trace on each node, with the paths of the machine that exported it.

@@ -11,13 +11,17 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from mlflow_export.comparison.scales import output_scales
 from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.onnx import guards
+from mlflow_export.graphs.onnx.files import save_working
+from mlflow_export.graphs.onnx.inner_values import open_graph
 from mlflow_export.graphs.onnx.splits import choosing_nodes
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.runtime.batching import count_rows, join_rows, take_rows
-from mlflow_export.runtime.onnx_runner import open_session, run_session
+from mlflow_export.runtime.onnx_runner import run_session
 from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import Session
@@ -57,11 +61,17 @@ def _count_changed(job: ConvertJob, converted: Converted, batch: int) -> tuple[i
     width = sum(array[0].size for array in cases[0].inputs.values())
     rows = _rows_like(cases, min(_ROWS, _MOST_CALLS * batch, _MOST_VALUES // width + 1))
     manifest = converted.model_dump() | {"calling": job.calling.model_dump()}
-    narrow, exact = Session(OpenVinoRunner(job.folder, manifest), manifest), open_session(job.onnx)
+    # New combinations of values may be such as a guard refuses, and are compared all the same.
+    manifest["guards"] = ()
+    narrow = Session(OpenVinoRunner(job.folder, manifest), manifest)
+    guards.detach((unguarded := ir.load(job.onnx)).graph)
+    RemoveUnusedNodesPass()(unguarded)
+    save_working(unguarded, path := job.scratch / "unguarded.onnx")
+    exact, feed = open_graph(path)
     scales, tolerance, changed = output_scales(cases), job.tolerance, 0
     for start in range(0, count_rows(rows), batch):
         part = take_rows(rows, slice(start, start + batch))
-        got, want = narrow.run(part), run_session(exact, part)
+        got, want = narrow.run(part), run_session(exact, feed(part))
         same = [
             np.isclose(got[name], want[name], tolerance.rtol, tolerance.atol * scale.whole, True)
             for name, scale in scales.items()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from mlflow_export.jobs.convert import ConvertJob
 from mlflow_export.jobs.diagnose import Agrees
 from mlflow_export.records.manifest import Manifest
+from mlflow_export.runtime.features import Features
 from mlflow_export.runtime.openvino_config import CONFIG
 from mlflow_export.runtime.openvino_runner import import_openvino
-from mlflow_export.runtime.packing import packed
 from mlflow_export.runtime.runner import Tensors
 
 
@@ -21,6 +21,7 @@ def first_divergence(
     model.add_outputs(present)
     compiled = core.compile_model(model, "CPU", CONFIG)
     taken = {name for port in compiled.inputs for name in port.get_names()}
-    inputs = packed(inputs, Manifest.read(job.folder).model_dump()["inputs"])
+    manifest = Manifest.read(job.folder).model_dump()
+    inputs = Features(manifest["inputs"], manifest["graph_inputs"]).compute(inputs)
     results = compiled({name: array for name, array in inputs.items() if name in taken})
     return next((name for name in present if not agrees(name, results[name])), None)

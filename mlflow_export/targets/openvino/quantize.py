@@ -38,6 +38,7 @@ def write_int8(
     _name_uniquely(nodes)
     operators = _describe(nodes)
     layers = find_layers(operators)
+    names = [port.get_any_name() for port in model.inputs]
     has_attention = any(node.get_type_name() == "MVN" for node in nodes)
     # NNCF rescales a transformer's weights, which would move them off their steps.
     rounded = None if has_attention else RoundedWeights(job, _STEPS)
@@ -48,7 +49,7 @@ def write_int8(
         try:
             quantized = nncf.quantize(
                 _with_rounded_weights(model.clone(), lowered, rounded),
-                nncf.Dataset(list(calibration)),
+                nncf.Dataset([{name: feed[name] for name in names} for feed in calibration]),
                 subset_size=len(calibration),
                 preset=nncf.QuantizationPreset.MIXED,
                 model_type=nncf.ModelType.TRANSFORMER if has_attention else None,

@@ -172,7 +172,13 @@ def _converted(
     unlisted = [
         f"Output '{spec.name}' has other labels than labels.json; they are in export.json."
         for spec in interface.outputs
-        if spec.categories and spec.categories != interface.labels
+        if spec.categories and spec.categories != interface.labels and not spec.echoes
+    ]
+    unlisted += [
+        f"Output '{spec.name}' repeats a string of the input. The pyfunc returns that string, and "
+        "C and Java an index; see `echoes` in export.json."
+        for spec in interface.outputs
+        if spec.echoes
     ]
     return Converted(
         inputs=interface.inputs,

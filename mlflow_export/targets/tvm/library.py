@@ -30,7 +30,7 @@ class Library:
 
 def plan_library(job: ConvertJob, options: TvmOptions, target: str) -> Library:
     assert job.onnx is not None
-    lowered = to_tensor_graph(job.onnx, job.scratch)
+    lowered = to_tensor_graph(job.onnx, job.scratch, inputs=job.inputs)
     columns = [spec for spec in job.inputs if spec.name not in lowered.dropped]
     _require_fixed_shapes(columns, target)
     if isinstance(options, AndroidOptions) and options.runtime == "relax":
@@ -44,14 +44,9 @@ def plan_library(job: ConvertJob, options: TvmOptions, target: str) -> Library:
     front = Front(
         inputs, tuple(GraphInput(**dict(s)) for s in compiled), lowered.guards, job.rejected
     )
-    outputs = tuple(
-        spec.model_copy(update={"categories": tuple(lowered.categories[spec.name])})
-        if spec.name in lowered.categories
-        else spec
-        for spec in _as_compiled(graph.outputs, job.outputs)
-        if spec.name != GUARD_OUTPUT
-    )
-    categories = next((spec.categories for spec in outputs if spec.categories), None)
+    own = _as_compiled(graph.outputs, lowered.labelled(job.outputs))
+    outputs = tuple(spec for spec in own if spec.name != GUARD_OUTPUT)
+    categories = next((s.categories for s in outputs if s.categories and not s.echoes), None)
     interface = Interface(
         name=options.name or default_name(job.name),
         inputs=inputs,

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from mlflow_export.errors import ExportError
+from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.graphs.onnx.interface import fed_by_inputs
 from mlflow_export.jobs.convert import ConvertJob
@@ -27,7 +28,9 @@ def first_divergence(
 ) -> str | None:
     """A compiled library has no inner values, so compile the graph cut short, by halves."""
     assert job.onnx is not None
-    fed = {value.name for value in fed_by_inputs(ir.load(job.onnx).graph)}
+    guards.detach((model := ir.load(job.onnx)).graph)
+    RemoveUnusedNodesPass()(model)
+    fed = {value.name for value in fed_by_inputs(model.graph)}
     names = [n for n, value in wanted.items() if n in fed and value.dtype.kind in "biuf"]
 
     def diverges(name: str) -> bool:
@@ -43,7 +46,7 @@ def first_divergence(
 
 def _compiled_value(job: ConvertJob, name: str, like: np.ndarray, inputs: Tensors) -> np.ndarray:
     assert job.onnx is not None
-    model = ir.load(job.onnx)
+    guards.detach((model := ir.load(job.onnx)).graph)
     (value,) = (value for node in model.graph for value in node.outputs if value.name == name)
     value.dtype, value.shape = ir.DataType.from_numpy(like.dtype), ir.Shape(like.shape)
     model.graph.outputs[:] = [value]

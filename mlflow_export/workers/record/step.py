@@ -18,6 +18,7 @@ from mlflow_export.comparison.timing import rough_latency_ms
 from mlflow_export.errors import ExportError, summarize
 from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.graphs.onnx.interface import with_opset
+from mlflow_export.graphs.onnx.text.inputs import describe_inputs
 from mlflow_export.jobs.loose import WARNING_KEY
 from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
 from mlflow_export.records.manifest import DYNAMIC, Limit, TensorSpec
@@ -172,6 +173,7 @@ def write_graph(recorded: _Recorded, job: SourceJob, request: GraphRequest) -> G
         recording = recorded.with_edges(None)
     else:
         model = adapter.to_onnx(recording.outputs, trace, request.opset, folder)
+        describe_inputs(model, adapter.inputs)
         recording = recorded.with_edges(model)
         recording = recording.model_copy(update={"outputs": _as_typed_by(model, recording.outputs)})
         model, recording = with_normalization(

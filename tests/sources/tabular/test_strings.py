@@ -86,10 +86,13 @@ def answer(predict, rows):
         return None
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_each_blank_gets_the_sources_answer_or_its_refusal(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "runtime"),
+    [(name, "onnx") for name in MODELS] + [(n, "openvino") for n in MODELS if "texts" not in n],
+)
+def test_each_blank_gets_the_sources_answer_or_its_refusal(name, runtime, tmp_path):
     model, example = MODELS[name](), plans(["free", "gold"])
-    run = converted(model, example, tmp_path)
+    run = converted(model, example, tmp_path, runtime)
     specs = [spec.model_dump() for spec in adapt(model, example, tmp_path).inputs]
     assert (specs[0]["blanks"] is None) == (name == "no blank is known")
 

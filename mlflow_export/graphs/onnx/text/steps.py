@@ -13,7 +13,7 @@
 | `starts_with`, `ends_with`, `contains`, `count` | `text` |
 | `fill` | `none` and `nan`: the text for each, or None to leave it |
 | `map` | `values`: a dict, with None for NaN. Other texts stay |
-| `join` | |
+| `join`, `equals` | |
 | `isdigit`, `isdecimal`, `isnumeric`, `isalpha`, `isalnum`, `isspace`, `islower`, `isupper` | |
 | `search`, `match`, `fullmatch` | `pattern`, `flags` |
 | `number` | |

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
+from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.builder import Tensor
 from mlflow_export.runtime.blanks import RESERVED, kind_of
 from mlflow_export.sources.tabular.rules.table import Column, Table
@@ -33,13 +32,10 @@ def is_among(texts: Tensor, keys: Iterable[str]) -> Tensor:
 
 
 def marked(texts: Tensor, keys: Iterable[str], rejected: Iterable[str], what: str) -> Tensor:
-    """Like `is_among`, but the graph fails on a `rejected` string, in a node named for `what`.
-
-    ONNX has no operator that raises, but ONNX Runtime does for an index past the end of a table.
-    """
+    """Like `is_among`, but a guard refuses a `rejected` string, which is `what`."""
     kinds = numbered(texts, dict.fromkeys(keys, 1) | dict.fromkeys(rejected, 2), default=0)
-    with texts.builder.named(f"{texts.builder.scope} rejects {what}"):
-        return kinds.look_up(np.array([False, True]))
+    guards.require(texts.builder, kinds.equals(2), f"{texts.builder.scope} rejects {what}.")
+    return kinds.equals(1)
 
 
 def as_texts(table: Table, column: Column) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.graphs.onnx.builder import STRING, Tensor
-from mlflow_export.sources.tabular.rules.encoders import category_position
+from mlflow_export.sources.tabular.rules.encoders import category_position, known_position
 from mlflow_export.sources.tabular.rules.forest import Tree
 from mlflow_export.sources.tabular.rules.table import (
     Answer,
@@ -24,7 +24,7 @@ from mlflow_export.sources.tabular.rules.table import (
 def as_codes(table: Table, categories: Mapping[int, Sequence[Any]], closed: bool) -> Table:
     """Replace the columns of pandas' `category` type by their codes, and missing values by NaN.
 
-    An unknown value is NaN too, unless the categories are `closed`: then the graph fails on it.
+    An unknown value is NaN too, unless the categories are `closed`: then a guard refuses it.
     """
     columns = list(table.columns)
     for feature, known in categories.items():
@@ -32,7 +32,8 @@ def as_codes(table: Table, categories: Mapping[int, Sequence[Any]], closed: bool
         if column.origin is not None:
             table.translation.categorical[column.origin] = Categories(list(known), closed)
         missing = [np.nan, None][: 2 if column.matrix.dtype == STRING else 1] if closed else []
-        position = category_position(table, column, [*known, *missing])
+        find = known_position if closed else category_position
+        position = find(table, column, [*known, *missing])
         codes = [*range(len(known)), *[np.nan] * (len(missing) or 1)]
         (columns[feature],) = columns_of(position.look_up(codes, np.float32), 1)
     return replace(table, columns=tuple(columns))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
 from mlflow_export.graphs.onnx.lowering.simple import position_in
 from mlflow_export.sources.tabular import private
@@ -37,6 +38,25 @@ def category_position(table: Table, column: Column, categories: Sequence[Any]) -
     return numbered(x, {key: place for place, key in enumerate(texts)}, default=len(categories))
 
 
+def known_position(table: Table, column: Column, categories: Sequence[Any]) -> Tensor:
+    """Each row's place in `categories`. A guard refuses a value that is not one of them."""
+    position = category_position(table, column, categories)
+    is_unknown, builder = position.equals(len(categories)), position.builder
+    where = f" in '{column.origin[0]}'" if column.origin else ""
+    reason = f"{builder.scope} rejects a category{where} that it was not trained on."
+    guards.require(builder, is_unknown, reason)
+    return position.replace(is_unknown, 0)
+
+
+def _position(model: Any, table: Table, feature: int) -> Tensor:
+    find = known_position if _is_closed(model) else category_position
+    return find(table, table.columns[feature], model.categories_[feature])
+
+
+def _is_closed(model: Any) -> bool:
+    return getattr(model, "handle_unknown", None) == "error"
+
+
 def _encoded(model: Any, feature: int, values: Sequence[Any]) -> Any:
     """The encoder's answer to rows in which one feature takes `values`."""
     columns = {
@@ -57,12 +77,9 @@ def _encoded(model: Any, feature: int, values: Sequence[Any]) -> Any:
 
 
 def _asked_values(model: Any, feature: int) -> list[Any]:
-    """The categories, then an unknown one unless the encoder rejects those.
-
-    The table then has no row for it, and the graph too fails on an unknown category.
-    """
+    """The categories, then an unknown one unless the encoder rejects those."""
     known = model.categories_[feature]
-    if getattr(model, "handle_unknown", None) == "error":
+    if _is_closed(model):
         return list(known)
     present = [value for value in known if not pd.isna(value)]
     if known.dtype.kind in "OUS" and all(isinstance(value, str) for value in present):
@@ -73,16 +90,14 @@ def _asked_values(model: Any, feature: int) -> list[Any]:
 def _one_hot(model: Any, table: Table) -> Table:
     table.refuse_dates()
     parts, start = [], 0
-    for feature, (column, count) in enumerate(
-        zip(table.columns, private.one_hot_widths(model), strict=True)
-    ):
+    for feature, count in enumerate(private.one_hot_widths(model)):
         values = _asked_values(model, feature)
         hot = np.full(len(values), -1, np.int32)
         for first in range(0, len(values), _ROWS_A_CALL):
             block = _encoded(model, feature, values[first : first + _ROWS_A_CALL])
             rows, places = block[:, start : start + count].nonzero()
             hot[first + rows] = places
-        position = category_position(table, column, model.categories_[feature])
+        position = _position(model, table, feature)
         if count:
             parts.append(position.look_up(hot).equals(np.arange(count)).cast(model.dtype))
         start += count
@@ -92,10 +107,10 @@ def _one_hot(model: Any, table: Table) -> Table:
 def _numeric(model: Any, table: Table) -> Table:
     table.refuse_dates()
     parts = []
-    for feature, column in enumerate(table.columns):
+    for feature in range(len(table)):
         values = _asked_values(model, feature)
         codes = _encoded(model, feature, values).reshape(len(values), len(table), -1)[:, feature]
-        position = category_position(table, column, model.categories_[feature])
+        position = _position(model, table, feature)
         parts.append(table.of(position.reshape(-1).look_up(codes), codes.shape[1]))
     return table.beside(parts)
 
@@ -104,7 +119,8 @@ def _target_labels(model: Any, table: Table) -> Table:
     codes = dense(model.transform(model.classes_)).reshape(len(model.classes_), -1)
     if hasattr(model, "neg_label"):  # LabelBinarizer answers an unknown label; LabelEncoder raises
         codes = np.vstack([codes, np.full_like(codes[:1], model.neg_label)])
-    position = category_position(table, table.columns[0], model.classes_)
+    find = category_position if hasattr(model, "neg_label") else known_position
+    position = find(table, table.columns[0], model.classes_)
     return table.of(position.reshape(-1).look_up(codes), codes.shape[1])
 
 

@@ -131,8 +131,7 @@ REFUSED_BY_OPENVINO = ("k-NN, features far from zero",)
 def test_the_zoo_answers_as_its_sources(name, tmp_path):
     zoo = tabular.MODELS[name]()
     tensor_runtime = "lowered" if name in REFUSED_BY_OPENVINO else "openvino"
-    has_strings = zoo.has_strings or "plan" in getattr(zoo.fresh, "columns", ())
-    runtimes = ["onnx"] if has_strings else ["onnx", tensor_runtime]
+    runtimes = ["onnx"] if "Vectorizer" in repr(zoo.model) else ["onnx", tensor_runtime]
     assert not disagreements(zoo.model, zoo.example, zoo.fresh, zoo.answer, tmp_path, runtimes)
 
 
@@ -143,7 +142,6 @@ def test_other_estimators_and_links_answer_as_their_sources(name, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         model.fit(x, data.target(target, score))
     fresh, _ = data.table(rows, 300, seed=1)
-    has_strings = rows in ("mixed", "categories", "text") and name != "ignored strings"
-    runtimes = ["onnx"] if has_strings else ["onnx", "openvino"]
+    runtimes = ["onnx"] if "Vectorizer" in repr(model) else ["onnx", "openvino"]
     answer = functools.partial(tabular.own_answer, model)
     assert not disagreements(model, x[:5], fresh, answer, tmp_path, runtimes)
