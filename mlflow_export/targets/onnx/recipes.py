@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from mlflow_export.graphs.onnx.text.hashes import write_hashes
 from mlflow_export.graphs.onnx.text.inputs import described_inputs, graph_inputs, lift_recipes
 from mlflow_export.records.manifest import GraphInput, TensorSpec
 
@@ -15,6 +16,7 @@ def without_recipes(
 ) -> tuple[tuple[GraphInput, ...] | None, tuple[str, ...]]:
     """Return the manifest's `graph_inputs`, and a note on those that the loader computes."""
     described_inputs(model)
+    write_hashes(model, inputs)
     made = lift_recipes(model, inputs)
     names = ", ".join(f"'{spec.name}'" for spec in made.values())
     note = (
