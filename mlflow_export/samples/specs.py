@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -28,6 +29,7 @@ _COLUMN_TYPES = {
     "string": "string",
 }
 _NULLABLE = {"boolean": "boolean", "integer": "Int32", "long": "Int64"}
+_STORED_DATE = re.compile(r"NaT|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{6})?")
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.BooleanArray, pd.arrays.FloatingArray)
 
 
@@ -85,6 +87,18 @@ def with_missing_values(inputs: Sequence[TensorSpec], data: Data) -> tuple[Tenso
     )
 
 
+def with_stored_dates(example: Data) -> Data:
+    """MLflow stores an example's dates as text, which only a signature would turn back."""
+    if not isinstance(example, pd.DataFrame):
+        return example
+    dates = [
+        name
+        for name, own in example.items()
+        if all(isinstance(cell, str) and _STORED_DATE.fullmatch(cell) for cell in own)
+    ]
+    return example.astype(dict.fromkeys(dates, "datetime64[us]")) if dates else example
+
+
 def _tensor(name: str, like: np.ndarray, shape: tuple[int, ...]) -> TensorSpec:
     if like.dtype.kind not in "biufOUST":
         raise _no_such_type(name, like.dtype.name)
@@ -115,6 +129,8 @@ def _series_type(series: pd.Series, as_frame: bool) -> _Type:
             return {"dtype": dtype.name.lower(), "nullable": dtype.name}
         if series.hasnans or series.between(*ends).all():  # else ids that need all 64 bits
             return {"dtype": "float64", "nullable": dtype.name}
+    if as_frame and series.hasnans and pd.api.types.infer_dtype(series) == "boolean":
+        return {"dtype": "float64", "nullable": "boolean"}  # objects, as JSON gives them
     return {"dtype": plain} if (plain := _plain_type(series)) else {}
 
 

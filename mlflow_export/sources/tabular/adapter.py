@@ -163,9 +163,12 @@ class SklearnAdapter(Adapter):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             data = self._as_given(inputs)
-            if any(spec.nullable for spec in self.inputs) and self.logged.get_input_schema():
-                return answer_under_signature(data, self._arrays)
-            return self._arrays(data)
+            if not any(spec.nullable for spec in self.inputs):
+                return self._arrays(data)
+            if not self.logged.get_input_schema():
+                with contextlib.suppress(TypeError):  # its booleans may have been objects
+                    return self._arrays(data)
+            return answer_under_signature(data, self._arrays)
 
     def _arrays(self, data: Any) -> Tensors:
         return {name: _as_array(values) for name, values in self._answers(data).items()}

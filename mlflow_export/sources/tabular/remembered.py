@@ -120,7 +120,10 @@ def _is_users_code(step: Any) -> bool:
     if type(step).__module__.partition(".")[0] not in LIBRARIES:
         return True
     function = getattr(step, "func", None)
-    return function is not None and not isinstance(function, np.ufunc)
+    if function is None or isinstance(function, np.ufunc):
+        return False
+    # Histogram boosting puts a partial of scikit-learn's own check in front of its numbers.
+    return getattr(getattr(function, "func", None), "__module__", "") != "sklearn.utils.validation"
 
 
 def _only_arranges(step: Any) -> bool:

@@ -25,6 +25,7 @@ from mlflow_export.samples.specs import (
     specs_from_data,
     specs_from_schema,
     with_missing_values,
+    with_stored_dates,
 )
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.workers.record import image_rows
@@ -48,6 +49,9 @@ def bind_inputs(
         else adapter.declared_inputs()
     )
     if specs is None and example is not None:
+        dated = with_stored_dates(example) if adapter.takes_frames else example
+        if dated is not example and adapter.remembered_inputs() is None:  # else it knows strings
+            example = dated
         specs = specs_from_data(example, adapter.ignores, adapter.takes_frames)
     if specs is None and job.exported_inputs:
         specs = _remembered_if_exported(adapter, job.exported_inputs)

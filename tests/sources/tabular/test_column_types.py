@@ -81,6 +81,14 @@ def test_missing_integers_and_booleans_reach_the_export(imputing, shown_by, tmp_
         model.predict(fresh.drop(columns="visits"))
 
 
+def test_an_example_with_na_is_enough_though_mlflow_infers_no_signature_from_it(tmp_path):
+    (rows, score), fresh = customers(0), customers(1)[0]
+    fitted = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1).fit(rows, score)
+    model, manifest = exported(saved(fitted, tmp_path / "source", input_example=rows[:20]))
+    assert types_of(manifest)["member"] == "boolean"
+    np.testing.assert_allclose(model.predict(fresh), fitted.predict(fresh), rtol=1e-5)
+
+
 def test_a_plain_long_column_stays_int64_and_raises_for_na(imputing, tmp_path):
     rows = customers(0)[0]
     model, manifest = exported(saved(imputing, tmp_path / "source", input_example=rows.dropna()))
@@ -99,11 +107,14 @@ def test_an_export_whose_optional_column_is_int64_still_verifies(imputing, tmp_p
     assert mlflow_export.verify(tmp_path / "onnx", samples=rows.dropna()).status == "verified"
 
 
-def test_a_missing_boolean_is_the_none_that_the_sources_pyfunc_passes(tmp_path):
-    rows = pd.DataFrame({"member": [True, False, None] * 9})
+@pytest.mark.parametrize(
+    ("dtype", "signature"), [(object, None), (object, False), ("boolean", False)]
+)
+def test_an_encoder_gets_the_missing_boolean_that_it_was_fitted_on(dtype, signature, tmp_path):
+    rows = pd.DataFrame({"member": [True, False, None] * 9}, dtype=dtype)
     encode = preprocessing.OneHotEncoder(handle_unknown="ignore")
     fitted = make_pipeline(encode, linear_model.Ridge()).fit(rows, [1, 2, 7] * 9)
-    model, _ = exported(saved(fitted, tmp_path / "source", input_example=rows))
+    model, _ = exported(saved(fitted, tmp_path / "source", input_example=rows, signature=signature))
     np.testing.assert_allclose(model.predict(rows), fitted.predict(rows))
 
 
@@ -157,6 +168,11 @@ UNSIGNED = {
         mlflow.xgboost,
         lambda frame: numbers(frame).to_numpy(),
         lambda x, y: xgboost.train({"nthread": 1}, xgboost.DMatrix(x, y), 5),
+    ),
+    "histograms": (
+        mlflow.sklearn,
+        categories,
+        lambda x, y: ensemble.HistGradientBoostingRegressor(max_iter=5).fit(x, y),
     ),
     "catboost": (mlflow.catboost, numbers, lambda x, y: small_catboost().fit(x, y)),
     "lightgbm": (

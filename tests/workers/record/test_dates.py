@@ -33,7 +33,7 @@ def days(frame):
 
 @pytest.fixture
 def export(tmp_path, monkeypatch):
-    def run(function, body, example=ROWS, **keywords):
+    def run(function, body, example=ROWS, signature=None, **keywords):
         used = {name: np.int64(value) for name, value in CONSTANTS.items() if name in body}
         text = f"g (int64[N,1] start, int64[N,1] end) => (int64[N,1] y) {{ {body} }}"
         graph = save_graph(tmp_path / "graph.onnx", text, **used)
@@ -56,6 +56,7 @@ def export(tmp_path, monkeypatch):
             DummyRegressor().fit(ROWS, np.ones(12)),
             tmp_path / "source",
             input_example=example,
+            signature=signature,
             serialization_format="cloudpickle",
             pip_requirements=[],
         )
@@ -89,6 +90,16 @@ def test_an_export_made_from_a_frame_is_verified_on_a_csv_file(export, tmp_path)
     assert export(days, FLOORED, example=None, samples=rows).status == "verified"
     ROWS.to_csv(path := tmp_path / "rows.csv")
     assert mlflow_export.verify(tmp_path / "onnx", samples=path).error is None
+
+
+def test_an_example_without_a_signature_has_its_dates_back(export):
+    body = "d = Sub(end, start) c = Greater(d, thousand) y = Cast<to=7>(c)"
+
+    def longer(frame):
+        """It raises for NaT, as `days` does."""
+        return (frame.end - frame.start > pd.Timedelta(1000, "us")) + 0 * days(frame)
+
+    assert export(longer, body, signature=False).status == "verified"
 
 
 def test_a_difference_that_is_cut_instead_of_floored_is_caught(export):
