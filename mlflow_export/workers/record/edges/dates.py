@@ -53,14 +53,14 @@ def date_edges(bases: Sequence[Tensors], inputs: Sequence[TensorSpec]) -> list[E
         rows += _pairs(next(turns), first, second, units)
     for name, unit in itertools.islice(units.items(), _MOST_COLUMNS):
         for text in _MOMENTS:
-            base, ticks = next(turns), int(np.datetime64(text, unit).view(np.int64))
+            base, ticks = next(turns), _ticks(text, unit)
             rows.append(base | {name: _like(base[name], ticks)})
             if len(units) > 1 and base[name].flat[0] != NOT_A_TIME:
                 days = (ticks - int(base[name].flat[0])) // ticks_a_day(unit)
                 moved = {n: _later(base[n], days, own) for n, own in units.items() if n != name}
                 rows.append(rows[-1] | moved)
         if unit != "ns":
-            last = int(np.datetime64(_OPEN_END, unit).view(np.int64))
+            last = _ticks(_OPEN_END, unit)
             rows.append(bases[0] | {name: _like(bases[0][name], last)})
     return [Edge("dates", row) for row in rows]
 
@@ -77,6 +77,10 @@ def _pairs(base: Tensors, first: str, second: str, units: Mapping[str, str]) -> 
                 one: _like(base[one], midnight * PER_SECOND[units[one]]),
                 other: _like(base[other], earlier),
             }
+
+
+def _ticks(text: str, unit: str) -> int:
+    return int(np.array(text, f"datetime64[{unit}]").view(np.int64))
 
 
 def _like(array: np.ndarray, ticks: int) -> np.ndarray:
