@@ -10,7 +10,7 @@ import skl2onnx
 import xgboost
 from sklearn import compose, decomposition, ensemble, impute, linear_model, preprocessing
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 from benchmarks.zoo import data, tabular
 from benchmarks.zoo.tabular import Forest, XgbRegressor, pipe, scaled
@@ -141,10 +141,10 @@ def test_xgboost_stops_at_its_best_iteration(tmp_path):
     assert_right(model, x, tmp_path, ["onnx"])
 
 
-def test_a_string_input_is_refused_by_name_where_there_are_no_strings(tmp_path):
-    frame = pd.DataFrame({"plan": ["a", "b"], "age": [1.0, 2.0]})
-    encode = compose.make_column_transformer((tabular.one_hot(), ["plan"]))
-    with pytest.raises(UnsupportedError, match=r"'plan' is a string.*\(OneHotEncoder, node \d+\)"):
+def test_free_text_is_refused_by_name_where_there_are_no_strings(tmp_path):
+    frame = pd.DataFrame({"plan": ["aa bb", "bb"], "age": [1.0, 2.0]})
+    encode = compose.make_column_transformer((CountVectorizer(), "plan"))
+    with pytest.raises(UnsupportedError, match=r"'plan' is a string.*\(CountVectorizer, node \d+"):
         converted(pipe(encode, linear_model.Ridge()).fit(frame, [0, 1]), frame, tmp_path, "lowered")
 
 
