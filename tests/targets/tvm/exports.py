@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.records.manifest import Calling, TensorSpec, Tolerance
+from mlflow_export.runtime.session import dtype_name
 from mlflow_export.targets.tvm.convert import convert_android, convert_host
 
 FIXTURES = Path(__file__).parent / "native"
@@ -65,7 +66,9 @@ def _specs(values):
     return tuple(
         TensorSpec(
             name=value.name,
-            dtype=helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name,
+            dtype=dtype_name(
+                np.empty(0, helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+            ),
             shape=[size.dim_value or -1 for size in value.type.tensor_type.shape.dim],
         )
         for value in values
