@@ -5,6 +5,7 @@ import json
 import mlflow
 import numpy as np
 import onnxruntime
+import openvino
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
@@ -19,7 +20,7 @@ from tests.support.inline import inline_workers
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
-TARGETS = ["onnx"]
+TARGETS = ["onnx", "openvino", "tvm"]
 MEASURES = [f"measure {n}" for n in range(12)]
 
 
@@ -72,7 +73,7 @@ def test_there_is_one_matrix_for_each_type(exported, target):
     assert [part["blanks"]["none"] == "" for part in inputs[2]["parts"]] == [False, True]
 
 
-@pytest.mark.parametrize("target", [target for target in TARGETS if target != "android"])
+@pytest.mark.parametrize("target", TARGETS)
 def test_the_pyfunc_takes_the_sources_frame_and_rejects_what_the_source_does(exported, target):
     model, folder = exported
     export, rows = mlflow.pyfunc.load_model(folder / target), customers(1, 50)
@@ -87,6 +88,17 @@ def test_the_golden_data_is_what_the_graph_takes(exported):
     inputs, outputs = (dict(np.load(folder / "golden" / f"{n}.npz")) for n in ("inputs", "outputs"))
     (got,) = onnxruntime.InferenceSession(folder / "model.onnx").run(None, inputs)
     np.testing.assert_allclose(got, outputs["output"], rtol=1e-4, atol=1e-5)
+
+
+def test_openvino_takes_the_codes_of_the_strings_in_one_matrix(exported):
+    model = openvino.Core().read_model(exported[1] / "openvino" / "model.xml")
+    widths = {port.any_name: port.partial_shape[1].get_length() for port in model.inputs}
+    assert widths == {
+        "float64_columns_": 12,
+        "int64_columns": 1,
+        "bool_columns": 1,
+        "int32_features": 2,
+    }
 
 
 def test_it_is_verified_and_inspected_on_new_samples(exported, inline, tmp_path):

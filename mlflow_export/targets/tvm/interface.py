@@ -150,5 +150,6 @@ def _describe(interface: Interface) -> bytes:
             parts += [string(tensor.name), string(tensor.dtype)]
             parts.append(integers(_item_size(tensor), len(tensor.shape), *tensor.shape))
             parts += [string(tensor.unit or ""), strings(tensor.columns)]
-            parts.append(strings(tensor.categories if tensors is interface.outputs else None))
+            has_labels = tensors is interface.outputs and not tensor.echoes
+            parts.append(strings(tensor.categories if has_labels else None))
     return b"".join([*parts, strings(interface.labels)])

@@ -129,6 +129,11 @@ def of_texts(*steps, **more):
     return Feature(input="texts", steps=steps, **more)
 
 
+def test_every_step_of_the_loader_has_a_form_in_c():
+    loaders = {*recipes.TO_TEXT, *recipes.TO_INTEGER, *recipes.WITH_OTHER, "fill", "number", "date"}
+    assert loaders == recipe_steps._STEPS.keys()
+
+
 def test_a_step_without_a_form_in_c_is_refused():
     made = GraphInput(name="m", dtype="int32", shape=(1, 1), features=(of_texts({"op": "new"}),))
     with pytest.raises(UnsupportedError, match="'new' has no form in C"):
@@ -140,13 +145,11 @@ def test_steps_on_texts_give_what_the_loader_gives(tmp_path):
     coding = Coding(
         table=sorted({"", "a", "aa", "é", "\0", *LETTERS}), unseen=-1, missing=-2, none=-3
     )
-    known = {*recipes.TO_TEXT, *recipes.TO_INTEGER, "fill", *getattr(recipes, "WITH_OTHER", ())}
     chains = [[step] for step in TO_TEXT] + [rng.sample(TO_TEXT, 4) for _ in range(30)]
     summary = fingerprint(61)
     features = [of_texts(*chain, last) for chain in chains for last in (summary, TO_INTEGER[0])]
     features += [of_texts(*chain, coding=coding) for chain in [[], *chains]]
     features += [of_texts(step) for step in TO_INTEGER]
-    features = [f for f in features if {step["op"] for step in f.steps} <= known]
     texts = [None, "", *RESERVED.values(), "aéa " * 6000]
     texts += ["".join(rng.choices(LETTERS, k=rng.randrange(9))) for _ in range(400)]
     rows = [(text, rng.choice([text, text and f" {text}", *texts[:9]])) for text in texts]

@@ -108,9 +108,8 @@ def test_java_gets_the_sources_answers_and_its_reasons(exported):
 def test_a_c_program_passes_strings_as_the_header_says(exported):
     model, folder = exported
     command = ["gcc", "-Wall", "-Werror", f"-I{folder}/android/include", FIXTURES / "table.c"]
-    subprocess.run(
-        [*command, "-L.", "-ltable", "-Wl,-rpath-link,.", "-o", "c"], cwd=folder, check=True
-    )
+    command += ["libtable.so", "-Wl,--allow-shlib-undefined", "-o", "c"]
+    subprocess.run(command, cwd=folder, check=True)
     printed = subprocess.check_output("./c", cwd=folder, env={"LD_LIBRARY_PATH": "."}, text=True)
     answer, refusal = printed.splitlines()
     row = frame([(0.5, np.nan, "🐈")])
