@@ -143,7 +143,11 @@ def test_each_abi_reads_numbers_and_dates(tmp_path):
     runners = android_runners(done.folder, done.manifest, done.job.scratch, None)
     assert len(runners) == len(ABIS) + 1
     for runner in runners:
-        np.testing.assert_array_equal(Session(runner, done.manifest).run(inputs)["parts"], want)
+        session = Session(runner, done.manifest)
+        row = 3 if runner.chunks_itself else 1  # of a call, where the session makes the calls
+        with pytest.raises(ValueError, match=f"Row {row} .* 'text': It is not valid Unicode"):
+            session.run({"text": [["a"], ["b"], ["c"], ["\ud83d"]], "when": [[0]] * 4})
+        np.testing.assert_array_equal(session.run(inputs)["parts"], want)
 
 
 def test_tvms_runtime_is_refused_strings(tmp_path):
