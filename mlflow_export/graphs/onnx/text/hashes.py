@@ -20,6 +20,7 @@ from mlflow_export.graphs.onnx.recipes import recipe_nodes, recipe_of
 from mlflow_export.graphs.onnx.text.inputs import spellings
 from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.runtime import cityhash
+from mlflow_export.runtime.blanks import RESERVED
 
 _BITWISE_OPSET = 18
 _CONTRIB = "com.microsoft"
@@ -40,7 +41,7 @@ def write_hashes(model: ir.Model, inputs: Sequence[TensorSpec]) -> None:
     builder = Builder(graph)
     builder.scope = "hash"
     places: dict[str, int] = {}
-    columns = []
+    columns: list[tuple[Tensor, Tensor]] = []
     for node, (_, recipe) in halves.items():
         assert recipe is not None and node.inputs[0] is not None
         if places.setdefault(recipe.model_dump_json(), len(places)) == len(columns):
@@ -61,7 +62,7 @@ def _as_text(column: Tensor, spelled: Mapping[str, str]) -> tuple[Tensor, Tensor
         wide = column.cast(np.float64)
         fits = (wide >= -(2.0**63)) & (wide < 2.0**63) if column.dtype.kind == "f" else wide >= wide
         return column.cast(np.int64).cast(STRING), fits.cast(np.int64)
-    kinds = {spelled["empty"]: 2, spelled["none"]: 0, spelled["nan"]: 0}
+    kinds = {own[kind]: 2 * (kind == "empty") for own in (RESERVED, spelled) for kind in RESERVED}
     table = {"keys_strings": list(kinds), "values_int64s": list(kinds.values()), "default_int64": 1}
     (kind,) = column.builder.node("LabelEncoder", [column], [np.int64], ML_DOMAIN, **table)
     return column.replace(kind > 1, ""), (kind > 0).cast(np.int64)
@@ -120,7 +121,7 @@ def hashed(texts: Tensor) -> Tensor:
     result = cityhash.of_state(_after_blocks(data, size, cityhash.first_state(text)))
     for most, formula in reversed(cityhash.BY_SIZE.items()):
         result = _Number(result.tensor.replace(size < most + 1, result.operand(formula(text))))
-    return result.tensor  # type: ignore[no-any-return]
+    return result.tensor
 
 
 def _text(data: Tensor, size: Tensor) -> cityhash.Text:

@@ -67,6 +67,7 @@ def read_counters(dump: Mapping[str, Any]) -> list[Counter]:
 def _values(ctr: Mapping[str, Any], counts: np.ndarray, rows: int) -> np.ndarray:
     """In float32 and in CatBoost's order of operations, since values often lie on a border."""
     target = ctr["target_border_idx"]
+    share: tuple[Any, Any]
     if ctr["ctr_type"] in ("Counter", "FeatureFreq"):
         share = counts[:, 0], rows
     elif ctr["ctr_type"] == "Buckets":

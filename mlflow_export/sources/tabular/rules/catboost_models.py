@@ -56,7 +56,8 @@ def answer(model: Any, table: Table) -> Answer:
 
 def _dump(model: Any) -> Json:
     for kind in ("text", "embedding"):
-        if indices := getattr(model, f"get_{kind}_feature_indices", list)():
+        indices: list[int] = getattr(model, f"get_{kind}_feature_indices", list)()
+        if indices:
             names = [model.feature_names_[index] for index in indices]
             raise refuse(model, f"the {kind} features {names}", "Train the model without them.")
     if not model.tree_count_:
@@ -68,7 +69,8 @@ def _dump(model: Any) -> Json:
 
 
 def _classified(model: Any, info: Json, table: Table, raw: Tensor, count: int) -> Answer:
-    loss = info.get("params", {}).get("loss_function", {}).get("type")
+    alone = json.loads(info.get("loss_function", "{}"))  # all that a sum of models has
+    loss = (alone or info.get("params", {}).get("loss_function", {})).get("type")
     threshold = logit(float(info.get("binclass_probability_threshold", 0.5)))
     positive = (raw > threshold).cast(np.int64)
     if loss in ("MultiLogloss", "MultiCrossEntropy"):

@@ -82,8 +82,8 @@ class KeyTable:
         for place in range(LIMBS):
             carry, limb = divided(sums.take(place, axis=2) + carry, _BASE)
             limbs.append(limb)
-        shift = _top(*limbs[:2], self.bits).look_up(self.shifts)
-        entry = (_top(*limbs[2:], self.bits + 1) + shift).look_up(self.entries)
+        shift = _top(limbs[0], limbs[1], self.bits).look_up(self.shifts)
+        entry = (_top(limbs[2], limbs[3], self.bits + 1) + shift).look_up(self.entries)
         place = entry.cast(np.float32) - (np.cumsum(self.sizes) - self.sizes)
         found = (place > -1) & (place < self.sizes)
         for limb, stored in zip(limbs, limbs_of(self.stored).T, strict=True):

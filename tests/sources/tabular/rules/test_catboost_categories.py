@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import catboost
 import mlflow
 import numpy as np
 import onnx_ir as ir
@@ -74,6 +75,16 @@ def test_classes_from_categories(settings, columns, tmp_path):
     model = zoo.Classifier(iterations=15, cat_features=named, **settings)
     model.fit(X[columns], np.digitize(SCORE, [-1, 1]))
     assert not differences(model, X[columns], FRESH[columns], tmp_path)
+
+
+def test_a_sum_of_folds_that_were_cut_short(tmp_path):
+    settings = {"iterations": 15, "loss_function": "MultiClassOneVsAll"}
+    y, folds = np.digitize(SCORE, [-1, 1]), []
+    for start in (0, 1):
+        folds.append(zoo.Classifier(cat_features=zoo.CATEGORIES, **settings))
+        folds[-1].fit(X[start::2], y[start::2]).shrink(10)
+    model = catboost.to_classifier(catboost.sum_models(folds, [0.7, 0.3]))
+    assert not differences(model, X, FRESH, tmp_path)
 
 
 def test_a_matrix_of_integers(tmp_path):
