@@ -92,6 +92,7 @@ def _as_input(recipe: Recipe, inputs: Sequence[TensorSpec], taken: set[str | Non
     last = recipe.steps[-1] if recipe.steps else {"op": "text"}
     column = f".{recipe.column}" if math.prod(source.shape[1:]) > 1 else ""
     stem = f"{source.name}{column}.{last.get('part') or last.get('test') or last['op']}"
+    stem += str(last.get("half", ""))
     names = (stem, *(f"{stem}.{number}" for number in range(2, len(taken) + 2)))
     taken.add(name := next(name for name in names if name not in taken))
     dtype = {"O": "string", "i": "int32", "f": "float64"}[result_type(recipe).kind]
