@@ -12,7 +12,7 @@ import numpy as np
 
 from mlflow_export.comparison.edges import Trial, breaks
 from mlflow_export.comparison.scales import magnitudes
-from mlflow_export.records.manifest import Limit
+from mlflow_export.records.manifest import Limit, Manifest, Recipe
 from mlflow_export.samples.cases import Case
 
 Finder = Callable[[Sequence[Case], Sequence[Case], Sequence[Case]], Iterator[Limit]]
@@ -69,6 +69,24 @@ def limit_warnings(limits: Sequence[Limit], has_loader: bool) -> list[str]:
         "see `limits` in export.json."
         for reason, names in by_reason.items()
     ]
+
+
+def refusal_warnings(manifest: Manifest) -> list[str]:
+    """For the limits that the graph or the recipes keep to by themselves."""
+    reasons = [guard.reason for guard in manifest.guards if guard.is_limit]
+    for feature in (own for spec in manifest.graph_inputs or () for own in spec.features or ()):
+        reasons += _refusals(feature)
+    return [
+        f"Limit: {reason} The export raises for such a row." for reason in dict.fromkeys(reasons)
+    ]
+
+
+def _refusals(recipe: Recipe) -> Iterator[str]:
+    for step in recipe.steps:
+        if min(step.get("results", [0])) < 0:
+            yield f"Input '{recipe.input}': {step['reason']}"
+        elif "other" in step:
+            yield from _refusals(Recipe.model_validate(step["other"]))
 
 
 def _inputs_of(cases: Sequence[Case], test: Callable[[np.ndarray], bool]) -> list[str]:

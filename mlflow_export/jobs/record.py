@@ -8,7 +8,7 @@ from typing import Any
 
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.normalization.given import Given, NormalizationOptions
-from mlflow_export.records.manifest import Calling, Limit, Record, TensorSpec
+from mlflow_export.records.manifest import Calling, ColumnRule, Limit, Record, TensorSpec
 from mlflow_export.routes import Form
 
 
@@ -68,6 +68,7 @@ class Recording(Record):
     """The inputs for which the source raises."""
     limits: tuple[Limit, ...] = ()
     """The sizes for which the source takes a branch that its graph lacks."""
+    column_rules: tuple[ColumnRule, ...] = ()
     metadata: dict[str, Any] = {}
     """The content of `meta_data.json`."""
     mlmodel: dict[str, Any] = {}

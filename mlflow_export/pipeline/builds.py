@@ -216,6 +216,7 @@ def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
         rejected=recording.rejected,
         limits=limits,
         graph_inputs=converted.graph_inputs,
+        column_rules=recording.column_rules,
         guards=converted.guards,
         notes=converted.notes,
         warnings=(*recording.warnings, *converted.warnings),

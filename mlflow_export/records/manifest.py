@@ -106,6 +106,22 @@ class GraphInput(TensorSpec):
     """One for each value of a row. None: this is the caller's input of the same name, as it is."""
 
 
+class ColumnRule(Record):
+    """What the source makes of one column's values. It is for people; no loader reads it."""
+
+    name: str
+    input: str
+    column: int = 0
+    categories: tuple[str | int | float, ...] | None = None
+    """The values that the model knows, after the string operations that `cleaning` names."""
+    cleaning: tuple[str, ...] = ()
+    missing: Literal["rejected", "answered", "filled"] | None = None
+    """None where the type has no missing value. `filled`: it is taken for the text `fill`."""
+    fill: str | None = None
+    unseen: Literal["rejected", "answered"] | None = None
+    """For a value that is not among the `categories`."""
+
+
 class Guard(Record):
     """A test in the graph, for whose failure the loader raises."""
 
@@ -258,6 +274,7 @@ class Manifest(Record):
     """Inputs for which the source itself raises."""
     graph_inputs: tuple[GraphInput, ...] | None = None
     """What the graph takes, where the loader computes that from `inputs`."""
+    column_rules: tuple[ColumnRule, ...] = ()
     guards: tuple[Guard, ...] = ()
     """Except in ONNX, a graph with guards has a last output `runtime.guards.GUARD_OUTPUT`."""
     notes: tuple[str, ...] = ()

@@ -34,7 +34,7 @@ NANOSECOND_YEARS = (1678, 2261)
 FIELD_DIGITS = {"Y": (4, 4), "y": (2, 2), "f": (1, 9), **dict.fromkeys("mdHMS", (1, 2))}
 """The fields that a format may have, with their fewest and most digits."""
 
-_ISO = re.compile(
+ISO = re.compile(
     r"(?P<Y>\d{4})-(?P<m>\d\d)-(?P<d>\d\d)"
     r"([T ](?P<H>\d\d):(?P<M>\d\d)(:(?P<S>\d\d)(\.(?P<f>\d{1,9}))?)?"
     r"(?P<zone>Z|(?P<sign>[+-])(?P<hours>[01]\d|2[0-3])(:?(?P<minutes>[0-5]\d))?)?)?",
@@ -69,7 +69,7 @@ def from_text(text: Any, step: Step) -> Date:
 
 
 def _from_iso(text: str, step: Step) -> Date:
-    if (found := _ISO.fullmatch(text)) is None:
+    if (found := ISO.fullmatch(text)) is None:
         words = re.findall("[a-z]+", text.lower())
         named = any(word in CLOCK_WORDS or word.startswith(NAME_STARTS) for word in words)
         is_plain = text.isascii() and re.search("[0-9]", text) is None

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.graphs.onnx.recipes import DOMAIN
 from mlflow_export.graphs.onnx.text.inputs import described_inputs, lift_recipes
 from mlflow_export.runtime.batching import run_in_batches
 from mlflow_export.runtime.features import Features
+from mlflow_export.runtime.guards import explained
 from mlflow_export.runtime.onnx_runner import feed_for, open_session, run_session
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import cast, dtype_name
@@ -37,12 +39,16 @@ def open_graph(path: Path, threads: int = 0) -> tuple[Any, Callable[[Tensors], T
 def graph_as_source(path: Path, like: Case, batched: bool) -> Callable[[Tensors], Tensors]:
     """Runs the graph that a target started from, and answers in the types of `like`'s outputs."""
     session, feed = open_graph(path)
+    listed = [guard.model_dump() for guard in guards.listed(ir.load(path).graph)]
     first = next(iter(session.get_inputs()), None)
     batch = first.shape[0] if batched and first is not None and first.shape else None
 
     def run(inputs: Tensors) -> Tensors:
         call, inputs = functools.partial(run_session, session), feed(inputs)
-        found = run_in_batches(call, inputs, batch) if isinstance(batch, int) else call(inputs)
+        try:
+            found = run_in_batches(call, inputs, batch) if isinstance(batch, int) else call(inputs)
+        except Exception as error:
+            raise explained(listed, error) or error from None
         return {name: cast(found[name], dtype_name(own)) for name, own in like.outputs.items()}
 
     return run

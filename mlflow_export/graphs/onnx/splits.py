@@ -29,7 +29,8 @@ def split_values(graph: ir.Graph) -> dict[tuple[int, int], np.ndarray]:
     for node in graph:
         if node.op_type not in trees.OPERATORS or node.inputs[0] is None:
             continue
-        for splits in trees.ordered_splits(trees.read_forest(node), node.inputs[0]):
+        whole, _ = thresholds.before_gaps(node.inputs[0])
+        for splits in trees.ordered_splits(trees.read_forest(node), whole):
             root, column = splits.feature.root, splits.feature.column
             if (cast := root.producer()) and cast.op_type == "Cast" and cast.inputs[0]:
                 earlier = thresholds.trace(cast.inputs[0], column)  # whole numbers

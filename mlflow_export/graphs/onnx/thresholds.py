@@ -75,6 +75,23 @@ def trace(value: ir.Value, column: int, stops: Container[ir.Value] = ()) -> Feat
     return feature
 
 
+def before_gaps(value: ir.Value) -> tuple[ir.Value, list[ir.Value]]:
+    """A matrix as it was before some of its cells were made NaN, and the flags of those cells.
+
+    XGBoost takes the zeros of a sparse matrix for missing, and so does not keep their order.
+    """
+    flags = []
+    while (node := value.producer()) and node.op_type == "Where":
+        gaps, filling, rest = node.inputs
+        test, constant = gaps and gaps.producer(), constant_of(filling)
+        if constant is None or not np.isnan(constant).all() or not (test and gaps and rest):
+            break
+        if test.op_type != "Equal" or test.inputs[0] is not rest:
+            break
+        value, flags = rest, [*flags, gaps]
+    return value, flags
+
+
 def width(value: ir.Value | None) -> int | None:
     """A matrix's number of columns, where the graph states it."""
     shape = None if value is None else value.shape

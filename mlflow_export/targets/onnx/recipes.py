@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from mlflow_export.graphs.onnx.text.forms.expansion import expand_recipes, without_form
 from mlflow_export.graphs.onnx.text.hashes import write_hashes
 from mlflow_export.graphs.onnx.text.inputs import described_inputs, graph_inputs, lift_recipes
 from mlflow_export.records.manifest import GraphInput, TensorSpec
@@ -17,7 +18,8 @@ def without_recipes(
     """Return the manifest's `graph_inputs`, and a note on those that the loader computes."""
     described_inputs(model)
     write_hashes(model, inputs)
-    made = lift_recipes(model, inputs)
+    made = lift_recipes(model, inputs, without_form(model.graph))
+    expand_recipes(model, inputs)
     names = ", ".join(f"'{spec.name}'" for spec in made.values())
     note = (
         f"ONNX Runtime has no exact operators for {names}, so the graph takes those as inputs. "

@@ -12,7 +12,7 @@ from mlflow_export.comparison.golden import (
     write_golden,
     write_replay,
 )
-from mlflow_export.comparison.limits import limit_warnings
+from mlflow_export.comparison.limits import limit_warnings, refusal_warnings
 from mlflow_export.comparison.scales import Scales, output_scales
 from mlflow_export.comparison.timing import rough_latency_ms
 from mlflow_export.errors import ExportError
@@ -55,6 +55,7 @@ def run(job: CheckJob) -> Checked:
     warnings = [text for own in checks for text in own.warnings]
     warnings += [*([_NO_SAMPLES] if lost_samples else []), *gaps(edges, recorded)]
     warnings += limit_warnings(manifest.limits, manifest.runner is not None)
+    warnings += refusal_warnings(manifest)
     # An emulator gets few edge rows, and the twin before it gets them all.
     fullest = max(
         checks if check.passed else [check], key=lambda c: sum(k.compared for k in c.edges)

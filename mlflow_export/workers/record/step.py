@@ -31,8 +31,11 @@ from mlflow_export.samples.edges import write_edges
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.system import dotted
 from mlflow_export.system.versions import installed_versions
+from mlflow_export.workers.record.column_rules import column_rules
+from mlflow_export.workers.record.edges.calls import Calls
 from mlflow_export.workers.record.edges.record import EdgeRecorder
 from mlflow_export.workers.record.given_rows import bind_inputs
+from mlflow_export.workers.record.limited_rows import without_limited_rows
 from mlflow_export.workers.record.metadata import (
     complete_metadata,
     find_metadata,
@@ -63,6 +66,7 @@ class _Recorded:
                 graph = graph or self._trial_graph(Path(scratch))
                 if graph is not None:
                     self._limit_sizes(graph, Path(scratch))
+                    self._describe_columns(graph, Path(scratch))
                 edges, self.rejected = self.edges.record(graph, Path(scratch))
             write_edges(self.recording.cases, edges)
         return self.recording.model_copy(update={"rejected": self.rejected})
@@ -70,11 +74,24 @@ class _Recorded:
     def _limit_sizes(self, graph: ir.Model, scratch: Path) -> None:
         if limits := size_limits(self.adapter, self.recorder, graph, scratch):
             self.recorder.keep_within(limits)
-            shutil.rmtree(self.recording.cases)
-            shutil.rmtree(self.recording.golden)
-            write_cases(self.recording.cases, self.recorder.cases)
-            write_cases(self.recording.golden, self.recorder.golden(self.golden_from_samples))
+            self._write_cases_again()
             self.recording = self.recording.model_copy(update={"limits": limits})
+
+    def _describe_columns(self, graph: ir.Model, scratch: Path) -> None:
+        if not self.recorder.batched:
+            return
+        if (kept := without_limited_rows(self.recorder.cases, graph, scratch)) is not None:
+            self.recorder.cases = kept
+            self._write_cases_again()
+        calls, base = Calls(self.recorder.call, by_row=True), self.recorder.cases[0].head(1).inputs
+        rules = column_rules(self.adapter, calls, base, graph, scratch)
+        self.recording = self.recording.model_copy(update={"column_rules": rules})
+
+    def _write_cases_again(self) -> None:
+        shutil.rmtree(self.recording.cases)
+        shutil.rmtree(self.recording.golden)
+        write_cases(self.recording.cases, self.recorder.cases)
+        write_cases(self.recording.golden, self.recorder.golden(self.golden_from_samples))
 
     def _trial_graph(self, scratch: Path) -> ir.Model | None:
         """For a target that does not start from ONNX."""

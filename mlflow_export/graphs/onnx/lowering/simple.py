@@ -11,6 +11,8 @@ from mlflow_export.graphs.onnx.builder import Tensor, attribute, concat, constan
 from mlflow_export.graphs.onnx.lowering import svm
 from mlflow_export.graphs.onnx.lowering.scores import both_classes, class_labels, post_transform
 
+_MOST_COMPARED = 512
+
 
 def _linear(node: ir.Node, x: Tensor, count: int) -> Tensor:
     scores = x.cast(np.float32) @ attribute(node, "coefficients").reshape(count, -1).T
@@ -78,6 +80,9 @@ def position_in(x: Tensor, keys: np.ndarray) -> Tensor:
     """Each value's place among the distinct `keys`, or `len(keys)`. NaN can be a key."""
     steps = np.arange(len(keys)) - len(keys)
     known = keys == keys
+    if known.sum() > _MOST_COMPARED:
+        place = _searched(x, keys[known], np.flatnonzero(known), len(keys))
+        return place if known.all() else place.replace(x.is_nan(), np.argmin(known))
     if not known.any():
         offset = x.is_nan().cast(np.float32) * 0
     else:
@@ -85,6 +90,16 @@ def position_in(x: Tensor, keys: np.ndarray) -> Tensor:
     if not known.all():
         offset = offset.replace(x.is_nan(), steps[~known][0])
     return (offset + len(keys)).cast(np.int64)
+
+
+def _searched(x: Tensor, keys: np.ndarray, places: np.ndarray, default: int) -> Tensor:
+    """A binary search, where comparing with every key would take their number a row."""
+    order, rounds = np.argsort(keys), (len(keys) - 1).bit_length()
+    order = np.pad(order, (0, 2**rounds - len(keys)), "edge")
+    table, first = x.builder.constant(keys[order], x.dtype), x.builder.constant(0, np.int32)
+    for step in 2 ** np.arange(rounds)[::-1]:
+        first += (table.take(first + (step - 1), 0) < x).cast(np.int32) * step
+    return first.look_up(places[order], np.int64).replace(~table.take(first, 0).equals(x), default)
 
 
 def _label_encoder(node: ir.Node, x: Tensor) -> list[Tensor]:

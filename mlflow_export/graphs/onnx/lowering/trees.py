@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -162,13 +164,26 @@ def _with_exact_integers(splits: Splits, builder: Builder) -> Splits:
     return replace(splits, feature=thresholds.Feature(count, 0), boundaries=boundaries)
 
 
+def _splits_and_gaps(
+    forest: Forest, x: Tensor, float64: bool
+) -> tuple[list[Splits], Tensor | None]:
+    """Where the runtime would round a scaler's result, look past the cells that became missing."""
+    whole, flags = thresholds.before_gaps(x.value)
+    if flags and not float64:
+        found = list(ordered_splits(forest, whole))
+        if not any((own.all_are_above | (own.boundaries == np.inf)).any() for own in found):
+            return found, functools.reduce(operator.or_, map(x.builder.wrap, flags))
+    return list(ordered_splits(forest, x.value)), None
+
+
 def _uniform_tests(forest: Forest, x: Tensor, float64: bool) -> _Tests:
     count = len(forest.modes)
     columns, limits = np.zeros(count, np.int64), np.full(count, 0.5)
     missing_is_below = np.ones(count, bool)
     all_above, all_below = np.zeros(count, bool), np.zeros(count, bool)
     by_root: dict[ir.Value, list[Splits]] = {}
-    for splits in ordered_splits(forest, x.value):
+    found, gaps = _splits_and_gaps(forest, x, float64)
+    for splits in found:
         splits = splits if float64 else _with_exact_integers(splits, x.builder)
         by_root.setdefault(splits.feature.root, []).append(splits)
     parts, used = [], 0
@@ -189,7 +204,9 @@ def _uniform_tests(forest: Forest, x: Tensor, float64: bool) -> _Tests:
             all_above[splits.nodes] = splits.all_are_above
             all_below[splits.nodes] = splits.boundaries == np.inf
             used += 1
+    features = [forest.features[own.nodes[0]] for group in by_root.values() for own in group]
     for nodes, test in _set_tests(forest, x):
+        features.append(forest.features[nodes[0]])
         parts.append(test)
         columns[nodes], used = used, used + 1
         missing_is_below[nodes] = ~forest.missing_is_true[nodes] | (forest.modes[nodes] == _NEQ)
@@ -203,11 +220,18 @@ def _uniform_tests(forest: Forest, x: Tensor, float64: bool) -> _Tests:
     # Copies of the matrix: in one a missing value is below every limit, in the next above. The last
     # is for the nodes that send all numbers one way, and so only ask whether a value is missing.
     missing, asks_if_missing = matrix.is_nan(), all_above | all_below
-    needed, copy = np.unique(np.where(asks_if_missing, 2, ~missing_is_below), return_inverse=True)
+    kinds = np.where(asks_if_missing, 2, ~missing_is_below)
+    # An imputed NaN and a gap can go different ways, which takes up to twice the copies.
+    gap_is_above = (forest.missing_is_true != true_is_below) & (gaps is not None)
+    needed, copy = np.unique(kinds + 3 * gap_is_above, return_inverse=True)
+    ends = (-np.inf, np.inf)
     copies = [
-        missing.cast(dtype) if kind == 2 else matrix.replace(missing, (-np.inf, np.inf)[kind])
-        for kind in needed
+        missing.cast(dtype) if kind == 2 else matrix.replace(missing, ends[kind])
+        for kind in needed % 3
     ]
+    if gaps is not None:
+        gaps = gaps.take(features or [0])
+        copies = [own.replace(gaps, ends[k]) for own, k in zip(copies, needed // 3, strict=True)]
     return _Tests(
         concat(copies),
         columns + used * copy,

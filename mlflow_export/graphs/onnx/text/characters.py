@@ -45,10 +45,16 @@ def differing(*sets: Bounds) -> Bounds:
     return tuple(sorted(set(sets[0]) ^ set(sets[-1])))
 
 
+def extent(method: str) -> int:
+    """The ideographs after the first two planes have no case, and are no spaces."""
+    is_about_ideographs = method in ("isalpha", "isalnum", "isnumeric")
+    return ASSIGNED_BELOW if is_about_ideographs else 0x20000
+
+
 @functools.cache
 def answers(method: str, engine: str, before: str = "", after: str = "") -> np.ndarray:
     """What a method of `Series.str` gives for each character, between `before` and `after`."""
-    texts = [before + character + after for character in _assigned()]
+    texts = [before + character + after for character in _assigned()[: extent(method)]]
     if engine == PYTHON:
         return np.array(list(map(getattr(str, method), texts)), object)
     column = pd.Series(texts, dtype="string[pyarrow]")
@@ -78,6 +84,7 @@ def _every_character() -> str:
     return np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
+@functools.cache
 def _assigned() -> str:
     """A surrogate is in no valid text, so a private character takes its place."""
     return re.sub("[\ud800-\udfff]", "\ue000", _every_character()[:ASSIGNED_BELOW])

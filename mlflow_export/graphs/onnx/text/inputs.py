@@ -56,10 +56,13 @@ def coding_of(keys: Iterable[str], spelled: Mapping[str, str]) -> Coding:
     return Coding(table=table, unseen=len(table), missing=len(table) + 1, none=len(table) + 2)
 
 
-def lift_recipes(model: ir.Model, inputs: Sequence[TensorSpec]) -> dict[ir.Value, GraphInput]:
-    """Replace each recipe's node by a new input, and remove the inputs that only they read."""
+def lift_recipes(
+    model: ir.Model, inputs: Sequence[TensorSpec], nodes: Sequence[ir.Node] | None = None
+) -> dict[ir.Value, GraphInput]:
+    """Replace recipes' `nodes`, or all, by new inputs, and remove inputs that only they read."""
     graph, builder = model.graph, Builder(model.graph)
-    found = {node: recipe_of(node.outputs[0]) for node in recipe_nodes(graph)}
+    nodes = recipe_nodes(graph) if nodes is None else nodes
+    found = {node: recipe_of(node.outputs[0]) for node in nodes}
     read = {value for value in graph.inputs if value.uses()}
     taken = {value.name for node in graph for value in node.outputs} | {s.name for s in inputs}
     shared: dict[str, ir.Value] = {}
@@ -78,9 +81,10 @@ def lift_recipes(model: ir.Model, inputs: Sequence[TensorSpec]) -> dict[ir.Value
         builder.before = node
         replace_node(builder, node, [builder.wrap(shared[key]).cast(result_type(recipe))])
     graph.inputs.extend(reversed(lifted))
-    model.opset_imports.pop(DOMAIN, None)
     if found:
         RemoveUnusedNodesPass()(model)
+    if not recipe_nodes(graph):
+        model.opset_imports.pop(DOMAIN, None)
     for value in read:
         if not value.uses() and not value.is_graph_output():
             graph.inputs.remove(value)

@@ -54,10 +54,9 @@ _DEFAULTS: Mapping[str, Step] = {
     "date": {"format": None, "utc": False, "unit": None},
 }
 _NEVER_EMPTY = {"replace": "old", "count": "text", "piece": "separator", "pieces": "separator"}
-_PASSING = {
-    **dict.fromkeys(("isdigit", "isdecimal", "isnumeric", "isalnum"), "1"),
-    **{"isalpha": "a", "islower": "a", "isupper": "A", "isspace": " "},
-}
+_CASED = {"islower": "a", "isupper": "A"}
+"""These two tests allow characters that do not pass alone, after a letter that does."""
+_TESTS = (*_CASED, "isdigit", "isdecimal", "isnumeric", "isalpha", "isalnum", "isspace")
 _SIGMA = ord("\N{GREEK CAPITAL LETTER SIGMA}")
 _DISPUTED = "The text has a character for which pandas' {} depends on the column's type."
 _DECIMAL = r"({0}\.?({0})?|\.{0})(e[+-]?{0})?"
@@ -95,7 +94,7 @@ def _screen(machines: Sequence[Machine], reason: str, refuses: Any = any) -> _St
 
 def _disputed(method: str, engines: Sequence[str], before: str = "", after: str = "") -> np.ndarray:
     if len(engines) == 1:
-        return np.zeros(characters.ASSIGNED_BELOW, bool)
+        return np.zeros(characters.extent(method), bool)
     first, second = (answers(method, engine, before, after) for engine in engines)
     return np.asarray(first != second)
 
@@ -134,7 +133,7 @@ def _predicate(step: Step, engines: Sequence[str]) -> _Steps:
     op = step["op"]
 
     def machine(engine: str) -> Machine:
-        sets = [bounds_where(answers(op, engine, before)) for before in ("", _PASSING[op])]
+        sets = [bounds_where(answers(op, engine, before)) for before in ("", _CASED.get(op, ""))]
         return Machine(
             sets, (False, True), lambda s, held: (s[0] or held[0], s[1] and held[1]), all
         )
@@ -223,7 +222,7 @@ def _date(step: Step, engines: Sequence[str]) -> _Steps:
 _RULES: Mapping[str, Callable[[Step, Sequence[str]], _Steps]] = {
     **dict.fromkeys(("strip", "lstrip", "rstrip"), _strip),
     **dict.fromkeys(("lower", "upper", "casefold", "capitalize", "title"), _case),
-    **dict.fromkeys(_PASSING, _predicate),
+    **dict.fromkeys(_TESTS, _predicate),
     **dict.fromkeys(("search", "match", "fullmatch"), _match),
     "replace_pattern": _replace_pattern,
     "number": _number,

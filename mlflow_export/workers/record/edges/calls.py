@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ class Calls:
 
     predict: Predict
     by_row: bool
+    text_dates: Sequence[str] = ()
+    """Inputs that dates are read from. pandas takes their format from a call's first row."""
 
     def ask(self, units: Sequence[Tensors], most: int = _MOST_ROWS) -> list[Tensors | None]:
         """Each unit's answer, or None where `predict` raises. Up to `most` rows share a call."""
@@ -31,10 +34,14 @@ class Calls:
         return self._ask([unit])[0] is not None
 
     def groups(self, units: Sequence[Tensors], most: int = _MOST_ROWS) -> Iterator[list[Tensors]]:
-        for _, run in itertools.groupby(units, lambda unit: [a.shape for a in unit.values()]):
+        for _, run in itertools.groupby(units, self._layout):
             alike = list(run)
             step = max(1, min(most, _VALUES_A_CALL // count_values(alike[0]))) if self.by_row else 1
             yield from (alike[start : start + step] for start in range(0, len(alike), step))
+
+    def _layout(self, unit: Tensors) -> list[object]:
+        dates = (re.sub("[0-9]", "0", str(unit[name].tolist())) for name in self.text_dates)
+        return [*(array.shape for array in unit.values()), *dates]
 
     def _ask(self, group: Sequence[Tensors]) -> list[Tensors | None]:
         try:

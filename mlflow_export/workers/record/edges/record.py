@@ -38,6 +38,7 @@ from mlflow_export.workers.record.edges.kinds import Edge, EdgeMaker
 from mlflow_export.workers.record.edges.noise import NoiseGauge, code_columns, require_rows, weigh
 from mlflow_export.workers.record.edges.rejections import Rejections
 from mlflow_export.workers.record.edges.sizes import dynamic_axes, other_sizes
+from mlflow_export.workers.record.edges.strings import string_edges, text_dates
 from mlflow_export.workers.record.recorder import Recorder, as_tensors
 
 _SEED = 11
@@ -94,6 +95,10 @@ class EdgeRecorder:
         axes = dynamic_axes(adapter.inputs, self._bases[0][0], has_rows(adapter.inputs))
         sizes = other_sizes(axes, self._bases[0], self._sizes, self._rng)
         edges = [*self._made(inside), *(Edge("sizes", unit) for unit in sizes)]
+        if graph is not None and self._calls.by_row:
+            edges += string_edges(graph.graph, self._bases[0], adapter.inputs)
+            self._calls = replace(self._calls, text_dates=text_dates(graph.graph))
+            self.gauge = replace(self.gauge, calls=self._calls)
         edges = [edge for edge in edges if edge.kind not in self._skip]
         affordable = _affordable_test(
             set() if graph is None else sizing_inputs(graph.graph), ordinary

@@ -77,6 +77,10 @@ def _reference(steps, value):
     return value
 
 
+def gives_text(own):
+    return portable(own)[-1]["op"] in (*recipes.TO_TEXT, "fill")
+
+
 def same(first, second):
     return first == second or (first != first and second != second)
 

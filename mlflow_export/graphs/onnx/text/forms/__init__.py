@@ -1,0 +1,1 @@
+"""Recipes in ONNX Runtime's operators, whose own string operators follow other rules."""
