@@ -95,7 +95,8 @@ class _Trials:
         self, job: ConvertJob, converted: Converted, write: Write, runner: type[Runner]
     ) -> None:
         self._job, self._write, self._runner = job, write, runner
-        self._manifest = converted.model_dump() | {"calling": job.calling.model_dump()}
+        self._manifest = converted.model_dump()
+        self._manifest["calling"] = job.calling.model_dump()
         self._cases = read_cases(job.cases)
         self._scales = output_scales(self._cases)
         self.calibration: list[Tensors] = []

@@ -114,7 +114,7 @@ def test_recipes_guards_and_echoed_strings_reach_each_pyfunc(source, tmp_path):
         assert next(kind for kind in manifest.check.edges if kind.kind == "strings").limited
         rule = manifest.column_rules[1]
         assert (rule.categories, rule.cleaning) == (("free", "gold"), ("strip", "lower"))
-        mlflow_export.verify(tmp_path / target)
+    assert mlflow_export.verify(tmp_path / "openvino").status == "verified"
     feed = {name: spelled(ROWS[[name]], SPELLINGS) for name in ROWS}
     (scores,) = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx").run(["scores"], feed)
     np.testing.assert_array_equal(scores, answer(ROWS)["scores"])

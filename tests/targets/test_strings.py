@@ -19,8 +19,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 import mlflow_export
-from mlflow_export.records.manifest import Manifest
-from tests.support.classical import converted
+from mlflow_export.records.manifest import Manifest, TensorSpec
+from tests.support.classical import converted, open_runtime
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -135,3 +135,20 @@ def test_a_column_with_many_categories_needs_no_matrix_of_rows_by_categories(dty
     asked = np.arange(known.min() - 2, known.max() + 3).astype(dtype)  # 20 GB in such a matrix
     wanted = model.predict(pd.DataFrame({"shop": asked}))
     np.testing.assert_allclose(run({"shop": asked[:, None]})["output"], wanted, atol=1e-4)
+
+
+def test_other_lookups_and_comparisons_of_a_bare_graph_become_tables(tmp_path):
+    text = """<ir_version: 9, opset_import: ["": 19, "ai.onnx.ml": 3]>
+    g (string[n] given) => (int64[n] number, string[n] renamed, bool[n] same) {
+        number = ai.onnx.ml.CategoryMapper<
+            cats_strings = ["a", "b"], cats_int64s = [4, 7], default_int64 = 1>(given)
+        renamed = ai.onnx.ml.LabelEncoder<
+            keys_strings = ["a", ""], values_strings = ["x", "y"], default_string = "z">(given)
+        wanted = Constant<value = string[1] {"q"}>()
+        same = Equal(given, wanted)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "bare.onnx")
+    specs = [TensorSpec(name="given", dtype="string", shape=(-1,))]
+    rows = {"given": np.array(["a", "b", "q", "", "w"])}
+    wanted, got = (open_runtime(own, path, tmp_path, specs)(rows) for own in ("onnx", "openvino"))
+    assert {n: a.tolist() for n, a in got.items()} == {n: a.tolist() for n, a in wanted.items()}

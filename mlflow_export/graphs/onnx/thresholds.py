@@ -80,7 +80,7 @@ def before_gaps(value: ir.Value) -> tuple[ir.Value, list[ir.Value]]:
 
     XGBoost takes the zeros of a sparse matrix for missing, and so does not keep their order.
     """
-    flags = []
+    flags: list[ir.Value] = []
     while (node := value.producer()) and node.op_type == "Where":
         gaps, filling, rest = node.inputs
         test, constant = gaps and gaps.producer(), constant_of(filling)

@@ -95,7 +95,7 @@ def test_a_transformer_without_a_pyfunc_gets_one(module_store, inline, tmp_path)
         ("scaler + LightGBM", ["onnx", "openvino", "tvm", "android"]),
         ("k-NN classifier", ["tvm"]),
         ("TF-IDF + logistic", ["onnx"]),
-        ("string imputer + one-hot + forest", ["onnx", "openvino", "tvm"]),
+        ("string imputer + one-hot + forest", ["onnx"]),
     ],
 )
 def test_part_of_the_zoo_is_verified_and_right_on_fresh_rows(

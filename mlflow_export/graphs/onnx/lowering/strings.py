@@ -79,7 +79,7 @@ def code_strings(
         own = [columns[Recipe(**dict(recipe)).model_dump_json()] for recipe in recipes]
         features = coder.code_input(value, own, [spellings(c.recipe, inputs) for c in own])
         described = {"dtype": "int32", "blanks": None, "features": features}
-        made[value] = GraphInput(**dict(spec) | described)
+        made[value] = GraphInput(**dict(spec)).model_copy(update=described)
     for node in nodes:
         coder.rewrite(node)
     return made, coder.label_outputs()

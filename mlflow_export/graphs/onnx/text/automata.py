@@ -46,7 +46,7 @@ def tables(machines: Sequence[Machine], combine: Callable[..., int] = agreed) ->
     for state in states:
         row = []
         for letter in letters:
-            after = tuple(m.step(*own) for m, *own in zip(machines, state, letter, strict=True))
+            after = tuple(m.step(s, own) for m, s, own in zip(machines, state, letter, strict=True))
             if after not in numbers:
                 numbers[after] = len(states)
                 states.append(after)

@@ -27,6 +27,10 @@ class Column:
     reader: ir.Node | None = None
     """The first node that needs the text itself, such as a tokenizer."""
 
+    @property
+    def is_only_looked_up(self) -> bool:
+        return self.reader is None and not self.is_returned
+
 
 @dataclass(frozen=True)
 class _Content:
@@ -79,9 +83,7 @@ def keys_of(node: ir.Node) -> np.ndarray | None:
     """The strings that a node of `ai.onnx.ml` looks its input up among."""
     if node.op_type == "LabelEncoder":
         return _texts(node, "keys_strings", "keys_tensor", "classes_strings")
-    if node.op_type == "CategoryMapper" and node.inputs[0] is not None:
-        return _texts(node, "cats_strings") if node.inputs[0].dtype == ir.DataType.STRING else None
-    return _texts(node, "cats_strings") if node.op_type == "OneHotEncoder" else None
+    return _texts(node, "cats_strings")
 
 
 def values_of(node: ir.Node) -> np.ndarray:

@@ -105,7 +105,7 @@ class _Graph:
         if kind == "SUBPATTERN" and not argument[1] & (re.ASCII | re.UNICODE):
             return self.sequence(argument[3], (flags | argument[1]) & ~argument[2], then)
         if kind in ("MAX_REPEAT", "MIN_REPEAT"):
-            return self._repeat(*argument, flags, then)
+            return self._repeat(argument, flags, then)
         if kind != "AT" or (place := str(argument)) == "AT_NON_BOUNDARY":
             raise self._refused("a look-around, a back-reference, \\B or an atomic part")
         if place == "AT_BOUNDARY":
@@ -113,8 +113,8 @@ class _Graph:
         is_line = flags & re.MULTILINE and place in ("AT_BEGINNING", "AT_END")
         return self._node(f"{place}_LINE" if is_line else place, then)
 
-    def _repeat(self, least: int, most: int, items: Any, flags: int, then: int) -> int:
-        start = then
+    def _repeat(self, argument: Any, flags: int, then: int) -> int:
+        (least, most, items), start = argument, then
         if most == private.UNBOUNDED:
             start = self._node(None, then)
             self._nodes[start][1].append(self.sequence(items, flags, start))

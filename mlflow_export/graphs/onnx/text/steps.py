@@ -122,8 +122,10 @@ def _case(step: Step, engines: Sequence[str]) -> _Steps:
         return state[0] or held[state[1]], held[2]
 
     sets = [bounds_where(first), bounds_where(later), letters]
+    examples = " or ".join(map(chr, np.flatnonzero(first)[:2]))
     reason = (
-        f"The text has a character whose {op}() depends on its neighbours or the column's type."
+        f"The text has a letter, such as {examples}, whose {op}() depends on the column's type or "
+        "on the letters around it."
     )
     return [*_screen([Machine(sets, (False, False), read, lambda s: s[0])], reason), dict(step)]
 

@@ -16,14 +16,14 @@ def text_input(name):
     return TensorSpec(name=name, dtype="string", shape=(-1, 1), columns=(name,), blanks=blanks)
 
 
-def graph_of(build, specs):
+def graph_of(build, specs, opset=18):
     """`build` takes a tensor for each input, and returns the outputs by name."""
     inputs = [
         ir.val(s.name, onnx_type(STRING if s.dtype == "string" else s.dtype), ["batch", s.shape[1]])
         for s in specs
     ]
-    graph = ir.Graph(inputs, [], nodes=[], opset_imports={"": 18, ML_DOMAIN: 3}, name="model")
-    model, builder = ir.Model(graph, ir_version=8, producer_name=PRODUCER), Builder(graph)
+    graph = ir.Graph(inputs, [], nodes=[], opset_imports={"": opset, ML_DOMAIN: 3}, name="model")
+    model, builder = ir.Model(graph, ir_version=9, producer_name=PRODUCER), Builder(graph)
     for tensor in (outputs := build(*map(builder.wrap, inputs))).values():
         graph.outputs.append(value := tensor.apply("Identity").value)
         value.shape = ir.Shape(["batch", None])

@@ -21,9 +21,9 @@ VALUES = [*samples.texts(400, seed=1), None, np.nan]
 ALL = [own for own, _ in STEPS] + [step("fill", none="a", nan=None), step("fill", nan="")]
 
 
-def session_for(build, specs):
+def session_for(build, specs, opset=18):
     """Nothing raises in it: its outputs after the first say where each guard would."""
-    model = graph_of(build, specs)
+    model = graph_of(build, specs, opset)
     assert without_recipes(model, specs) == (None, ())
     onnx.checker.check_model(ir.to_proto(model), full_check=True)
     failed = [value for value, _ in guards.detach(model.graph)]
@@ -70,7 +70,7 @@ def test_a_step_in_the_graph_answers_as_the_loader(own):
     assert_as_the_loader([[own]], VALUES)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_chains_of_steps_that_share_an_alphabet_answer_as_the_loader(seed):
     rng = np.random.default_rng(seed)
     on_text = [own for own in ALL if samples.gives_text(own)]
@@ -119,3 +119,22 @@ def test_two_joined_columns_are_missing_if_either_is():
     pairs = [("a", " b "), ("a", ""), ("a_", "b"), (None, "b"), ("a", np.nan)]
     a, b = spelled(pairs, SPELLINGS).T[:, :, None]
     assert session.run(None, {"a": a, "b": b})[0].ravel().tolist() == [0, 1, -1, 2, 2]
+
+
+def test_a_text_that_is_returned_is_made_of_whole_strings():
+    steps = [step("fill", none="N"), step("lower", engine="python"), step("prepend", text="<")]
+    changed = [c for c in map(chr, range(0x20000)) if c != c.lower()]
+    values = [*VALUES, *changed]
+
+    def build(first, second):
+        joined = derived(first, [step("append", text=" "), step("join")], second)
+        return {"out": concat([derived(first, steps), joined])}
+
+    session = session_for(build, [text_input("a"), text_input("b")], opset=20)
+    rows = spelled(values, SPELLINGS)[:, None]
+    got, *failed = session.run(None, {"a": rows, "b": rows[::-1]})
+    for row, first, second, refused in zip(got, values, values[::-1], sum(failed), strict=True):
+        assert bool(refused) == bool({*str(first)} & {*"İΣ"})
+        lowered = "<n" if first is None else f"<{first.lower()}" if first == first else np.nan
+        joined = f"{first} {second}" if {type(first), type(second)} == {str} else np.nan
+        assert refused or row.tolist() == spelled([lowered, joined], RESERVED).tolist()

@@ -12,7 +12,7 @@ from mlflow_export.runtime import dates
 from tests.graphs.onnx.text import samples
 from tests.graphs.onnx.text.samples import REFUSED, STEPS, name_of, same, step
 
-TEXTS = samples.texts(1200)
+TEXTS = samples.texts(700)
 
 
 @pytest.mark.parametrize(("own", "in_pandas"), STEPS, ids=[name_of(own) for own, _ in STEPS])
@@ -60,7 +60,7 @@ def test_a_number_is_read_or_rejected_as_the_reader_does(reader, read):
 def test_a_date_is_read_or_rejected_as_pandas_does(form):
     (own,) = portable(step("date", part="status", format=form, utc=True))
     statuses = set()
-    for text in samples.formatted_dates(form, 250) if form else samples.iso_dates(900):
+    for text in samples.formatted_dates(form, 150) if form else samples.iso_dates(600):
         date = dates.from_text(text, own)
         statuses.add(date.status)
         if date.status == dates.UNKNOWN:

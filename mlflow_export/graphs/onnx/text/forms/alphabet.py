@@ -13,6 +13,7 @@ from mlflow_export.graphs.onnx.text.characters import Bounds, bounds_where
 
 PAD = 0
 _CASED_BELOW = 0x20000
+_SURROGATES = slice(0xD800, 0xE000)  # in no valid text, and an ONNX file cannot hold one
 
 Method = Callable[[str], str]
 
@@ -36,10 +37,10 @@ class Alphabet:
         methods = list(dict.fromkeys(method for own in changes for method in own))
         for _ in changes:
             self._tell_apart_by(methods)
-        # Surrogates are in no valid text, and an ONNX file cannot hold one.
-        self._points = np.r_[:0xD800, 0xE000 : sys.maxunicode + 1]
-        numbers, first = np.unique(self._numbers[self._points], return_index=True)
-        self._examples = dict(zip(numbers.tolist(), map(chr, self._points[first]), strict=True))
+        self._numbers[_SURROGATES] = PAD
+        runs = np.flatnonzero(np.diff(self._numbers, prepend=PAD))
+        self._examples = {int(self._numbers[start]): chr(start) for start in runs[::-1]}
+        del self._examples[PAD]
 
     def _tell_apart_by(self, methods: Sequence[Method]) -> None:
         """Characters stay alike only if what the methods make of them is alike."""
@@ -63,10 +64,9 @@ class Alphabet:
 
     def listed(self) -> tuple[dict[str, int], int]:
         """The characters' numbers, but for the commonest number, which comes second."""
-        numbers = self._numbers[self._points]
-        is_listed = numbers != (usual := int(np.bincount(numbers).argmax()))
-        pairs = zip(map(chr, self._points[is_listed]), numbers[is_listed].tolist(), strict=True)
-        return dict(pairs), usual
+        usual = int(np.bincount(self._numbers).argmax())
+        points = np.flatnonzero((self._numbers != usual) & (self._numbers != PAD))
+        return dict(zip(map(chr, points), self._numbers[points].tolist(), strict=True)), usual
 
 
 def as_partition(bounds: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:

@@ -15,7 +15,7 @@ from mlflow_export.graphs.onnx.builder import STRING, Builder, Tensor
 from mlflow_export.graphs.onnx.interface import replace_node
 from mlflow_export.graphs.onnx.recipes import DOMAIN, recipe_nodes, recipe_of
 from mlflow_export.graphs.onnx.text import flow
-from mlflow_export.graphs.onnx.text.forms import alphabet, operations, parsing
+from mlflow_export.graphs.onnx.text.forms import alphabet, operations, parsing, strings
 from mlflow_export.graphs.onnx.text.forms.alphabet import Alphabet
 from mlflow_export.graphs.onnx.text.forms.texts import NAN, NONE, Texts
 from mlflow_export.graphs.onnx.text.inputs import coding_of, spellings
@@ -28,16 +28,21 @@ _UNSEEN = "<mlflow-export:unseen>"
 
 
 def without_form(graph: ir.Graph) -> list[ir.Node]:
-    """The nodes with a step that has no operators, and those whose text is needed as a string.
+    """The nodes with a step that has no operators.
 
-    ONNX Runtime can take a string apart, but cannot put one together.
+    A text that is needed as a string has few, since ONNX Runtime cannot join characters again.
     """
-    columns, known = flow.follow(graph), (*operations.TO_TEXT, *operations.TO_INTEGER, *_OTHERS)
+    columns = flow.follow(graph)
+
+    def known(node: ir.Node) -> Sequence[str]:
+        if all(own.is_only_looked_up for own in columns.get(node.outputs[0], ())):
+            return (*operations.TO_TEXT, *operations.TO_INTEGER, *_OTHERS)
+        return strings.known_steps(graph.opset_imports[""])
+
     return [
         node
         for node in recipe_nodes(graph)
-        if any(step["op"] not in known for step in _all_steps(_recipe(node)))
-        or any(own.reader or own.is_returned for own in columns.get(node.outputs[0], ()))
+        if any(step["op"] not in known(node) for step in _all_steps(_recipe(node)))
     ]
 
 
@@ -48,7 +53,7 @@ def expand_recipes(model: ir.Model, inputs: Sequence[TensorSpec]) -> None:
     tables = {
         value: coding_of(columns[0].keys, RESERVED).table
         for value, columns in flow.follow(graph).items()
-        if value.producer()
+        if value.producer() and columns[0].is_only_looked_up
     }
     groups: dict[frozenset[tuple[str, int]], list[ir.Node]] = {}
     for node, recipe in recipes.items():
@@ -59,8 +64,11 @@ def expand_recipes(model: ir.Model, inputs: Sequence[TensorSpec]) -> None:
         writer = _Writer(builder, inputs, steps, keys)
         for node in nodes:
             builder.before, builder.scope = node, recipes[node].input
-            if isinstance(result := writer.value(recipes[node]), Texts):
+            result = writer.value(recipes[node])
+            if isinstance(result, Texts) and node.outputs[0] in tables:
                 result = _as_key(result, tables[node.outputs[0]])
+            elif isinstance(result, Texts):
+                result = strings.as_strings(recipes[node], writer.column, writer.texts)
             replace_node(builder, node, [result])
     model.opset_imports.pop(DOMAIN, None)
     guards.attach(model)
@@ -94,7 +102,11 @@ def _as_key(texts: Texts, table: Sequence[str]) -> Tensor:
 
 
 def _alphabet(steps: Sequence[Step], keys: Sequence[str]) -> Alphabet:
-    letters = [*keys, *(text for step in steps for text in operations.letters_of(step))]
+    letters = [
+        strings.DOTTED_I,
+        *keys,
+        *(text for step in steps for text in operations.letters_of(step)),
+    ]
     partitions: list[Any] = []
     for step in steps:
         if step["op"] in ("number", "date"):
@@ -131,17 +143,24 @@ class _Writer:
                 self._known[key] = self._applied(step, value, recipe.input)
             value = self._known[key]
             value = value[step["part"]] if step["op"] == "date" else value
-        return value  # type: ignore[no-any-return]
+        return value
+
+    def texts(self, recipe: Recipe) -> Texts:
+        value = self.value(recipe)
+        assert isinstance(value, Texts)
+        return value
+
+    def column(self, recipe: Recipe) -> Tensor:
+        given = next(value for value in self._builder.graph.inputs if value.name == recipe.input)
+        whole = self._builder.wrap(given)
+        return whole.take([recipe.column]) if len(given.shape or ()) > 1 else whole.reshape(-1, 1)
 
     def _read(self, recipe: Recipe) -> Texts | Tensor:
-        given = next(value for value in self._builder.graph.inputs if value.name == recipe.input)
-        column = self._builder.wrap(given)
-        column = column.take(recipe.column) if len(given.shape or ()) > 1 else column
-        if column.dtype != STRING:
-            return column.reshape(-1, 1)
+        if (column := self.column(recipe)).dtype != STRING:
+            return column
         self._alphabet = self._alphabet or _alphabet(self._steps, self._keys)
         blanks = spellings(Recipe(input=recipe.input), self._inputs)
-        return Texts.read(column, blanks, self._alphabet)
+        return Texts.read(column.reshape(-1), blanks, self._alphabet)
 
     def _applied(self, step: Step, value: Any, name: str) -> Texts | Tensor | Mapping[str, Tensor]:
         op = step["op"]
@@ -152,9 +171,7 @@ class _Writer:
                 parsing.number(value, step) if op == "number" else parsing.date_of_text(value, step)
             )
         if op == "join":
-            other = self.value(Recipe.model_validate(step["other"]))
-            assert isinstance(other, Texts)
-            return operations.joined(value, other)
+            return operations.joined(value, self.texts(Recipe.model_validate(step["other"])))
         if op in operations.TO_TEXT:
             return operations.TO_TEXT[op](value, step)
         if op in operations.TO_INTEGER:
@@ -162,4 +179,4 @@ class _Writer:
         verdict: Tensor = value.verdict(step).replace(~value.is_text, 0)
         if min(step["results"]) < 0:
             guards.require(self._builder, verdict < 0, f"Input '{name}': {step['reason']}", True)
-        return value if op == "screen" else verdict  # type: ignore[no-any-return]
+        return value if op == "screen" else verdict
