@@ -197,6 +197,14 @@ SOURCES = {
             suffix=".onnx",
             wrap=f"{_SOURCES}.onnx:wrap",
         ),
+        SourceRoute(
+            "python_function",
+            f"{_SOURCES}.custom.adapter:PyfuncAdapter",
+            Needs(),
+            packages=("pandas", "numpy"),
+            frameworks=(Framework("pandas", 1), Framework("scikit-learn", 2)),
+            companions=("scipy",),
+        ),
     )
 }
 
@@ -278,19 +286,12 @@ def target_route(name: str) -> TargetRoute:
 
 def flavor_of(flavors: Iterable[str]) -> str:
     """The flavor that a model with these flavors is exported through, or else its own."""
-    present = list(flavors)
+    present = [flavor for flavor in flavors if flavor != "python_function"]
     known = (flavor for flavor in SOURCES if flavor in present)
-    others = (flavor for flavor in present if flavor != "python_function")
-    return next(known, None) or next(others, "python_function")
+    return next(known, None) or next(iter(present), "python_function")
 
 
 def source_route(flavor: str) -> SourceRoute:
-    if flavor == "python_function":
-        raise UnsupportedError(
-            "The model is a custom pyfunc: Python code, which has no graph to convert.\n"
-            "Log the model inside it with its own flavor (mlflow.sklearn, mlflow.pytorch, "
-            "mlflow.tensorflow, ...), export that, and keep the custom code around the export."
-        )
     if flavor == "mlflow_export":
         raise UnsupportedError(
             "The model is itself an export.\n"

@@ -53,3 +53,11 @@ def within_types(rows: Tensors, inputs: Sequence[TensorSpec]) -> Tensors:
     ranges = {spec.name: whole_range(spec.nullable) for spec in inputs}
     # Adding zero turns -0.0, which no integer is, into 0.0.
     return rows | {n: np.clip(rows[n].round(), *ends) + 0.0 for n, ends in ranges.items() if ends}
+
+
+def as_column(values: np.ndarray, spec: TensorSpec) -> pd.Series:
+    """Like `as_series`, with strings in the type that pandas gives them unless one is None."""
+    if values.dtype != object:
+        return as_series(values, spec)
+    has_none = any(item is None for item in values.flat)
+    return pd.Series(values.ravel(), dtype=object if has_none else pd.Series(["a"]).dtype)

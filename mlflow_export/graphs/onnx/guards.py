@@ -6,6 +6,9 @@ names the node. Other runtimes do not, so for them the guards become one more ou
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 import onnx_ir as ir
 
@@ -15,6 +18,7 @@ from mlflow_export.records.manifest import Guard
 from mlflow_export.runtime.guards import GUARD_OUTPUT, node_name
 
 _GUARD, _TIE = "mlflow-export guard ", "mlflow-export tie"  # in a node's doc_string
+_CHOSEN = "mlflow_export.guarded_rows"
 
 
 def require(builder: Builder, failed: Tensor, reason: str, is_limit: bool = False) -> None:
@@ -22,9 +26,20 @@ def require(builder: Builder, failed: Tensor, reason: str, is_limit: bool = Fals
 
     `is_limit` says that the source answers such a row. Call `attach` once the outputs exist.
     """
+    for chosen in builder.graph.meta.get(_CHOSEN, ()):
+        failed = failed.reshape(-1, 1) & chosen
     node = failed.cast(np.int64).look_up(np.zeros(1, np.int32)).value.producer()
     assert node is not None
     node.doc_string = _GUARD + Guard(reason=reason, is_limit=is_limit).model_dump_json()
+
+
+@contextlib.contextmanager
+def only_where(builder: Builder, chosen: Tensor | None) -> Iterator[None]:
+    """The guards that are made in here hold only for the `chosen` rows."""
+    outer = builder.graph.meta.get(_CHOSEN, ())
+    builder.graph.meta[_CHOSEN] = outer if chosen is None else (*outer, chosen)
+    yield
+    builder.graph.meta[_CHOSEN] = outer
 
 
 def attach(model: ir.Model) -> None:

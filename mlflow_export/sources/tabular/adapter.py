@@ -6,40 +6,33 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import onnx_ir as ir
 import pandas as pd
 from scipy import sparse
 
 from mlflow_export.errors import UnsupportedError, UsageError
-from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
-from mlflow_export.graphs.onnx.splits import split_values
 from mlflow_export.jobs.source_options import SourceOptions
-from mlflow_export.records.manifest import DYNAMIC, Blanks, Calling, TensorSpec
+from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
 from mlflow_export.runtime import blanks
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples import generate
 from mlflow_export.samples.columns import positions_as_names
-from mlflow_export.samples.frames import answer_under_signature, as_series
-from mlflow_export.sources.contract import Adapter
+from mlflow_export.samples.frames import answer_under_signature, as_column, as_series
 from mlflow_export.sources.tabular import private
+from mlflow_export.sources.tabular.drafted import DraftedAdapter
 from mlflow_export.sources.tabular.remembered import remembered_inputs
 from mlflow_export.sources.tabular.rules.graph import Draft, translate
 from mlflow_export.sources.tabular.rules.table import Categories
-from mlflow_export.sources.tabular.strings import awkward_strings
 
 _OUTPUTS = ("label", "probabilities", "log_probabilities", "scores", "output")
-_MOST_ROWS = 4096  # lowered trees hold a few values for each row and tree
-_VALUES_A_CALL = 1 << 22
 
 
-class SklearnAdapter(Adapter):
+class SklearnAdapter(DraftedAdapter):
     fixes_params = False  # MLflow's pyfunc ignores them
-    tabular = True
 
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
@@ -115,49 +108,10 @@ class SklearnAdapter(Adapter):
                 spec.model_copy(update={"name": name, "shape": (DYNAMIC, *row), "columns": columns})
             )
         self.inputs = tuple(bound)
-        has_strings = any(spec.dtype == "string" for spec in bound)
-        found = self._draft.translation.blanks if has_strings else {}
-        return tuple(
-            spec.model_copy(update={"blanks": Blanks(**found[spec.name])})
-            if spec.name in found
-            else spec
-            for spec in bound
-        )
+        return self._with_blanks()
 
-    @functools.cached_property
-    def _draft(self) -> Draft:
-        return translate(self._model, self.inputs, DEFAULT_OPSET, self.built_in_params())
-
-    @functools.cached_property
-    def _split_values(self) -> dict[generate.Cell, np.ndarray]:
-        found = split_values(self._draft.model.graph)
-        return {(self.inputs[number].name, column): v for (number, column), v in found.items()}
-
-    def hints(self) -> generate.Hints:
-        notes = self._draft.translation
-        typical = {cell: _range_of(values) for cell, values in self._split_values.items()}
-        return generate.Hints(
-            feature_choices=notes.choices, typical=typical | notes.typical, split=set(typical)
-        )
-
-    def probes(self, rows: Tensors, rng: np.random.Generator) -> Mapping[str, Tensors]:
-        notes = self._draft.translation
-        numeric = {
-            cell for cell in (*notes.choices, *notes.missing) if rows[cell[0]].dtype.kind in "iuf"
-        }
-        wanted: dict[str, dict[tuple[str, int], Any]] = {
-            "thresholds": {c: v for c, v in self._split_values.items() if c not in notes.choices},
-            "unseen": {c: [max(v) + 7] for c, v in notes.choices.items() if v and c in numeric},
-            "categories": dict(notes.guesses),
-            "missing": {cell: [marker] for cell, marker in notes.missing.items()},
-        }
-        found = {
-            origin: generate.with_feature_values(rows, values, rng)
-            for origin, values in wanted.items()
-            if values
-        }
-        strings = awkward_strings(rows, self.inputs, notes.choices)
-        return found | ({"strings": strings} if strings else {})
+    def _translate(self, opset: int) -> Draft:
+        return translate(self._model, self.inputs, opset, self.built_in_params(), home=self.folder)
 
     def predict(self, inputs: Tensors) -> Tensors:
         with warnings.catch_warnings():
@@ -230,7 +184,7 @@ class SklearnAdapter(Adapter):
         for spec in self.inputs:
             assert spec.columns is not None
             values, known = arrays[spec.name].ravel(), notes.categorical.get((spec.name, 0))
-            series = as_series(values, spec)
+            series = as_column(values, spec) if notes.is_traced else as_series(values, spec)
             columns[spec.columns[0]] = series if known is None else _as_category(series, known)
         frame = pd.DataFrame(columns)
         names = [str(name) for name in getattr(self._model, "feature_names_in_", ())]
@@ -238,7 +192,7 @@ class SklearnAdapter(Adapter):
         return frame.set_axis(range(len(columns)), axis=1) if is_numbered and not names else frame
 
     def calling(self) -> Calling:
-        most_rows = max(1, min(_MOST_ROWS, _VALUES_A_CALL // self._draft.translation.widest))
+        most_rows = self._most_rows
         if self._frame_columns is not None:
             return Calling(returns="frame", frame_columns=self._frame_columns, most_rows=most_rows)
         return Calling(
@@ -286,23 +240,6 @@ class SklearnAdapter(Adapter):
         if classes is None or isinstance(classes, list) or np.ndim(classes) != 1:
             return None
         return [str(name) for name in classes.tolist()]
-
-    def to_onnx(
-        self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path
-    ) -> ir.Model:
-        draft = self._draft
-        self.warnings += draft.translation.warnings
-        if opset not in (None, DEFAULT_OPSET) or draft.model.graph.outputs:
-            draft = translate(
-                self._model, self.inputs, opset or DEFAULT_OPSET, self.built_in_params()
-            )
-        return draft.finish(self.inputs, outputs)
-
-
-def _range_of(splits: np.ndarray) -> tuple[float, float]:
-    """A feature's mean and spread, from the values at its thresholds. One alone has no spread."""
-    mean, spread = float(splits.mean()), 1.5 * float(splits.std())
-    return mean, spread if spread > 1e-6 * abs(mean) else abs(mean) / 20
 
 
 def _as_category(series: pd.Series, categories: Categories) -> pd.Series:

@@ -14,7 +14,8 @@ from mlflow_export.sources.tabular.rules.tokens import numbered
 
 def spellings(table: Table, column: Column, missing: str = "nan") -> dict[str, str]:
     """By kind of blank. The first step that asks says which kind is `missing`, and so is ""."""
-    assert column.origin is not None  # no step makes strings of its own
+    if column.origin is None:  # followed code has made it
+        return dict(RESERVED)
     return table.translation.blanks.setdefault(column.origin[0], {**RESERVED, missing: ""})
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def _pipeline_answer(pipeline: Any, table: Table) -> Answer:
 def _column_transformer(model: Any, table: Table) -> Table:
     fitted_names = getattr(model, "feature_names_in_", None)
     parts = []
-    for name, step, _ in model.transformers_:
+    for name, step, chosen in model.transformers_:
         indices = private.columns_by_transformer(model)[name]
         if step == "drop" or not len(indices):
             continue
@@ -36,7 +37,8 @@ def _column_transformer(model: Any, table: Table) -> Table:
                     "Log the model with a signature or an example that has them."
                 )
             indices = [table.names.index(column) for column in fitted_names[indices]]
-        parts.append(_weighted(model, name, table.select(indices).transform(step)))
+        given = replace(table.select(indices), is_vector=isinstance(chosen, str | int))
+        parts.append(_weighted(model, name, given.transform(step)))
     return table.beside(parts, model.sparse_output_)
 
 

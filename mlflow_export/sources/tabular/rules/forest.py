@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from mlflow_export.graphs.onnx import thresholds
 from mlflow_export.graphs.onnx.builder import ML_DOMAIN, Tensor, concat
+from mlflow_export.graphs.onnx.curves import noted_curves
 from mlflow_export.graphs.onnx.lowering.simple import position_in
-from mlflow_export.graphs.onnx.thresholds import Feature, Step
+from mlflow_export.graphs.onnx.thresholds import Feature
 
 LEAF = -1
-_CURVES = "mlflow_export.curves"
 
 
 @dataclass(frozen=True)
@@ -87,17 +87,12 @@ def sum_trees(x: Tensor, trees: Sequence[Tree], targets: int, strict: bool = Fal
     return total
 
 
-def note_curves(result: Tensor, source: Tensor, curves: Sequence[Step]) -> None:
-    """Record that each column of `result` is a rising function of that column of `source`."""
-    result.builder.graph.meta.setdefault(_CURVES, {})[result.value] = (source, curves)
-
-
 def _before_curves(x: Tensor, trees: Sequence[Tree], strict: bool) -> tuple[Tensor, Sequence[Tree]]:
     """Split on the value in front of a logarithm or a quantile transform.
 
     No runtime computes those to the same last bit as NumPy, and a last bit can flip a branch.
     """
-    curved, width = x.builder.graph.meta.get(_CURVES), thresholds.width(x.value)
+    curved, width = noted_curves(x.builder.graph), thresholds.width(x.value)
     if not curved or width is None or any(tree.categories for tree in trees):
         return x, trees
     features = np.concatenate([np.where(t.left == LEAF, -1, t.features) for t in trees])

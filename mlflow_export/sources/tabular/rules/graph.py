@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from mlflow_export.sources.tabular.rules import (
     blanks,
     catboost_models,
     compose,
+    custom,
     encoders,
     expansions,
     fallback,
@@ -39,6 +41,7 @@ from mlflow_export.sources.tabular.rules import (
     meta,
     neighbors,
     preprocessing,
+    stand_ins,
     text,
     trees,
     xgboost_models,
@@ -51,6 +54,7 @@ from mlflow_export.sources.tabular.rules.table import (
     Translation,
     columns_of,
 )
+from mlflow_export.tracing.blockers import Refusal
 
 _TRANSFORMERS = Rules(
     {
@@ -67,6 +71,7 @@ _TRANSFORMERS = Rules(
         for name, rule in module.TRANSFORMERS.items()
     },
     fallback.transform,
+    custom.transform,
 )
 _BOOSTERS: dict[str, Rule] = {
     "Booster": lambda model, table: (
@@ -84,6 +89,7 @@ _PREDICTORS = Rules(
         for name, rule in module.PREDICTORS.items()
     },
     fallback.answer,
+    custom.answer,
 )
 _IR_VERSIONS = {20: 9, 21: 10, 23: 11, 24: 12, 25: 13}  # by the first opset that needs each
 
@@ -136,7 +142,10 @@ def translate(
     opset: int,
     params: Mapping[str, Any],
     watch: Rule | None = None,
+    results: Rule | None = None,
+    home: Path | None = None,
 ) -> Draft:
+    """`results` gives the outputs of what is no estimator. `home` is the model's folder."""
     values = [
         ir.val(f"input_{index}", onnx_type(STRING if s.dtype == "string" else s.dtype), _shape(s))
         for index, s in enumerate(inputs)
@@ -154,13 +163,19 @@ def translate(
         columns += [replace(c, origin=(spec.name, c.index)) for c in columns_of(matrix, width)]
         value.shape = _shape(spec)
     names = tuple(name for spec in inputs for name in spec.columns or ()) or None
-    translation.source = table = Table(translation, tuple(columns), names)
+    is_vector = names is None and len(inputs[0].shape) == 1
+    translation.inputs = {spec.name: spec for spec in inputs}
+    translation.source = table = Table(translation, tuple(columns), names, is_vector=is_vector)
+    try:
+        found = (results or _results)(model, table)
+    except Exception:
+        if not translation.blockers:
+            raise
+    if translation.blockers:
+        raise Refusal(translation.blockers, home)
+    stand_ins.note_keys(translation)
     version = max((v for first, v in _IR_VERSIONS.items() if opset >= first), default=8)
-    return Draft(
-        ir.Model(graph, ir_version=version, producer_name=PRODUCER),
-        translation,
-        _results(model, table),
-    )
+    return Draft(ir.Model(graph, ir_version=version, producer_name=PRODUCER), translation, found)
 
 
 def _results(model: Any, table: Table) -> dict[str, Tensor]:

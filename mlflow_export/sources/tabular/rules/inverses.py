@@ -21,19 +21,19 @@ from mlflow_export.sources.tabular.rules.table import Answer, Rule, Table, refus
 def _transformed_target(model: Any, table: Table) -> Answer:
     width = getattr(model.transformer_, "n_features_in_", 1)
     y = table.answer(model.regressor_).prediction.cast(np.float64).reshape(-1, width)
-    return Answer(_undone(model, model.transformer_, table.of(y, width)).floats())
+    return Answer(undone(model, model.transformer_, table.of(y, width)).floats())
 
 
-def _undone(model: Any, step: Any, table: Table) -> Table:
+def undone(model: Any, step: Any, table: Table) -> Table:
     name, y = type(step).__name__, table.floats()
     if name == "Pipeline":
         for _, inner in reversed(step.steps):
-            table = _undone(model, inner, table)
+            table = undone(model, inner, table)
         return table
     if name == "FunctionTransformer":
-        return apply_function(model, step.inverse_func, table)
+        return apply_function(step, step.inverse_func, table, step.inv_kw_args)
     if name == "PowerTransformer":
-        y = _undone(model, private.power_scaler(step), table).floats() if step.standardize else y
+        y = undone(model, private.power_scaler(step), table).floats() if step.standardize else y
         return table.of(_without_power(step, y))
     if name == "QuantileTransformer":
         if step.output_distribution == "normal":

@@ -11,10 +11,11 @@ import numpy as np
 from scipy import special, stats
 
 from mlflow_export.graphs.onnx.builder import Tensor
+from mlflow_export.graphs.onnx.curves import note_curves
 from mlflow_export.sources.tabular import private
 from mlflow_export.sources.tabular.rules import fallback
-from mlflow_export.sources.tabular.rules.forest import count_edges, note_curves
-from mlflow_export.sources.tabular.rules.table import Rule, Table, refuse
+from mlflow_export.sources.tabular.rules.forest import count_edges
+from mlflow_export.sources.tabular.rules.table import Function, Rule, Table
 
 
 def _in_place(x: Tensor, op_type: str, operand: np.ndarray) -> Tensor:
@@ -212,14 +213,12 @@ _FUNCTIONS: dict[Any, Callable[[Tensor], Tensor]] = {
 _RISING_FROM = {np.log: 0, np.log10: 0, np.log1p: -1, np.log2: 0, np.sqrt: 0}
 
 
-def apply_function(model: Any, function: Any, table: Table) -> Table:
+def apply_function(model: Any, function: Any, table: Table, arguments: Any) -> Table:
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     if function is None or (name == "check_array" and hasattr(function, "func")):
         return table
-    if function not in _FUNCTIONS:
-        known = ", ".join(sorted(known.__name__ for known in _FUNCTIONS))
-        advice = f"Python code has no graph. These NumPy functions convert: {known}."
-        raise refuse(model, f"the function {name}", advice)
+    if not isinstance(function, np.ufunc) or function not in _FUNCTIONS or arguments:
+        return table.translation.transformers.custom(Function(model, function, arguments), table)  # type: ignore[no-any-return]
     x = table.floats()
     result = _still_missing(_FUNCTIONS[function](x), x)
     if (least := _RISING_FROM.get(function)) is not None:
@@ -254,7 +253,9 @@ TRANSFORMERS: dict[str, Rule] = {
         fallback.affine,
     ),
     "Binarizer": _binarizer,
-    "FunctionTransformer": lambda model, table: apply_function(model, model.func, table),
+    "FunctionTransformer": lambda model, table: apply_function(
+        model, model.func, table, model.kw_args
+    ),
     "KBinsDiscretizer": _discretizer,
     "MaxAbsScaler": _max_abs_scaler,
     "MinMaxScaler": _min_max_scaler,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,8 +14,10 @@ from packaging.version import Version
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.builder import STRING, Builder, Tensor, concat
+from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples.generate import Cell
 from mlflow_export.sources.tabular import private
+from mlflow_export.sources.tabular.rules import finite
 
 _METHODS = {"predict", "predict_proba", "decision_function", "transform"}
 LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost", "imblearn")
@@ -27,6 +29,10 @@ class Column:
     index: int
     origin: Cell | None = None
     """The graph input whose values it still holds, apart from missing ones."""
+    traced: Any = None
+    """Its `tracing` cell, where followed code has made it."""
+    made_from: tuple[Cell, ...] = ()
+    """The graph inputs that such code has made it of."""
 
     def tensor(self) -> Tensor:
         """Of shape (rows, 1)."""
@@ -41,6 +47,10 @@ class Table:
     columns: tuple[Column, ...]
     names: tuple[str, ...] | None = None
     sparse: bool = False
+    is_vector: bool = False
+    """A Series, or an array of one axis."""
+    is_lost: bool = False
+    """It stands for the result of code that is refused."""
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -63,8 +73,11 @@ class Table:
         return self.matrix(np.float32 if dtype == np.float32 else np.float64)
 
     def refuse_dates(self) -> None:
-        for name, _ in filter(None, (column.origin for column in self.columns)):
-            if name in self.translation.dates:
+        for column in self.columns:
+            name = column.origin[0] if column.origin else "A column"
+            if name in self.translation.dates or (
+                column.traced and column.traced.dtype.kind in "mM"
+            ):
                 raise UnsupportedError(
                     f"'{name}' has the type datetime, and {self.translation.builder.scope} takes "
                     "no dates.\nCompute numbers from it in an earlier step, or drop it."
@@ -84,10 +97,10 @@ class Table:
         columns = tuple(column for part in parts for column in part.columns)
         return Table(self.translation, columns, sparse=sparse)
 
-    def transform(self, estimator: Any) -> Table:
+    def transform(self, estimator: Any, by_library: bool = False) -> Table:
         if estimator is None or estimator == "passthrough":
             return self
-        result: Table = self.translation.apply(estimator, self, transforms=True)
+        result: Table = self.translation.apply(estimator, self, True, by_library)
         if result.names is None and private.output_container(estimator) != "default":
             return replace(result, names=tuple(estimator.get_feature_names_out()))
         return result
@@ -185,24 +198,39 @@ Rule = Callable[[Any, Table], Any]
 
 
 @dataclass(frozen=True)
+class Function:
+    """One direction of a `FunctionTransformer`."""
+
+    step: Any
+    function: Any
+    arguments: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
 class Rules:
     """Rules by the name of a class, which also serve its subclasses."""
 
     by_class: Mapping[str, Rule]
     otherwise: Rule
+    custom: Rule
+    """For an estimator that is Python code."""
 
-    def find(self, estimator: Any) -> Rule:
-        for kind in type(estimator).__mro__:
-            if kind.__module__.partition(".")[0] in LIBRARIES:
-                if kind.__name__ in self.by_class:
-                    return self.by_class[kind.__name__]
-            elif _METHODS & set(vars(kind)):
-                raise UnsupportedError(
-                    f"The estimator {type(estimator).__name__} is custom Python code, which has "
-                    "no graph to convert.\nReplace it with scikit-learn's own estimators, or "
-                    "move it in front of the model."
-                )
-        return self.otherwise
+    def find(self, estimator: Any, by_library: bool = False) -> Rule:
+        """`by_library` asks for what a user's subclass inherits."""
+        if is_custom(estimator) and not by_library:
+            return self.custom
+        kinds = (kind for kind in type(estimator).__mro__ if _is_of_library(kind))
+        names = (kind.__name__ for kind in kinds if kind.__name__ in self.by_class)
+        return self.by_class.get(next(names, ""), self.otherwise)
+
+
+def _is_of_library(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in LIBRARIES
+
+
+def is_custom(estimator: Any, methods: Iterable[str] = _METHODS) -> bool:
+    kinds = (kind for kind in type(estimator).__mro__ if not _is_of_library(kind))
+    return any(name in vars(kind) for kind in kinds for name in methods)
 
 
 @dataclass(frozen=True)
@@ -245,21 +273,45 @@ class Translation:
     """The inputs whose integers are dates."""
     watch: Rule | None = None
     """Is shown each estimator with its input, before its rule is."""
+    inputs: Mapping[str, TensorSpec] = field(default_factory=dict)
+    is_traced: bool = False
+    """Users' code has been followed, so that any value may reach the estimators."""
+    is_guarded: bool = False
+    """The estimator that is being written already has its guard against NaN and infinity."""
+    blockers: set[Any] = field(default_factory=set)
+    """What followed code is refused for. They are collected over all steps."""
 
-    def apply(self, estimator: Any, table: Table, transforms: bool) -> Any:
+    def apply(
+        self, estimator: Any, table: Table, transforms: bool, by_library: bool = False
+    ) -> Any:
         if self.watch is not None:
             self.watch(estimator, table)
-        rule = (self.transformers if transforms else self.predictors).find(estimator)
+        rules = self.transformers if transforms else self.predictors
+        rule, was_guarded = rules.find(estimator, by_library), self.is_guarded
         with self.builder.named(type(estimator).__name__):
-            return rule(estimator, table)
+            if self.is_traced and not was_guarded and rule is not rules.custom:
+                method = "transform" if transforms else "predict"
+                self.is_guarded = not is_custom(estimator) and finite.guard(
+                    estimator, table, method
+                )
+            try:
+                return rule(estimator, table)
+            except Exception:
+                if not (self.blockers and transforms):
+                    raise
+                return replace(table, is_lost=True)
+            finally:
+                self.is_guarded = was_guarded
 
     def note_width(self, values: int) -> None:
         self.widest = max(self.widest, values)
 
     def note_choices(self, column: Column, values: Any) -> None:
+        known = [value for value in values if value is not None and value == value]
         if column.origin is not None:
-            known = [value for value in values if value is not None and value == value]
             self.choices.setdefault(column.origin, []).extend(known)
+        for origin in column.made_from:
+            self.guesses.setdefault(origin, []).extend(known)
 
     def note_typical(self, table: Table, means: Any, spreads: Any) -> None:
         for column, mean, spread in zip(table.columns, means, spreads, strict=True):

@@ -1,0 +1,104 @@
+"""Calls and answers as a custom pyfunc does. `calling.settings` has the form of its answer.
+
+`params` names the input that each param fills. `answers` has one form for each that the params can
+choose, with `choice` naming the output that says which. docs/custom-code.md describes a form.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import tables
+from .batching import count_rows
+from .blanks import RESERVED, unspelled
+from .packing import by_column
+from .params import require_built_in
+from .pyfunc import DefaultAdapter
+from .runner import Tensors
+
+Form = Mapping[str, Any]
+
+
+class CustomAdapter(DefaultAdapter):
+    def predict(
+        self, run: Callable[[Tensors], Tensors], data: Any, params: Mapping[str, Any] | None
+    ) -> Any:
+        calling = self.manifest["calling"]
+        require_built_in(calling["params"], params)
+        settings = calling["settings"]
+        filled = {
+            own["input"]: (params or {}).get(n, own["default"])
+            for n, own in settings["params"].items()
+        }
+        inputs = [spec for spec in by_column(self.manifest["inputs"]) if spec["name"] not in filled]
+        tensors = tables.to_tensors(data, inputs)
+        rows = count_rows({name: np.asarray(values) for name, values in tensors.items()})
+        for spec in by_column(self.manifest["inputs"]):
+            if spec["name"] in filled:
+                column = np.full(
+                    (rows, 1), filled[spec["name"]], object if spec["dtype"] == "string" else None
+                )
+                tensors |= tables.to_tensors(column, [{**spec, "columns": None}])
+        outputs = run(tensors)
+        chosen = outputs[settings["choice"]].ravel() if settings["choice"] else []
+        form = settings["answers"][chosen[0] if len(chosen) else 0]
+        return _Answer(outputs, data, rows).build(form)
+
+
+class _Answer:
+    def __init__(self, outputs: Tensors, data: Any, rows: int) -> None:
+        self._outputs, self._data, self._rows = outputs, data, rows
+
+    def build(self, form: Form, by_row: bool = False) -> Any:
+        """With `by_row`, a list of what `form` is in each row."""
+        kind = form["kind"]
+        if kind == "constant":
+            return [form["value"]] * self._rows if by_row else form["value"]
+        if kind == "rows":
+            return self.build(form["item"], by_row=True)
+        if kind in ("dict", "list", "tuple"):
+            items = [self.build(item, by_row) for item in form["items"]]
+            make = (
+                (lambda own: dict(zip(form["keys"], own, strict=True))) if kind == "dict" else list
+            )
+            make = tuple if kind == "tuple" else make
+            if not by_row:
+                return make(items)
+            return [make([item[row] for item in items]) for row in range(self._rows)]
+        if kind in ("series", "frame"):
+            return self._table(form)
+        values = self._values(form)
+        if kind == "array":
+            return list(values) if by_row else np.moveaxis(values, 0, form["axis"])
+        return values.tolist() if by_row else values[:1].tolist()[0]
+
+    def _table(self, form: Form) -> Any:
+        is_given = isinstance(self._data, pd.DataFrame) and not form["renumbered"]
+        index = self._data.index if is_given else pd.RangeIndex(self._rows)
+        columns = []
+        for item in form["items"]:
+            if "echo" in item:
+                columns.append(pd.Series(pd.DataFrame(self._data)[item["echo"]].array, index))
+                continue
+            dtype = item["dtype"]
+            if dtype == "category":
+                dtype = pd.CategoricalDtype(item["categories"], item["ordered"])
+            values = self._values(item)
+            columns.append(pd.Series(values, index, dtype=values.dtype).astype(dtype))
+        if form["kind"] == "series":
+            return columns[0].rename(form["keys"][0])
+        return pd.concat(columns, axis=1).set_axis(form["keys"], axis=1)
+
+    def _values(self, form: Form) -> np.ndarray:
+        if "echo" in form:
+            return np.asarray(pd.DataFrame(self._data)[form["echo"]], object)
+        values = self._outputs[form["output"]]
+        if values.dtype.kind == "U":
+            values = unspelled(values, RESERVED)
+        if form.get("missing", "nan") is None:
+            values = np.where(pd.isna(values), None, values)  # type: ignore[call-overload]
+        return values.astype(form["dtype"]) if form["kind"] == "array" else values

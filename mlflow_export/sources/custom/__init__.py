@@ -1,0 +1,1 @@
+"""Custom pyfuncs: models that are a team's own Python code."""

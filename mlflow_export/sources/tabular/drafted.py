@@ -1,0 +1,97 @@
+"""What the adapters share whose graph is written before the source is asked anything."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
+from mlflow_export.graphs.onnx.splits import split_values
+from mlflow_export.records.manifest import Blanks, TensorSpec
+from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples import generate
+from mlflow_export.sources.contract import Adapter
+from mlflow_export.sources.tabular.rules.graph import Draft
+from mlflow_export.sources.tabular.strings import awkward_strings
+
+_MOST_ROWS = 4096  # lowered trees hold a few values for each row and tree
+_VALUES_A_CALL = 1 << 22
+
+
+class DraftedAdapter(Adapter):
+    """The draft shows which rows the check should try."""
+
+    tabular = True
+
+    @abstractmethod
+    def _translate(self, opset: int) -> Draft: ...
+
+    def _with_blanks(self) -> tuple[TensorSpec, ...]:
+        has_strings = any(spec.dtype == "string" for spec in self.inputs)
+        found = self._draft.translation.blanks if has_strings else {}
+        return tuple(
+            spec.model_copy(update={"blanks": Blanks(**found[spec.name])})
+            if spec.name in found
+            else spec
+            for spec in self.inputs
+        )
+
+    @property
+    def _most_rows(self) -> int:
+        return max(1, min(_MOST_ROWS, _VALUES_A_CALL // self._draft.translation.widest))
+
+    @functools.cached_property
+    def _draft(self) -> Draft:
+        return self._translate(DEFAULT_OPSET)
+
+    @functools.cached_property
+    def _split_values(self) -> dict[generate.Cell, np.ndarray]:
+        found = split_values(self._draft.model.graph)
+        return {(self.inputs[number].name, column): v for (number, column), v in found.items()}
+
+    def hints(self) -> generate.Hints:
+        notes = self._draft.translation
+        typical = {cell: _range_of(values) for cell, values in self._split_values.items()}
+        return generate.Hints(
+            feature_choices=notes.choices, typical=typical | notes.typical, split=set(typical)
+        )
+
+    def probes(self, rows: Tensors, rng: np.random.Generator) -> Mapping[str, Tensors]:
+        notes = self._draft.translation
+        numeric = {
+            cell for cell in (*notes.choices, *notes.missing) if rows[cell[0]].dtype.kind in "iuf"
+        }
+        wanted: dict[str, dict[tuple[str, int], Any]] = {
+            "thresholds": {c: v for c, v in self._split_values.items() if c not in notes.choices},
+            "unseen": {c: [max(v) + 7] for c, v in notes.choices.items() if v and c in numeric},
+            "categories": dict(notes.guesses),
+            "missing": {cell: [marker] for cell, marker in notes.missing.items()},
+        }
+        found = {
+            origin: generate.with_feature_values(rows, values, rng)
+            for origin, values in wanted.items()
+            if values
+        }
+        strings = awkward_strings(rows, self.inputs, notes.choices)
+        return found | ({"strings": strings} if strings else {})
+
+    def to_onnx(
+        self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path
+    ) -> ir.Model:
+        draft = self._draft
+        self.warnings += draft.translation.warnings
+        if opset not in (None, DEFAULT_OPSET) or draft.model.graph.outputs:
+            draft = self._translate(opset or DEFAULT_OPSET)
+        return draft.finish(self.inputs, outputs)
+
+
+def _range_of(splits: np.ndarray) -> tuple[float, float]:
+    """A feature's mean and spread, from the values at its thresholds. One alone has no spread."""
+    mean, spread = float(splits.mean()), 1.5 * float(splits.std())
+    return mean, spread if spread > 1e-6 * abs(mean) else abs(mean) / 20

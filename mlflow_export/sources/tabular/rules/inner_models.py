@@ -1,0 +1,321 @@
+"""The estimators and boosters that followed code calls, and scikit-learn's helpers beside them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from mlflow_export.graphs.onnx import guards
+from mlflow_export.graphs.onnx.builder import Builder, Tensor
+from mlflow_export.sources.tabular.rules import inverses
+from mlflow_export.sources.tabular.rules.encoders import category_position
+from mlflow_export.sources.tabular.rules.stand_ins import (
+    FOLLOWING,
+    Columns,
+    columns_in,
+    emitter_of,
+    from_columns,
+    table_of,
+)
+from mlflow_export.sources.tabular.rules.table import (
+    LIBRARIES,
+    Column,
+    Table,
+    Translation,
+    is_custom,
+)
+from mlflow_export.tracing.blockers import Blocked, Refusal
+from mlflow_export.tracing.following.calls import call
+from mlflow_export.tracing.following.state import fail, genuine
+from mlflow_export.tracing.following.values import (
+    Accessor,
+    Array,
+    Cell,
+    Frame,
+    Rows,
+    Unknown,
+)
+from mlflow_export.tracing.library import casts, objects
+from mlflow_export.tracing.library.broadcasting import as_array
+from mlflow_export.tracing.symbols.along import parts
+from mlflow_export.tracing.symbols.emit import Emitter, Place, places_of
+from mlflow_export.tracing.symbols.expressions import FLOAT, INT, OBJECT, TRUE, Expr, make
+
+_ANSWERS = {
+    "predict": "prediction",
+    "predict_proba": "probabilities",
+    "decision_function": "scores",
+}
+_ORDER = ("decision_function", "predict_proba", "predict")  # each may call those before it
+_IGNORED = {
+    "validate_features",
+    "thread_count",
+    "verbose",
+    "num_threads",
+    "predict_disable_shape_check",
+}
+
+
+class Wrapped(Accessor):
+    """XGBoost's `DMatrix`, or CatBoost's `Pool`."""
+
+
+def call_model(model: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if method == "__call__":
+        name = (
+            (getattr(model, "__module__", None) or "").partition(".")[0],
+            getattr(model, "__name__", ""),
+        )
+        return _HELPERS[name](*args, **kwargs) if name in _HELPERS else NotImplemented
+    if not any(kind.__module__.partition(".")[0] in LIBRARIES for kind in type(model).__mro__):
+        return NotImplemented
+    if method in ("_validate_data", "_check_feature_names", "_check_n_features"):
+        return _validate_data(model, *args, **kwargs) if method == "_validate_data" else None
+    if method not in (*_ANSWERS, "transform", "inverse_transform", "predict_log_proba"):
+        return NotImplemented
+    settings = {name: value for name, value in kwargs.items() if name not in _IGNORED}
+    data = args[0] if args else settings.pop("X" if "X" in settings else "data")
+    data = data.subject if isinstance(data, Wrapped) else data
+    if settings.get("num_iteration", 0) in (None, getattr(model, "best_iteration", None)):
+        del settings["num_iteration"]
+    takes_params = type(model).__module__.startswith("xgboost")
+    if args[1:] or (settings and not takes_params):
+        raise Blocked(f"{method} is called with more than the data", "Pass the data alone.")
+    if method == "predict_log_proba":
+        return call(np.log, call_model(model, "predict_proba", [data], {}))
+    if any(is_custom(step) for _, step in getattr(model, "steps", ())):
+        return _step_by_step(model, method, data)
+    if type(data) is Unknown:
+        return data
+    if isinstance(data, Array | list) and (row := as_array(data)).axis is None:
+        return _for_one_row(model, method, row, settings)
+    return _called(model, method, data, settings)
+
+
+def _for_one_row(model: Any, method: str, row: Array, settings: Mapping[str, Any]) -> Any:
+    if len(row.exprs) != 1:
+        raise Blocked("A model is called on several rows that are made of one")
+    return replace(_called(model, method, replace(row, axis=0), settings), axis=None)
+
+
+def _step_by_step(pipeline: Any, method: str, data: Any) -> Any:
+    """Steps of the library that follow each other are still converted together."""
+    steps = [pair for pair in pipeline.steps if pair[1] not in (None, "passthrough")]
+    steps = [pair for pair in steps if not hasattr(pair[1], "fit_resample")]
+    stages = []
+    for custom, run in itertools.groupby(steps, lambda pair: is_custom(pair[1])):
+        own = tuple(step for _, step in run)
+        stages += own if custom or len(own) == 1 else [_chained(own)]
+    for stage in stages[:-1]:
+        data = call(stage.transform, data)
+    return call(getattr(stages[-1], method), data)
+
+
+@functools.cache
+def _chained(steps: tuple[Any, ...]) -> Any:
+    from sklearn.pipeline import Pipeline
+
+    return Pipeline([(str(number), step) for number, step in enumerate(steps)])
+
+
+def _called(model: Any, method: str, data: Any, settings: Mapping[str, Any]) -> Any:
+    inner = _ORDER[: _ORDER.index(method)] if method in _ORDER else ()
+    if any(is_custom(model, [name]) for name in inner):
+        raise Blocked(
+            f"The inherited {method} may call a method that is overridden", f"Write {method} too."
+        )
+    if method == "inverse_transform" and hasattr(model, "classes_"):
+        return call(np.take, model.classes_, data)
+    columns, rows = columns_in(data)
+    form = replace(columns, cells=())
+    exprs, dtypes = (
+        [cell.expr for cell in columns.cells],
+        tuple(cell.dtype for cell in columns.cells),
+    )
+    tried = _tried(model, method, columns, dict(settings))
+    block = make(
+        "block",
+        OBJECT,
+        rows.mask,
+        *exprs,
+        data=(_write, model, method, form, dtypes, dict(settings)),
+    )
+    if method in ("transform", "inverse_transform"):
+        results = parts(block, [column.matrix.dtype for column in tried.columns])
+        cells = [
+            Cell(objects.with_blanks(e), objects.STR) if e.dtype == OBJECT else Cell(e, e.dtype)
+            for e in results
+        ]
+        is_vector = type(model).__name__ == "LabelEncoder"
+        rows = rows if isinstance(data, Frame) else Rows(rows.mask, renumbered=True)
+        return from_columns(Columns(tuple(cells), tried.names, is_vector, tried.sparse), rows)
+    shape, dtype, classes = _answer_form(model, method, dict(settings))
+    results = parts(block, [tried.dtype if classes is None else INT] * int(np.prod(shape)))
+    held = dtype if dtype.kind in "biuf" else OBJECT
+    exprs = [e.cast(held) if classes is None else e.look_up(classes, held) for e in results]
+    return Array(np.array(exprs, object).reshape(1, *shape), dtype, 0, rows)
+
+
+def _tried(model: Any, method: str, columns: Columns, settings: dict[str, Any]) -> Any:
+    """The result in a graph of its own. That also shows what the model is refused for."""
+    outer = FOLLOWING[-1]
+    known = outer.builder.graph.meta.setdefault("tracing.tried", {})
+    key = (
+        id(model),
+        method,
+        columns.names,
+        columns.is_vector,
+        str(settings),
+        *(c.expr.dtype for c in columns.cells),
+    )
+    if key not in known:
+        graph = ir.Graph([], [], nodes=[], opset_imports=dict(outer.builder.graph.opset_imports))
+        translation = Translation(Builder(graph), outer.transformers, outer.predictors, {})
+        found = _result(model, method, table_of(columns, emitter_of(translation)), settings)
+        if translation.blockers:
+            raise Refusal(translation.blockers)
+        known[key] = found
+    return known[key]
+
+
+def _result(model: Any, method: str, table: Table, settings: Mapping[str, Any]) -> Any:
+    translation = table.translation
+    translation.is_traced, outer, translation.params = True, translation.params, settings
+    try:
+        if method == "inverse_transform":
+            return inverses.undone(model, model, table)
+        if method == "transform":
+            return table.transform(model, by_library=True)
+        answers = translation.builder.graph.meta.setdefault("tracing.answers", {})
+        key = (id(model), str(settings), *((c.matrix.value, c.index) for c in table.columns))
+        if key not in answers:
+            answers[key] = translation.apply(model, table, transforms=False, by_library=True)
+    finally:
+        translation.params = outer
+    if (tensor := getattr(answers[key], _ANSWERS[method])) is None:
+        raise Blocked(f"{type(model).__name__}.{method} has no form in a graph")
+    return tensor
+
+
+def _write(
+    emitter: Emitter, args: Sequence[Expr], model: Any, method: str, form: Columns,
+    dtypes: Sequence[Any], settings: dict[str, Any],
+) -> list[Place]:  # fmt: skip
+    mask, *exprs = args
+    table = table_of(replace(form, cells=tuple(map(Cell, exprs, dtypes))), emitter)
+    with guards.only_where(emitter.builder, None if mask is TRUE else emitter.matrix([mask])):
+        result = _result(model, method, table, settings)
+    if isinstance(result, Table):
+        blanks = table.translation.blanks
+        return [
+            Place(c.matrix, c.index, None, blanks.get(c.origin[0]) if c.origin else None)
+            for c in result.columns
+        ]
+    shape, _, classes = _answer_form(model, method, settings)
+    width = int(np.prod(shape))
+    matrix: Tensor = places_of(result.reshape(-1, width), width)[0].matrix
+    if classes is None:
+        return places_of(matrix, width)
+    columns = (Column(matrix, index) for index in range(width))
+    last = len(classes) - 1
+    places = (
+        category_position(table, column, classes[:last] if last else classes) for column in columns
+    )
+    return [places_of(place, 1)[0] for place in places]
+
+
+def _answer_form(model: Any, method: str, settings: dict[str, Any]) -> tuple[Any, np.dtype, Any]:
+    """The shape and type of one row's answer, as the last step gives it; and its classes."""
+    while hasattr(model, "steps") or hasattr(model, "best_estimator_"):
+        model = model.steps[-1][1] if hasattr(model, "steps") else model.best_estimator_
+    classes = getattr(model, "classes_", None)
+    classes = None if isinstance(classes, list) or not np.size(classes) else classes
+    count = 1 if classes is None else len(classes)
+    is_label = method == "predict" and classes is not None and not settings.get("output_margin")
+    is_wide = method == "predict_proba" or (method == "decision_function" and count > 2)
+    shape, dtype = (count,) if is_wide else (), np.asarray(classes).dtype if is_label else FLOAT
+    if (answer := _answer_to_zeros(model, method, settings)) is not None:
+        shape, dtype = answer.shape[1:], dtype if is_label and dtype.kind in "OU" else answer.dtype
+    is_flags = is_label and np.prod(shape) > 1
+    return shape, dtype, np.asarray(classes).tolist() if is_label and not is_flags else None
+
+
+def _answer_to_zeros(model: Any, method: str, settings: dict[str, Any]) -> np.ndarray | None:
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        sizes = (
+            getattr(model, name)()
+            for name in ("num_features", "num_feature")
+            if hasattr(model, name)
+        )
+        width = next(sizes, None) or model.n_features_in_ or len(model.feature_names_)
+        data: Any = np.zeros(
+            (2, width), int if hasattr(model, "get_cat_feature_indices") else float
+        )
+        if hasattr(model, "save_raw"):
+            import xgboost
+
+            data, settings = xgboost.DMatrix(data), {**settings, "validate_features": False}
+        if not is_custom(model):
+            return np.asarray(getattr(model, method)(data, **settings))
+    return None
+
+
+def check_array(
+    array: Any, accept_sparse: Any = False, dtype: Any = "numeric", **settings: Any
+) -> Any:
+    if type(array) is Unknown:
+        return array
+    array = as_array(array).clone()
+    if settings.get("ensure_2d", True) and array.exprs.ndim < 2:
+        raise genuine(ValueError("Expected a 2D array"))
+    wanted = list(dtype) if isinstance(dtype, list | tuple) else [dtype]
+    if dtype == "numeric":
+        wanted = [FLOAT if array.dtype == OBJECT else array.dtype]
+    if dtype is not None and array.dtype not in wanted:
+        array = casts.array_as(array, wanted[0])
+    finite = settings.get("ensure_all_finite", settings.get("force_all_finite", True))
+    for expr in array.exprs.flat if finite else ():
+        bad = expr.is_inf() | (objects.missing(expr) & (finite != "allow-nan"))
+        fail(bad & array.rows.mask, ValueError("Input contains NaN or infinity"))
+    return array
+
+
+def _validate_data(estimator: Any, X: Any, reset: bool = True, **settings: Any) -> Any:
+    return X if settings.pop("skip_check_array", False) else check_array(X, **settings)
+
+
+def _normalize(X: Any, norm: str = "l2") -> Any:
+    from sklearn.preprocessing import Normalizer
+
+    return _called(_normalizer(Normalizer, norm), "transform", X, {})
+
+
+@functools.cache
+def _normalizer(kind: Any, norm: str) -> Any:
+    return kind(norm)
+
+
+def _wrapped(data: Any, **settings: Any) -> Wrapped:
+    if set(settings) - {"enable_categorical", "feature_names", "nthread", "cat_features"}:
+        raise Blocked("The data is wrapped with settings that may change it")
+    return Wrapped(data)
+
+
+_HELPERS: dict[tuple[str, str], Any] = {
+    ("catboost", "Pool"): _wrapped,
+    ("sklearn", "_check_feature_names"): lambda *args, **settings: None,
+    ("sklearn", "_check_n_features"): lambda *args, **settings: None,
+    ("sklearn", "check_array"): check_array,
+    ("sklearn", "column_or_1d"): lambda y, **settings: call(np.ravel, y),
+    ("sklearn", "normalize"): _normalize,
+    ("sklearn", "validate_data"): _validate_data,
+    ("xgboost", "DMatrix"): _wrapped,
+}

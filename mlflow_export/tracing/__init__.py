@@ -1,0 +1,1 @@
+"""Follows users' pandas and NumPy code into a graph. docs/tracing.md describes how."""

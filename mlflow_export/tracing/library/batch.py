@@ -1,0 +1,147 @@
+"""What depends on the whole batch: its harmless uses, and the operations that are refused."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mlflow_export.tracing.blockers import FIT_IT, OtherRows
+from mlflow_export.tracing.following.rules import attribute, function, method
+from mlflow_export.tracing.following.values import (
+    Array,
+    Cell,
+    Count,
+    Frame,
+    Index,
+    Position,
+    RowList,
+    Series,
+    Somewhere,
+    Unknown,
+    blocked,
+    blockers_in,
+    row_count,
+    row_position,
+)
+from mlflow_export.tracing.symbols.expressions import TRUE, Expr, unknown
+
+_HISTORY = "Compute it before the model, and pass it as a column."
+_KEEP_ROWS = "Keep every row in its place, and mark rows with a column instead."
+# These give a table like the one that they are called on.
+_MIXING = {
+    **dict.fromkeys(("shift", "diff", "pct_change", "cumprod", "cummax", "cummin"), _HISTORY),
+    **dict.fromkeys(("ffill", "bfill", "interpolate"), "Fill with a value stored by fit()."),
+    **dict.fromkeys(("sort_values", "sort_index", "dropna", "drop_duplicates"), _KEEP_ROWS),
+    **dict.fromkeys(("head", "tail", "sample", "nlargest", "nsmallest", "explode"), _KEEP_ROWS),
+    "rank": "Store quantiles in fit(), and look the value up with np.searchsorted.",
+}
+_SUMMARIES = {
+    **dict.fromkeys(("rolling", "expanding", "ewm", "resample", "duplicated"), _HISTORY),
+    **dict.fromkeys(("unique", "mode", "quantile", "describe", "corr", "cov", "skew"), FIT_IT),
+    **dict.fromkeys(
+        ("groupby", "value_counts", "factorize", "pivot_table"),
+        "Store the table in fit(), and look rows up in it with map or merge.",
+    ),
+}
+
+
+def somewhere(holds: Expr, negated: bool = False) -> Somewhere:
+    error = OtherRows("This condition", "Decide for each row, with np.where or a mask.")
+    return Somewhere(blocked(error), holds=holds, negated=negated)
+
+
+def count_of(holds: Expr) -> Count:
+    """A number that is above zero if `holds` in any row. Only that is known of it."""
+    return Count(blocked(OtherRows("This count")), rows=None, holds=holds)  # type: ignore[arg-type]
+
+
+def operate(real: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    first, last = operands[0], operands[-1]
+    if real is operator.invert and isinstance(first, Somewhere):
+        return replace(first, negated=not first.negated)
+    if all(isinstance(own, Somewhere) for own in operands) and first.negated == last.negated:
+        if real is (operator.and_ if first.negated else operator.or_):
+            return replace(first, holds=first.holds | last.holds)
+    if hasattr(first, "compared") and not isinstance(last, Unknown):
+        return first.compared(real, last)
+    count, other = (first, last) if isinstance(first, Count) else (last, first)
+    if not isinstance(count, Count):
+        return NotImplemented
+    if real is operator.mul and isinstance(other, list) and len(other) == 1 and count.rows:
+        return RowList(other[0], count.rows)
+    if real not in (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge):
+        return NotImplemented
+    if isinstance(other, Count) and count.rows and other.rows and count.holds is other.holds:
+        return real(1, 1)
+    if not isinstance(other, int | float) or not (other <= 1):
+        return NotImplemented
+    none, one, many = (real(n, other) if count is first else real(other, n) for n in (0, 1, 2))
+    if one != many:
+        return NotImplemented
+    return one if count.holds is TRUE or none == one else somewhere(count.holds, negated=none)
+
+
+def tainted(table: Any, error: OtherRows) -> Any:
+    """A table of the same columns, so that the code after it can be followed for more blockers."""
+    blockers = blocked(error) | blockers_in(table)
+    if isinstance(table, Series):
+        return table.holding(Cell(unknown(blockers), np.dtype(float)))
+    if isinstance(table, Frame):
+        return table.holding(Cell(unknown(blockers), np.dtype(float)) for _ in table.cells)
+    return Unknown(blockers)
+
+
+def _mixing(name: str, table: Any, *args: Any, **kwargs: Any) -> Any:
+    if name in _SUMMARIES:
+        raise OtherRows(name, _SUMMARIES[name])
+    return tainted(table, OtherRows(name, _MIXING[name]))
+
+
+for _name in (*_MIXING, *_SUMMARIES):
+    method(_name, Series, Frame)(functools.partial(_mixing, _name))
+
+
+@function(np.unique, np.percentile, np.quantile, np.nanpercentile, np.histogram, np.roll, np.cov)
+def _of_all_rows(*args: Any, **kwargs: Any) -> Any:
+    raise OtherRows("This function")
+
+
+@method("any", Somewhere)
+def _any(question: Somewhere, **kwargs: Any) -> Any:
+    return question
+
+
+@method("copy", Index)
+@method("sum item", Count)
+@method("item", Somewhere)
+def _itself(value: Any) -> Any:
+    return value
+
+
+@attribute("empty", Series, Frame)
+def _is_empty(table: Series | Frame) -> Any:
+    if isinstance(table, Frame) and not table.labels and not table.dummies:
+        return True
+    return operate(operator.eq, [row_count(table.rows), 0])
+
+
+@function(range)
+def _range(*ends: Any) -> Any:
+    if isinstance(ends[-1], Count) and ends[-1].rows and ends[:-1] in ((), (0,)):
+        return RowList(row_position(ends[-1].rows), ends[-1].rows)
+    return Unknown(blockers_in(ends)) if blockers_in(ends) else NotImplemented
+
+
+@function(np.arange)
+def _arange(*ends: Any) -> Any:
+    return _range(*ends)
+
+
+def is_own_row(key: Any, table: Series | Frame | Array | RowList) -> bool:
+    """Whether `key` is the position of the row that a loop over all of `table`'s rows is at."""
+    return isinstance(key, Position) and key.rows.mask is table.rows.mask is TRUE

@@ -1,0 +1,270 @@
+"""Python's operators, NumPy's universal functions, and pandas' methods for both."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.special
+
+from mlflow_export.tracing.blockers import Blocked
+from mlflow_export.tracing.following.rules import function, method
+from mlflow_export.tracing.following.state import current, fail, really
+from mlflow_export.tracing.following.values import (
+    Array,
+    BatchValue,
+    Cell,
+    Frame,
+    Row,
+    RowList,
+    Scalar,
+    Series,
+    Unknown,
+    blockers_in,
+    cell_of,
+)
+from mlflow_export.tracing.library import batch, objects
+from mlflow_export.tracing.library.broadcasting import elementwise, is_by_row, is_masked, is_pandas
+from mlflow_export.tracing.symbols import numbers
+from mlflow_export.tracing.symbols.expressions import (
+    BOOL,
+    FLOAT,
+    INT,
+    OBJECT,
+    Expr,
+    any_of,
+    const,
+)
+
+UFUNCS: dict[str, Any] = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.true_divide},
+    **{"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "neg": np.negative},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "invert": np.invert},
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "abs": np.abs},
+    **{"gt": np.greater, "ge": np.greater_equal, "pos": np.positive},
+}
+OPERATORS = {ufunc: getattr(operator, f"__{name}__") for name, ufunc in UFUNCS.items()}
+COMPARISONS = tuple(UFUNCS[name] for name in ("eq", "ne", "lt", "le", "gt", "ge"))
+_LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_DIVISIONS = (np.true_divide, np.floor_divide, np.remainder)
+
+ON_TIMES: list[Callable[[Any, Sequence[Cell], bool], Cell]] = []
+"""`operate`, for when a cell is a moment or a duration."""
+ON_TEXTS: list[Callable[[Any, Sequence[Expr]], Expr]] = []
+"""Takes a universal function and leaves, one of which is an open text."""
+
+
+def operate(ufunc: Any, cells: Sequence[Cell], by_pandas: bool) -> Cell:
+    if any(
+        c.expr.dtype.kind in "mM" or (c.expr.op == "const" and objects.kinds(c.expr) == {"time"})
+        for c in cells
+    ):
+        return ON_TIMES[0](ufunc, cells, by_pandas)
+    if any(isinstance(cell.dtype, pd.CategoricalDtype) for cell in cells):
+        cells = _of_categories(ufunc, cells)
+    if any(cell.expr.dtype == OBJECT for cell in cells):
+        return _on_objects(ufunc, cells, by_pandas)
+    if all(isinstance(cell.dtype, type) for cell in cells) and ufunc in OPERATORS:
+        return _by_python(ufunc, [cell.expr for cell in cells])
+    given = [_type_for_numpy(cell, cells) for cell in cells]
+    if ufunc in _LOGICAL and by_pandas and {np.dtype(own).kind for own in given} == set("bi"):
+        given = [BOOL] * len(cells)
+    *taken, dtype = really(ufunc.resolve_dtypes, (*given, None))
+    if any(is_masked(cell.dtype) for cell in cells):
+        return _on_nullable(ufunc, [cell.expr for cell in cells], dtype)
+    if ufunc in COMPARISONS and taken[0].kind in "iu":
+        taken = [INT, INT]
+    args = [cell.expr.cast(own) for cell, own in zip(cells, taken, strict=True)]
+    result = numbers.computed(ufunc, args, dtype)
+    if by_pandas and ufunc in _DIVISIONS and dtype.kind in "iu":
+        a, b = (arg.cast(FLOAT) for arg in args)  # pandas turns to floats when it meets a zero
+        if args[1].op != "const" or not args[1].data:
+            result = result.cast(FLOAT).replace(
+                b.equals(0), np.nan if ufunc is np.remainder else a / b
+            )
+    return Cell(result, result.dtype)
+
+
+def _type_for_numpy(cell: Cell, cells: Sequence[Cell]) -> Any:
+    """Python's numbers give way to the type of an array."""
+    if cell.dtype in (int, float) and isinstance(cell.dtype, type):
+        return cell.dtype if not all(isinstance(c.dtype, type) for c in cells) else cell.expr.dtype
+    return cell.dtype.numpy_dtype if is_masked(cell.dtype) else cell.expr.dtype
+
+
+def _by_python(ufunc: Any, args: Sequence[Expr]) -> Cell:
+    dtype = np.result_type(*(arg.dtype for arg in args), BOOL if ufunc in _LOGICAL else INT)
+    is_whole_power = ufunc is np.power and args[1].op == "const" and args[1].data >= 0
+    if ufunc is np.true_divide or (ufunc is np.power and not is_whole_power):
+        dtype = FLOAT
+    args = [arg.cast(dtype) for arg in args]
+    if ufunc in _DIVISIONS:
+        fail(args[1].equals(0), ZeroDivisionError("division by zero"))
+    result = numbers.computed(
+        ufunc, args, really(ufunc.resolve_dtypes, (*[dtype] * len(args), None))[-1]
+    )
+    if ufunc is np.power and dtype == FLOAT:
+        base, exponent = args
+        fail(base.equals(0) & (exponent < 0), ZeroDivisionError("zero to a negative power"))
+        is_finite = ~any_of(arg.is_nan() | arg.is_inf() for arg in args)
+        fail(result.is_inf() & is_finite, OverflowError("the result is too large"))
+        fail(result.is_nan() & is_finite, ValueError("A power is a complex number"), is_limit=True)
+    return objects.by_python(result)
+
+
+def _on_nullable(ufunc: Any, given: Sequence[Expr], dtype: np.dtype) -> Cell:
+    nullable = pd.array(np.empty(0, dtype)).dtype
+    args = [arg.cast(np.float32 if dtype == np.float32 else FLOAT) for arg in given]
+    absent = any_of(arg.is_nan() for arg in args)
+    if dtype.kind == "b" and ufunc in (*_LOGICAL, np.invert, np.add, np.multiply):
+        result = numbers.computed(ufunc, [arg.cast(BOOL) for arg in args], BOOL)
+        if ufunc in (np.bitwise_and, np.bitwise_or):  # one side may decide it, whatever the other
+            absent &= ~any_of(arg.equals(ufunc is np.bitwise_or) for arg in args)
+    else:
+        result = numbers.computed(ufunc, args, BOOL if dtype.kind == "b" else args[0].dtype)
+    if dtype.kind in "iu" and ufunc in _DIVISIONS:
+        result = result.replace(args[1].equals(0) & ~absent, 0)
+    if dtype.kind == "b":
+        result = result.cast(FLOAT).replace(absent, np.nan)
+    return Cell(result, nullable)
+
+
+def _of_categories(ufunc: Any, cells: Sequence[Cell]) -> Sequence[Cell]:
+    if ufunc in (np.equal, np.not_equal):
+        return [Cell(c.expr, c.expr.dtype) if hasattr(c.dtype, "ordered") else c for c in cells]
+    dtype = next(cell.dtype for cell in cells if isinstance(cell.dtype, pd.CategoricalDtype))
+    if ufunc not in COMPARISONS or not dtype.ordered or dtype.categories is None:
+        raise Blocked("Arithmetic on a column of categories", "Cast it to numbers first.")
+    ranks = [*range(len(dtype.categories)), np.nan]
+    return [Cell(objects.position(c.expr, dtype.categories).look_up(ranks), FLOAT) for c in cells]
+
+
+def _on_objects(ufunc: Any, cells: Sequence[Cell], by_pandas: bool) -> Cell:
+    """Each leaf meets each leaf. pandas passes over what is missing; Python and NumPy do not."""
+    exprs = [cell.expr for cell in cells]
+    has_na = any(is_masked(c.dtype) or getattr(c.dtype, "na_value", None) is pd.NA for c in cells)
+    if ufunc.__name__.startswith("logical_") or (by_pandas and ufunc in _LOGICAL and not has_na):
+        flags = [truth(e) & ~objects.missing(e) if by_pandas else truth(e) for e in exprs]
+        return Cell(numbers.computed(ufunc, flags, BOOL), BOOL)
+    real = OPERATORS.get(ufunc, ufunc)
+    if ufunc is np.invert and cells[0].dtype == BOOL:  # a test of strings, which gave None for None
+        real = lambda item: not -item  # noqa: E731
+
+    def of_leaves(own: Sequence[Any]) -> Any:
+        if by_pandas and any(not isinstance(v, Expr) and objects.is_absent(v) for v in own):
+            if ufunc in COMPARISONS and not has_na:
+                return ufunc is np.not_equal
+            if len(own) > 1:
+                return np.nan
+        if not any(isinstance(value, Expr) for value in own):
+            return real(*own)
+        leaves = [value if isinstance(value, Expr) else cell_of(value).expr for value in own]
+        if any(leaf.dtype == OBJECT and leaf.op != "const" for leaf in leaves):
+            return ON_TEXTS[0](ufunc, leaves)
+        if all(leaf.dtype != OBJECT for leaf in leaves) or "time" in set().union(
+            *map(objects.kinds, leaves)
+        ):
+            is_plain = by_pandas and ufunc is np.invert
+            typed = [Cell(e, e.dtype) if is_plain else objects.by_python(e) for e in leaves]
+            return operate(ufunc, typed, by_pandas=False).expr
+        if ufunc not in (np.equal, np.not_equal):
+            real(
+                *(leaf.data if leaf.op == "const" else 1.5 for leaf in leaves)
+            )  # may raise as it would
+            raise Blocked("A number meets an object")
+        return ufunc is np.not_equal
+
+    def descend(done: Sequence[Any]) -> Any:
+        if len(done) == len(exprs):
+            return objects.each(const(0), lambda _: of_leaves(done), lambda _: None)
+        return objects.each(exprs[len(done)], *[lambda own: descend([*done, own])] * 2)
+
+    result = descend([])
+    if has_na and ufunc in (*COMPARISONS, *_LOGICAL):
+        return Cell(objects.unboxed(result, FLOAT), pd.BooleanDtype())
+    if by_pandas:
+        own = objects.inferred(result)
+        return own if own.expr.dtype != OBJECT else Cell(result, own.dtype)
+    return objects.by_python(result)
+
+
+def truth(expr: Expr) -> Expr:
+    def of_leaf(leaf: Expr) -> Expr:
+        return ~objects.is_among(leaf, [""]) if leaf.dtype == OBJECT else leaf.cast(BOOL)
+
+    return objects.test(expr, bool, of_leaf) if expr.dtype == OBJECT else of_leaf(expr)
+
+
+def universal(ufunc: Any, *operands: Any, by_row: bool = False) -> Any:
+    by_pandas = is_pandas(*operands)
+    return elementwise(
+        lambda *cells: operate(ufunc, cells, by_pandas), *operands, by_row=by_row, union=True
+    )
+
+
+def _operator(ufunc: Any, *operands: Any) -> Any:
+    if any(isinstance(own, BatchValue) for own in operands):
+        if (result := batch.operate(OPERATORS[ufunc], operands)) is not NotImplemented:
+            return result
+    if any(isinstance(own, Series | Frame | Array | Row | np.ndarray) for own in operands):
+        return universal(ufunc, *operands)
+    if all(isinstance(own, list | tuple | dict | int) for own in operands):
+        return OPERATORS[ufunc](*operands)
+    if blockers := blockers_in(operands):
+        return Unknown(blockers)
+    if ufunc is np.remainder and isinstance(operands[0], str):
+        raise Blocked("A value is formatted as text")
+    if any(isinstance(own, RowList | list | tuple) for own in operands):
+        if ufunc in (np.equal, np.not_equal) and any(isinstance(own, Scalar) for own in operands):
+            return ufunc is np.not_equal
+        raise Blocked("An operator is applied to a list with an item for each row")
+    return universal(ufunc, *operands)
+
+
+def _ufunc(
+    ufunc: Any, *operands: Any, out: Any = None, where: Any = True, dtype: Any = None
+) -> Any:
+    call = current().call
+    if dtype is not None:
+        operands = tuple(call(np.asarray, own, dtype) for own in operands)
+    by_pandas = is_pandas(*operands)
+
+    def of_cells(*cells: Cell) -> Cell:
+        if all(isinstance(cell.dtype, type) for cell in cells):
+            cells = tuple(Cell(cell.expr, cell.expr.dtype) for cell in cells)
+        return operate(ufunc, cells, by_pandas)
+
+    result = elementwise(of_cells, *operands, union=True)
+    if out is None and where is True:
+        return result
+    if not isinstance(out, Array):
+        raise Blocked("`where` is used without an array for `out`", "Use np.where.")
+    out.become(call(np.asarray, call(np.where, where, result, out), out.dtype))
+    return out
+
+
+def _flexible(
+    ufunc: Any, swapped: bool, table: Any, other: Any, axis: Any = "columns", fill_value: Any = None
+) -> Any:
+    if fill_value is not None:
+        raise Blocked("`fill_value` is used", "Call fillna on the operands first.")
+    return universal(ufunc, *(table, other)[:: -1 if swapped else 1], by_row=is_by_row(axis))
+
+
+for _name, _own in UFUNCS.items():
+    function(OPERATORS[_own])(functools.partial(_operator, _own))
+    _names = {"truediv": "truediv div divide", "mul": "mul multiply", "sub": "sub subtract"}
+    for _method in (
+        _names.get(_name, _name).split() if _own.nin == 2 and _own not in _LOGICAL else ()
+    ):
+        method(_method, Series, Frame)(functools.partial(_flexible, _own, False))
+        method(f"r{_method}", Series, Frame)(functools.partial(_flexible, _own, True))
+for _own in (*vars(np).values(), scipy.special.expit, scipy.special.logit):
+    if isinstance(_own, np.ufunc) and _own.signature is None:
+        function(_own)(functools.partial(_ufunc, _own))
+function(abs)(functools.partial(_operator, np.abs))
+method("abs", Series, Frame, Row)(functools.partial(_operator, np.abs))

@@ -1,0 +1,1 @@
+"""One row's values as formulas of its inputs, and the graph that computes them."""
