@@ -46,10 +46,10 @@ class CustomAdapter(DefaultAdapter):
         outputs = run(tensors)
         chosen = outputs[settings["choice"]].ravel() if settings["choice"] else []
         form = settings["answers"][chosen[0] if len(chosen) else 0]
-        return _Answer(outputs, data, rows).build(form)
+        return Answer(outputs, data, rows).build(form)
 
 
-class _Answer:
+class Answer:
     def __init__(self, outputs: Tensors, data: Any, rows: int) -> None:
         self._outputs, self._data, self._rows = outputs, data, rows
 

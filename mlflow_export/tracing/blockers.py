@@ -70,6 +70,14 @@ def located(places: Iterable[tuple[str, int]], what: str, advice: str) -> Blocke
     return Blocker(*(own or known or [("the model", 0)])[0], what, advice)
 
 
+def file_of(frame: FrameType) -> str:
+    """cloudpickle takes the file's name out of the code, but leaves it among the globals."""
+    code = frame.f_code
+    if not code.co_filename.startswith("<"):
+        return code.co_filename
+    return frame.f_globals.get("__file__") or f"{code.co_qualname} (pickled)"
+
+
 def here(what: str, advice: str = LISTED) -> Blocker:
-    places = ((frame.f_code.co_filename, frame.f_lineno) for frame in followed_frames())
+    places = ((file_of(frame), frame.f_lineno) for frame in followed_frames())
     return located(places, what, advice)

@@ -43,7 +43,7 @@ _PARAM_TYPES = {
 
 
 class PyfuncAdapter(DraftedAdapter):
-    """A param becomes one more input, with its value in each row, unless the code needs it fixed."""
+    """A param is one more input, with its value in each row, unless the code needs it fixed."""
 
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         import mlflow.pyfunc

@@ -69,8 +69,8 @@ class Answers:
                     found[self.choice] = np.full(rows, number)
                 return {name: self._typed(name, found.get(name), rows) for name in self.outputs}
         raise UnsupportedError(
-            f"The model answers {rows} rows with a {type(result).__name__} of another form than its "
-            "code was followed to.\nReturn the same columns or keys for any number of rows."
+            f"The model answers {rows} rows with a {type(result).__name__} of another form than "
+            "its code was followed to.\nReturn the same columns or keys for any number of rows."
         )
 
     def _require_types(self, found: Tensors) -> None:

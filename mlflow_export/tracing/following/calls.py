@@ -186,16 +186,17 @@ def _library(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
     )
     changes = target is not None
     rule = rules.FUNCTIONS.get(function) if type(function).__hash__ else None
-    if rule is not None and (is_traced or function in rules.ALWAYS):
-        if (result := followed(rule, described, args, kwargs, changes)) is not NotImplemented:
-            return result
+    if (rule is not None and (is_traced or function in rules.ALWAYS)) and (
+        result := followed(rule, described, args, kwargs, changes)
+    ) is not NotImplemented:
+        return result
     if not is_traced:
         return _library_run(function, args, kwargs)
     if (rule := rule_for(rules.METHODS, owner, name)) is not None:
         result = followed(rule, described, [owner, *args], kwargs, changes)
         if result is not NotImplemented:
             return result
-    is_own_method = isinstance(owner, _CONTAINERS) or isinstance(owner, tuple)
+    is_own_method = isinstance(owner, (_CONTAINERS, tuple))
     in_module = purity.module_of(function) in _TRANSPARENT_MODULES
     if is_own_method or in_module or any(function is own for own in _TRANSPARENT):
         return _library_run(function, args, kwargs, is_transparent=True)
@@ -221,7 +222,7 @@ def _changed_by(
 ) -> Any:
     if isinstance(owner, pd.DataFrame | pd.Series):
         return owner if name in _TABLE_CHANGING or kwargs.get("inplace") else None
-    if isinstance(owner, _CONTAINERS) or isinstance(owner, np.ndarray):
+    if isinstance(owner, (_CONTAINERS, np.ndarray)):
         return (
             owner
             if name in (_ARRAY_CHANGING if isinstance(owner, np.ndarray) else _CHANGING)

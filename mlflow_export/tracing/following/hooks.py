@@ -76,9 +76,10 @@ def _traced_attribute(owner: Traced, name: str) -> Any:
         return rule(owner)
     if rule_for(rules.METHODS, owner, name) is not None:
         return Method(owner, name)
-    if (rule := rule_for(rules.ATTRIBUTES, owner, rules.ANY_NAME)) is not None:
-        if (found := rule(owner, name)) is not NotImplemented:
-            return found
+    if (rule := rule_for(rules.ATTRIBUTES, owner, rules.ANY_NAME)) is not None and (
+        found := rule(owner, name)
+    ) is not NotImplemented:
+        return found
     if isinstance(owner, Unknown):
         return Unknown(owner.blockers)
     if isinstance(owner, Accessor):
@@ -202,10 +203,8 @@ def _unpacked(count: int, value: Any) -> Any:
 @contextlib.contextmanager
 def _managed(manager: Any) -> Iterator[Any]:
     """`with`, by calls that are followed."""
-    if (
-        isinstance(manager, Unknown)
-        or purity.impurity(type(manager), ())
-        and not purity.is_own_class(type(manager))
+    if isinstance(manager, Unknown) or (
+        purity.impurity(type(manager), ()) and not purity.is_own_class(type(manager))
     ):
         yield (
             manager

@@ -12,7 +12,15 @@ import numpy as np
 
 from mlflow_export.errors import summarize
 from mlflow_export.records.manifest import Guard
-from mlflow_export.tracing.blockers import FOLLOWED, LISTED, Blocker, followed_frames, here, located
+from mlflow_export.tracing.blockers import (
+    FOLLOWED,
+    LISTED,
+    Blocker,
+    file_of,
+    followed_frames,
+    here,
+    located,
+)
 from mlflow_export.tracing.symbols.expressions import FALSE, TRUE, Expr, all_of, implied
 
 _MOST_DECISIONS = 300
@@ -104,11 +112,11 @@ def block(what: str, advice: str = LISTED) -> None:
 def genuine(error: Error) -> Error:
     """Mark an exception as one that the source raises too, so that its handlers may catch it."""
     if not hasattr(error, "traced_at"):
-        places = [(frame.f_code.co_filename, frame.f_lineno) for frame in followed_frames()]
+        places = [(file_of(frame), frame.f_lineno) for frame in followed_frames()]
         trail = error.__traceback__
         while trail is not None:
             if id(trail.tb_frame.f_code) in FOLLOWED:
-                places.insert(0, (trail.tb_frame.f_code.co_filename, trail.tb_lineno))
+                places.insert(0, (file_of(trail.tb_frame), trail.tb_lineno))
             trail = trail.tb_next
         what = f"It raises {summarize(error, 200)}"
         advice = "Check that the model's own pyfunc answers rows that follow its signature."

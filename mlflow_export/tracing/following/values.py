@@ -293,6 +293,9 @@ class Count(BatchValue):
     holds: Expr = TRUE
     stands_for = int
 
+    def __bool__(self) -> bool:
+        return bool(current().call(operator.gt, self, 0))
+
 
 class Position(BatchValue):
     """The number or the label of the row that a loop is at."""

@@ -64,9 +64,10 @@ def operate(real: Callable[..., Any], operands: Sequence[Any]) -> Any:
     first, last = operands[0], operands[-1]
     if real is operator.invert and isinstance(first, Somewhere):
         return replace(first, negated=not first.negated)
-    if all(isinstance(own, Somewhere) for own in operands) and first.negated == last.negated:
-        if real is (operator.and_ if first.negated else operator.or_):
-            return replace(first, holds=first.holds | last.holds)
+    if (
+        all((isinstance(own, Somewhere) for own in operands)) and first.negated == last.negated
+    ) and real is (operator.and_ if first.negated else operator.or_):
+        return replace(first, holds=first.holds | last.holds)
     if hasattr(first, "compared") and not isinstance(last, Unknown):
         return first.compared(real, last)
     count, other = (first, last) if isinstance(first, Count) else (last, first)

@@ -210,14 +210,15 @@ def set_column(frame: Frame, label: Any, value: Any) -> None:
         frame.rows = value.rows
     cell = _aligned(value, frame.rows)
     is_zero = cell.expr.op == "const" and cell.expr.dtype.kind in "biuf" and not cell.expr.data
-    if label not in frame.labels and is_zero and (dummy := dummy_named(frame, label)) is not None:
-        # The code adds the dummies that the batch lacks, and so has each of them either way.
-        if (
-            current().promised.pop(label, None)
-            or current().promised.pop(Frame, None)
-            or frame.is_padded
-        ):
-            cell, frame.is_padded = dummy, True
+    # The code adds the dummies that the batch lacks, and so has each of them either way.
+    if (
+        label not in frame.labels and is_zero and ((dummy := dummy_named(frame, label)) is not None)
+    ) and (
+        current().promised.pop(label, None)
+        or current().promised.pop(Frame, None)
+        or frame.is_padded
+    ):
+        cell, frame.is_padded = (dummy, True)
     pairs = [(own, cell if own == label else old) for own, old in frame.pairs()]
     frame.become(frame.with_pairs(pairs if label in frame.labels else [*pairs, (label, cell)]))
 

@@ -207,9 +207,11 @@ def universal(ufunc: Any, *operands: Any, by_row: bool = False) -> Any:
 
 
 def _operator(ufunc: Any, *operands: Any) -> Any:
-    if any(isinstance(own, BatchValue) for own in operands):
-        if (result := batch.operate(OPERATORS[ufunc], operands)) is not NotImplemented:
-            return result
+    if (
+        any((isinstance(own, BatchValue) for own in operands))
+        and (result := batch.operate(OPERATORS[ufunc], operands)) is not NotImplemented
+    ):
+        return result
     if any(isinstance(own, Series | Frame | Array | Row | np.ndarray) for own in operands):
         return universal(ufunc, *operands)
     if all(isinstance(own, list | tuple | dict | int) for own in operands):

@@ -20,6 +20,7 @@ from mlflow_export.tracing.following.values import (
     Array,
     BatchValue,
     Cell,
+    Count,
     Frame,
     Row,
     Series,
@@ -46,7 +47,7 @@ _ALONG_A_ROW = "Pass axis=1 for a row's own values; store a column's in fit()."
 
 @dataclass(eq=False, repr=False)
 class ByColumn(BatchValue):
-    """What `any`, `all` or `sum` gives for each column of truth values, which may only be tested."""
+    """What `any`, `all` or `sum` gives for each column of flags, which may only be tested."""
 
     values: Any = None
 
@@ -66,8 +67,14 @@ def _by_column(name: str, columns: dict[Any, Expr], mask: Expr) -> ByColumn:
     return ByColumn(blocked(OtherRows(f"The {name} of a column", _ALONG_A_ROW)), values=values)
 
 
-@method("any sum", ByColumn)
+@method("any", ByColumn)
 def _any_column(own: ByColumn, axis: Any = None) -> Any:
+    found = _sum_of_columns(own)
+    return batch.somewhere(found.holds) if isinstance(found, Count) else found
+
+
+@method("sum", ByColumn)
+def _sum_of_columns(own: ByColumn, axis: Any = None) -> Any:
     values = list(own.values.values())
     if any(getattr(value, "negated", False) for value in values):
         return Unknown(own.blockers)

@@ -1,6 +1,6 @@
 """Guards an estimator that raises for NaN or infinity, where users' code computes its features.
 
-Of a model's own inputs the check finds that by trial, but `a / b` is NaN for no one value of either.
+The check finds that by trial for single inputs, but `a / b` is NaN only for a pair of values.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from mlflow_export.graphs.onnx import guards
 
 
 def guard(estimator: Any, table: Any, method: str) -> bool:
-    """False if it treats its columns differently, and so leaves this to the estimators inside it."""
+    """False if its columns are not all alike, which leaves this to the estimators inside it."""
     inner = estimator.get_params(deep=True).values() if hasattr(estimator, "get_params") else ()
     by_column = ("steps", "transformers", "transformer_list", "categories_", "func")
     if any(hasattr(own, name) for own in (estimator, *inner) for name in by_column):
