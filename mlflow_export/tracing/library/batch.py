@@ -65,7 +65,7 @@ def operate(real: Callable[..., Any], operands: Sequence[Any]) -> Any:
     if real is operator.invert and isinstance(first, Somewhere):
         return replace(first, negated=not first.negated)
     if (
-        all((isinstance(own, Somewhere) for own in operands)) and first.negated == last.negated
+        all(isinstance(own, Somewhere) for own in operands) and first.negated == last.negated
     ) and real is (operator.and_ if first.negated else operator.or_):
         return replace(first, holds=first.holds | last.holds)
     if hasattr(first, "compared") and not isinstance(last, Unknown):

@@ -208,7 +208,7 @@ def universal(ufunc: Any, *operands: Any, by_row: bool = False) -> Any:
 
 def _operator(ufunc: Any, *operands: Any) -> Any:
     if (
-        any((isinstance(own, BatchValue) for own in operands))
+        any(isinstance(own, BatchValue) for own in operands)
         and (result := batch.operate(OPERATORS[ufunc], operands)) is not NotImplemented
     ):
         return result
