@@ -322,7 +322,7 @@ def _setting(name, default, source=lambda: os.environ):
         return default
 
 
-@case("environment", "return float(source()[name])", in_pipeline=True)
+@case("environment", "def _setting(name, default, source=lambda: os.environ):", in_pipeline=True)
 def environment_in_a_helper_with_a_fallback(df):
     return df[["amount"]] * _setting("EXCHANGE_RATE", 1.1)
 

@@ -1,4 +1,4 @@
-"""Finds the input values at which a graph's trees change their answer."""
+"""Finds where a graph's answer jumps: at its trees' thresholds, and at the branches of users' code."""
 
 from __future__ import annotations
 
@@ -7,6 +7,17 @@ import onnx_ir as ir
 
 from mlflow_export.graphs.onnx import thresholds
 from mlflow_export.graphs.onnx.lowering import trees
+
+_BRANCH = "mlflow-export branch"  # a node's doc_string
+
+
+def mark_branch(node: ir.Node) -> None:
+    """Note that the node compares, rounds or chooses for a user's own code."""
+    node.doc_string = _BRANCH
+
+
+def branches(graph: ir.Graph) -> list[ir.Node]:
+    return [node for node in graph if node.doc_string == _BRANCH]
 
 
 def choosing_nodes(graph: ir.Graph) -> dict[ir.Node, str]:

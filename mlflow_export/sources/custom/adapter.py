@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import io
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +18,7 @@ from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
 from mlflow_export.runtime import blanks
-from mlflow_export.runtime.batching import count_rows, take_rows
+from mlflow_export.runtime.batching import count_rows
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples import generate
 from mlflow_export.samples.frames import as_column
@@ -177,26 +175,8 @@ class PyfuncAdapter(DraftedAdapter):
         return replace(hints, feature_choices=choices)
 
     def predict(self, inputs: Tensors) -> Tensors:
-        """Rows are asked together if they have the same params, and None in the same columns.
-
-        One None makes pandas keep a whole column as objects, for which some methods differ.
-        """
-        spelled = self._draft.translation.blanks
-        keys = [inputs[spec.name].ravel().astype(str) for spec in self._free.values()]
-        keys += [
-            (inputs[name] == own["none"]).reshape(count_rows(inputs), -1).any(axis=1).astype(str)
-            for name, own in spelled.items()
-        ]
-        groups = (
-            np.unique(keys, axis=1, return_inverse=True)[1].ravel()
-            if keys
-            else np.zeros(count_rows(inputs))
-        )
-        places = [np.flatnonzero(groups == group) for group in np.unique(groups)]
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-            parts = [self._ask(take_rows(inputs, own)) for own in places]
-        order = np.argsort(np.concatenate(places))
-        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+        params = [inputs[spec.name].ravel() for spec in self._free.values()]
+        return self._in_groups(self._ask, inputs, params)
 
     def _ask(self, inputs: Tensors) -> Tensors:
         spelled = self._draft.translation.blanks

@@ -58,7 +58,7 @@ class SklearnAdapter(DraftedAdapter):
         return mlflow.sklearn.load_model(str(self.folder))
 
     def _call(self, method: str, data: Any) -> Any:
-        return getattr(self._model, method)(data)
+        return getattr(self._model, method)(data.copy())  # users' code may change its input
 
     def trained_columns(self) -> Sequence[str] | None:
         model = self._model
@@ -114,6 +114,10 @@ class SklearnAdapter(DraftedAdapter):
         return translate(self._model, self.inputs, opset, self.built_in_params(), home=self.folder)
 
     def predict(self, inputs: Tensors) -> Tensors:
+        is_traced = self._draft.translation.is_traced
+        return self._in_groups(self._predict, inputs) if is_traced else self._predict(inputs)
+
+    def _predict(self, inputs: Tensors) -> Tensors:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             data = self._as_given(inputs)

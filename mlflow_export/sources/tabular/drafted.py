@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import io
+import warnings
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ import onnx_ir as ir
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
 from mlflow_export.graphs.onnx.splits import split_values
 from mlflow_export.records.manifest import Blanks, TensorSpec
+from mlflow_export.runtime.batching import count_rows, join_rows, take_rows
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples import generate
 from mlflow_export.sources.contract import Adapter
@@ -80,6 +84,22 @@ class DraftedAdapter(Adapter):
         }
         strings = awkward_strings(rows, self.inputs, notes.choices)
         return found | ({"strings": strings} if strings else {})
+
+    def _in_groups(
+        self, ask: Callable[[Tensors], Tensors], inputs: Tensors, keys: Sequence[np.ndarray] = ()
+    ) -> Tensors:
+        """Ask users' code about the rows together that have the same `keys`, and the same Nones.
+
+        One None makes pandas keep a whole column as objects, for which some methods differ.
+        """
+        rows, spelled = count_rows(inputs), self._draft.translation.blanks
+        nones = ((inputs[n] == own["none"]).reshape(rows, -1).any(1) for n, own in spelled.items())
+        table = [own.astype(str) for own in (np.zeros(rows, bool), *keys, *nones)]
+        groups = np.unique(table, axis=1, return_inverse=True)[1].ravel()
+        places = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            parts = [ask(take_rows(inputs, own)) for own in places]
+        return take_rows(join_rows(parts), np.argsort(np.concatenate(places)))
 
     def to_onnx(
         self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path

@@ -1,6 +1,6 @@
 """Measures what it costs a tabular model that OpenVINO rounds float64 inputs to float32.
 
-Trees and neighbours turn a rounded input into another answer, but only for a row very near a
+Trees, neighbours and comparisons turn a rounded input into another answer, but only very near a
 boundary. That may be one row in a thousand, which the check's own rows would often miss.
 """
 
@@ -18,9 +18,10 @@ from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.graphs.onnx.inner_values import open_graph
-from mlflow_export.graphs.onnx.splits import choosing_nodes
+from mlflow_export.graphs.onnx.splits import branches, choosing_nodes
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.runtime.batching import count_rows, join_rows, take_rows
+from mlflow_export.runtime.guards import GUARD_OUTPUT
 from mlflow_export.runtime.onnx_runner import run_session
 from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.runtime.runner import Tensors
@@ -40,7 +41,8 @@ def with_measured_rounding(job: ConvertJob, converted: Converted) -> Converted:
     assert job.onnx is not None
     if job.calling.most_rows is None or all(spec.dtype != "float64" for spec in job.inputs):
         return converted
-    if not (nodes := choosing_nodes(ir.load(job.onnx).graph)):
+    graph = ir.load(job.onnx).graph
+    if not (nodes := choosing_nodes(graph) or dict.fromkeys(branches(graph), "the model's code")):
         return converted
     changed, rows = _count_changed(job, converted, job.calling.most_rows)
     finding = (
@@ -61,10 +63,10 @@ def _count_changed(job: ConvertJob, converted: Converted, batch: int) -> tuple[i
     width = sum(array[0].size for array in cases[0].inputs.values())
     rows = _rows_like(cases, min(_ROWS, _MOST_CALLS * batch, _MOST_VALUES // width + 1))
     manifest = converted.model_dump() | {"calling": job.calling.model_dump()}
-    # New combinations of values may be such as a guard refuses, and are compared all the same.
+    # New combinations of values may be such as a guard refuses; those rows are not counted.
     manifest["guards"] = ()
     narrow = Session(OpenVinoRunner(job.folder, manifest), manifest)
-    guards.detach((unguarded := ir.load(job.onnx)).graph)
+    guards.as_output((unguarded := ir.load(job.onnx)).graph)
     RemoveUnusedNodesPass()(unguarded)
     save_working(unguarded, path := job.scratch / "unguarded.onnx")
     exact, feed = open_graph(path)
@@ -72,11 +74,15 @@ def _count_changed(job: ConvertJob, converted: Converted, batch: int) -> tuple[i
     for start in range(0, count_rows(rows), batch):
         part = take_rows(rows, slice(start, start + batch))
         got, want = narrow.run(part), run_session(exact, feed(part))
+        answered = ~want.pop(GUARD_OUTPUT, np.zeros(count_rows(part))).ravel().astype(bool)
         same = [
-            np.isclose(got[name], want[name], tolerance.rtol, tolerance.atol * scale.whole, True)
-            for name, scale in scales.items()
-        ] or [got[name] == want[name] for name in want]
-        changed += int(np.sum(~np.column_stack(same).all(axis=1)))
+            np.isclose(got[name], own, tolerance.rtol, tolerance.atol * scales[name].whole, True)
+            if name in scales
+            else got[name] == own
+            for name, own in want.items()
+        ]
+        differs = ~np.column_stack([own.reshape(len(own), -1) for own in same]).all(axis=1)
+        changed += int(np.sum(differs & answered))
     return changed, count_rows(rows)
 
 

@@ -27,6 +27,7 @@ from mlflow_export.tracing.following.values import (
     Unknown,
     blocked,
     blockers_in,
+    from_outside,
     traced_in,
 )
 
@@ -168,6 +169,8 @@ def _is_lazy(value: Any) -> bool:
 def _library(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if purity.is_silent(function):
         return None
+    if purity.module_of(function).startswith("tqdm") and args:
+        return args[0]
     if function is not next and any(map(_is_lazy, args)):
         args = [followed(drained, "a generator", [a], {}, True) if _is_lazy(a) else a for a in args]
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "__call__")
@@ -242,7 +245,7 @@ def _library_run(
 ) -> Any:
     is_own = isinstance(function, type) and purity.is_own_class(function)
     if not is_own and (reason := purity.impurity(function, [*args, *kwargs.values()])) is not None:
-        return Unknown(blocked(reason))
+        return from_outside(reason)
     stores = isinstance(getattr(function, "__self__", None), _CONTAINERS) or function is dict
     if not stores:
         args = [_callback(arg) for arg in args]

@@ -29,6 +29,7 @@ from mlflow_export.tracing.following.values import (
     Unknown,
     blocked,
     blockers_in,
+    from_outside,
     traced_in,
 )
 
@@ -65,7 +66,7 @@ def attribute(owner: Any, name: str) -> Any:
             return call(fallback, name)
     value = really(getattr, owner, name)
     if isinstance(owner, types.ModuleType) and (why := purity.outside_value(owner, name, value)):
-        return Unknown(blocked(why))
+        return from_outside(why)
     if isinstance(owner, types.ModuleType) or id(owner) in own.lasting:
         own.keep(value)
     return _outside(value)
@@ -92,7 +93,7 @@ def _traced_attribute(owner: Traced, name: str) -> Any:
 def _outside(value: Any) -> Any:
     """The environment may be reached under any name."""
     if value is os.environ and (why := purity.outside_value(os, "environ", value)):
-        return Unknown(blocked(why))
+        return from_outside(why)
     return seen(value)
 
 

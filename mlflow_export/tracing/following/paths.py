@@ -3,7 +3,7 @@
 - A condition on the row, or on a param, chooses between the two results.
 - A condition on the batch, as in `if mask.any():`, must be shown not to matter to a row: where the
   mask is false, both ways must give the very same formulas.
-- A condition that cannot be followed must not matter at all.
+- A condition that cannot be followed must not matter at all, nor may whether a file opens.
 """
 
 from __future__ import annotations
@@ -15,7 +15,14 @@ from typing import Any
 from mlflow_export.records.manifest import Guard
 from mlflow_export.tracing.blockers import Blocked, here
 from mlflow_export.tracing.following.forms import assemble, chosen, split
-from mlflow_export.tracing.following.state import AnyRow, Path, Question, current, guard_for
+from mlflow_export.tracing.following.state import (
+    AnyRow,
+    Path,
+    Question,
+    Succeeds,
+    current,
+    guard_for,
+)
 from mlflow_export.tracing.following.values import Unknown, blockers_in
 from mlflow_export.tracing.symbols.expressions import (
     FALSE,
@@ -91,6 +98,8 @@ class Exploration:
                 more = {g: question.holds | no.guards.get(g, FALSE) for g in yes.guards}
                 return Outcome(no.value, {**no.guards, **more})
             return _proven(yes, no, implied(question.holds, False), {question.blocker})
+        if isinstance(question, Succeeds):
+            return yes if no.error is not None else _proven(yes, no, {}, {question.blocker})
         return _proven(yes, no, {}, question)
 
     def _either(self, condition: Expr, yes: Outcome, no: Outcome) -> Outcome:

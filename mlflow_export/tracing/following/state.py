@@ -46,7 +46,18 @@ class AnyRow:
     """For when the answer turns out to matter to the other rows."""
 
 
-Question = Expr | AnyRow | frozenset[Blocker]
+@dataclass(frozen=True)
+class Succeeds:
+    """The question whether a call that is not made, such as one to open a file, would return."""
+
+    blocker: Blocker
+
+
+class OutsideError(FileNotFoundError, ConnectionError, TimeoutError, KeyError, ValueError):
+    """Stands for whatever such a call raises."""
+
+
+Question = Expr | AnyRow | Succeeds | frozenset[Blocker]
 """A set of blockers stands for a condition that cannot be followed."""
 
 
@@ -185,7 +196,7 @@ def decide(question: Question) -> bool:
     else:
         answer = True
     path.taken.append((question, answer))
-    if isinstance(question, AnyRow):
+    if isinstance(question, AnyRow | Succeeds):
         path.known[question] = TRUE if answer else FALSE
     elif isinstance(question, Expr):
         path.known |= implied(question, answer)

@@ -16,7 +16,15 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked, Blocker, OtherRows, here
-from mlflow_export.tracing.following.state import AnyRow, block, current, decide
+from mlflow_export.tracing.following.state import (
+    AnyRow,
+    OutsideError,
+    Succeeds,
+    block,
+    current,
+    decide,
+    genuine,
+)
 from mlflow_export.tracing.symbols.expressions import (
     BOOL,
     FLOAT,
@@ -376,3 +384,11 @@ def traced_in(value: Any) -> list[Traced]:
 
 def blockers_in(value: Any) -> frozenset[Blocker]:
     return frozenset().union(*(own.blocked_by() for own in traced_in(value)))
+
+
+def from_outside(reason: Blocked) -> Unknown:
+    """The result of asking the world outside the call, which may also raise into a handler."""
+    (blocker,) = blockers = blocked(reason)
+    if not decide(Succeeds(blocker)):
+        raise genuine(OutsideError())
+    return Unknown(blockers)

@@ -15,6 +15,7 @@ from mlflow_export.graphs.onnx import recipes
 from mlflow_export.graphs.onnx.builder import ML_DOMAIN, Builder, Tensor, concat, onnx_type
 from mlflow_export.graphs.onnx.curves import note_curves
 from mlflow_export.graphs.onnx.lowering.simple import position_in
+from mlflow_export.graphs.onnx.splits import mark_branch
 from mlflow_export.runtime.blanks import RESERVED, kind_of
 from mlflow_export.tracing.symbols.expressions import (
     ELEMENTWISE,
@@ -27,6 +28,7 @@ from mlflow_export.tracing.symbols.expressions import (
 )
 
 _WIDE = 16  # from here on, like operations on several columns become one node
+_JUMPING = ("Where", "Less", "Greater", "GreaterOrEqual", "Equal", "Floor", "Ceil", "Round", "Fmod")
 _RISING_FROM = {"Log": 0, "Log10": 0, "Log2": 0, "Log1p": -1, "Sqrt": 0}
 
 
@@ -60,7 +62,7 @@ class Emitter:
     def __init__(self, builder: Builder, context: Any = None) -> None:
         self.builder = builder
         self.context = context
-        """What the functions of `block`s need."""
+        """What the functions of `block`s need. Its `blockers` get those of what is unknown."""
         self.looked_for: list[tuple[Expr, Sequence[Any]]] = []
         """Each value that is looked for among keys, with those."""
         self._places: dict[Expr, Place] = {}
@@ -165,10 +167,13 @@ class Emitter:
             self._places[expr] = place
         else:
             result = self._single(expr) if expr.op not in ELEMENTWISE else self._elementwise(group)
+            if (node := result.value.producer()) is not None and _is_branch(expr):
+                mark_branch(node)
             self._places.update(zip(group, places_of(result, len(group)), strict=True))
 
     def _single(self, expr: Expr) -> Tensor:
         if expr.op == "unknown":  # the code is refused, but the steps after it are still followed
+            self.context.blockers |= expr.blockers
             return self._repeated(const("" if expr.dtype == OBJECT else 0, expr.dtype))
         first = self.matrix(expr.args[:1])
         if expr.op == "lookup":
@@ -202,6 +207,12 @@ class Emitter:
             curves = [lambda values: ELEMENTWISE[op](np.maximum(values, least))] * len(group)
             note_curves(result, x.replace(x < least, np.nan), curves)
         return result
+
+
+def _is_branch(expr: Expr) -> bool:
+    """Whether its value jumps where an argument passes some value."""
+    is_cut = expr.op == "Cast" and expr.dtype.kind in "iu" and expr.args[0].dtype.kind == "f"
+    return is_cut or expr.op in _JUMPING
 
 
 def _numbered(texts: Tensor, keys: Iterable[str]) -> Tensor:

@@ -63,7 +63,15 @@ def _is_infinite(node: Any, facts: Facts) -> Value:
     return x.equals(positive) | x.equals(negative)
 
 
+def _greater(node: Any, facts: Facts) -> Value | None:
+    """Greater and GreaterEqual are true for NaN, but Less and LessEqual are rightly false."""
+    left, right = operands(node)
+    mirrored = "less" if node.get_type_name() == "Greater" else "less_equal"
+    return right.apply(mirrored, left) if left.dtype.kind == "f" else None
+
+
 RULES = {
+    **dict.fromkeys(("Greater", "GreaterEqual"), _greater),
     "IsInf": _is_infinite,
     "IsNaN": _is_nan,
     **dict.fromkeys(("Relu", "Clamp", "Maximum", "Minimum", "Exp"), _elementwise),

@@ -31,6 +31,7 @@ from mlflow_export.samples.fit import has_rows
 from mlflow_export.samples.frames import within_types
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.workers.record.edges.aim import aimed_edges
+from mlflow_export.workers.record.edges.branches import branch_edges
 from mlflow_export.workers.record.edges.calls import Calls, count_values
 from mlflow_export.workers.record.edges.dates import InSteps, date_edges
 from mlflow_export.workers.record.edges.inside import Inside
@@ -97,6 +98,10 @@ class EdgeRecorder:
         edges = [*self._made(inside), *(Edge("sizes", unit) for unit in sizes)]
         if graph is not None and self._calls.by_row:
             edges += string_edges(graph.graph, self._bases[0], adapter.inputs)
+            if adapter.tabular:
+                aimed = [edge.inputs for edge in edges if edge.kind in ("boundary", "dates")]
+                usual = [case.inputs for case in ordinary]
+                edges += branch_edges(graph, usual, aimed, self._rng, scratch)
             self._calls = replace(self._calls, text_dates=text_dates(graph.graph))
             self.gauge = replace(self.gauge, calls=self._calls)
         edges = [edge for edge in edges if edge.kind not in self._skip]
