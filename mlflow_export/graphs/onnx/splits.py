@@ -1,4 +1,4 @@
-"""Finds where a graph's answer jumps: at its trees' thresholds, and at the branches of users' code."""
+"""Finds where a graph's answer jumps: at its trees' thresholds, and the branches of users' code."""
 
 from __future__ import annotations
 

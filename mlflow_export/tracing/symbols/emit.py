@@ -26,6 +26,7 @@ from mlflow_export.tracing.symbols.expressions import (
     const,
     ordered,
 )
+from mlflow_export.tracing.symbols.stretching import stretched
 
 _WIDE = 16  # from here on, like operations on several columns become one node
 _JUMPING = ("Where", "Less", "Greater", "GreaterOrEqual", "Equal", "Floor", "Ceil", "Round", "Fmod")
@@ -169,6 +170,8 @@ class Emitter:
             result = self._single(expr) if expr.op not in ELEMENTWISE else self._elementwise(group)
             if (node := result.value.producer()) is not None and _is_branch(expr):
                 mark_branch(node)
+            if len(group) == 1 and (found := stretched(expr)) is not None:
+                note_curves(result, self.matrix([found[0]]), [found[1]])
             self._places.update(zip(group, places_of(result, len(group)), strict=True))
 
     def _single(self, expr: Expr) -> Tensor:

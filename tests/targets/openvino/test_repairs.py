@@ -135,3 +135,11 @@ def test_unique_values_keep_the_order_in_which_they_came(tmp_path):
     got = compiled(np.float32([3, 1, -2, 3, 1, 3]))
 
     assert (got["y"].tolist(), got["counts"].tolist()) == ([3, 1, -2], [3, 2, 1])
+
+
+@pytest.mark.parametrize("operator", ["Greater", "GreaterOrEqual"])
+def test_nan_is_not_greater_than_anything(tmp_path, operator):
+    text = f"g (float[N] x) => (bool[N] y) {{ y = {operator}(x, limit) }}"
+    model, _ = repaired(save_graph(tmp_path / "m.onnx", text, limit=[2.0]))
+
+    assert run(model, x=np.array([np.nan, 1, 3], np.float32)).tolist() == [False, False, True]

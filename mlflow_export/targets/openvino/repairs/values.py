@@ -61,7 +61,7 @@ class Value:
         return self.apply("less", other)
 
     def __gt__(self, other: Any) -> Value:
-        return self.apply("greater", other)
+        return self.like(other) < self  # OpenVINO's Greater is true for NaN
 
     def __and__(self, other: Any) -> Value:
         return self.apply("logical_and" if self.dtype == bool else "bitwise_and", other)
