@@ -102,11 +102,12 @@ def _periodic(op: str) -> Callable[[Expr], Expr]:
                 return result
         if not leaves or (whole := leaves[0]).op == "lookup" or whole.dtype.kind == "b":
             return result
-        inside = (whole >= 0) & (whole.cast(FLOAT) < _TABULATED)
+        inside = abs(whole.cast(FLOAT)) < _TABULATED
         if whole.dtype.kind == "f":
             inside &= whole.equals(whole.apply("Floor"))
-        index = whole.replace(~inside, 0).cast(INT)
-        (table,) = substituted([result], {whole: index.look_up(range(_TABULATED), whole.dtype)})
+        index = whole.replace(~inside, 0).cast(INT) + _TABULATED
+        every = np.arange(-_TABULATED, _TABULATED).astype(whole.dtype)
+        (table,) = substituted([result], {whole: index.look_up(every)})
         return result.replace(inside, table)
 
     return periodic
