@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,26 +61,32 @@ def convert(
     as_json: bool = False,
     run_id: str | None = None,
 ) -> None:
+    from mlflow_export.jobs import steps
     from mlflow_export.pipeline.request import make_request, parse_settings
+    from mlflow_export.processes import Crew
     from mlflow_export.report import terminal
     from mlflow_export.system.scratch import scratch_folder
 
     # Standard output is for the result alone, whatever a store's plugin prints.
     with scratch_folder() as work, contextlib.redirect_stdout(sys.stderr):
         request = make_request(work, to, samples, normalization, labels, parse_settings(settings))
-        from mlflow_export.pipeline.run import (
-            run_pipeline,  # after the call is known to be right: this takes seconds
-        )
+        with Crew(work, request.worker) as crew:
+            # Importing MLflow takes seconds, here and in the source worker. So it comes after the
+            # call is known to be right, and in both at once.
+            if request.source.env_manager == "local" and (os.cpu_count() or 1) > 1:
+                crew.prepare(steps.RECORD)
+            from mlflow_export.pipeline.run import run_pipeline
 
-        result = run_pipeline(
-            model,
-            request,
-            work,
-            output_dir=None if output_dir is None else Path(output_dir).expanduser().absolute(),
-            force=force,
-            run_id=run_id,
-            progress=terminal.StageLines(),
-        )
+            result = run_pipeline(
+                model,
+                request,
+                work,
+                output_dir=None if output_dir is None else Path(output_dir).expanduser().absolute(),
+                force=force,
+                run_id=run_id,
+                progress=terminal.StageLines(),
+                crew=crew,
+            )
     terminal.print_diagnostics(result.exports)
     if as_json:
         print_json(result.to_dict())

@@ -133,22 +133,41 @@ class Crew:
         self._work = work
         self._limits = limits or WorkerOptions()
         self._workers: list[Worker] = []
+        self._prepared: dict[str, tuple[Worker, Path]] = {}
         self._lock = threading.Lock()
         self._dismissed = False
+
+    def prepare(self, step: str) -> None:
+        """Let a worker import `step` now, for a later `start`. If none comes, it leaves no log."""
+        with self._lock:
+            log = self._work / "workers" / f"{len(self._workers)}.log"
+            self._prepared[step] = self._spawn(step, log, None), log
 
     def start(self, step: str, log_name: str, python: str | None = None) -> Worker:
         """Start a worker for `step`, a `module:function` that takes and returns a `Record`."""
         with self._lock:
-            if self._dismissed:
-                raise ExportError("The export was interrupted.")
-            folder = self._work / "workers" / str(len(self._workers))
             log = self.logs / f"{log_name}.log"
-            self._workers.append(worker := Worker(step, folder, log, self._limits, python))
+            if python is not None or step not in self._prepared:
+                return self._spawn(step, log, python)
+            worker, own_log = self._prepared.pop(step)
+            self.logs.mkdir(exist_ok=True)
+            if log.exists():  # of an earlier step
+                with own_log.open("ab") as output:
+                    output.write(log.read_bytes())
+            own_log.replace(log)
+            return worker
+
+    def _spawn(self, step: str, log: Path, python: str | None) -> Worker:
+        if self._dismissed:
+            raise ExportError("The export was interrupted.")
+        folder = self._work / "workers" / str(len(self._workers))
+        self._workers.append(worker := Worker(step, folder, log, self._limits, python))
         return worker
 
     def dismiss(self) -> None:
         with self._lock:
             self._dismissed = True
+            self._prepared.clear()
         for worker in self._workers:
             worker.stop()
 

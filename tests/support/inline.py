@@ -47,4 +47,5 @@ def inline_workers():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Crew, "start", start)
+        patch.setattr(Crew, "prepare", lambda crew, step: None)
         yield

@@ -19,7 +19,6 @@ from mlflow_export.comparison.limits import find_limits, is_past_float64
 from mlflow_export.comparison.quantized import dequantized
 from mlflow_export.comparison.scales import Scales, output_scales
 from mlflow_export.errors import summarize
-from mlflow_export.graphs.onnx.inner_values import graph_as_source
 from mlflow_export.jobs.check import CheckJob
 from mlflow_export.records.manifest import DYNAMIC, Check, Manifest, Tolerance
 from mlflow_export.routes import target_route
@@ -139,6 +138,9 @@ def _runtimes_faults(
     ]
     if job.onnx is None or not answered:
         return failed
+    # Not at the top: most checks need no graph, and its imports take longer than a small check.
+    from mlflow_export.graphs.onnx.inner_values import graph_as_source
+
     try:
         graph = graph_as_source(job.onnx, ordinary, manifest.calling.batched)
     except Exception as error:

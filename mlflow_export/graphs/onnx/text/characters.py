@@ -9,7 +9,6 @@ import sys
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 Bounds = tuple[int, ...]
 """A code point is in the set if an odd number of these are at or below it."""
@@ -57,6 +56,8 @@ def answers(method: str, engine: str, before: str = "", after: str = "") -> np.n
     texts = [before + character + after for character in _assigned()[: extent(method)]]
     if engine == PYTHON:
         return np.array(list(map(getattr(str, method), texts)), object)
+    import pandas as pd  # not at the top: each converter imports this module, and few need it
+
     column = pd.Series(texts, dtype="string[pyarrow]")
     return np.asarray(getattr(column.str, method)().to_numpy(object))
 

@@ -34,7 +34,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.text import automata, characters, patterns, private
@@ -216,6 +215,8 @@ def _date(step: Step, engines: Sequence[str]) -> _Steps:
             f"The date format {form!r} is not one that an export can read.\n"
             "Use ISO 8601, or a format of %Y, %y, %m, %d, %H, %M, %S and %f, each at most once."
         )
+    import pandas as pd  # not at the top: each converter imports this module, and few need it
+
     # pandas 2 has nanoseconds alone.
     years = (1, 9999) if int(pd.__version__.partition(".")[0]) >= 3 else dates.NANOSECOND_YEARS
     return [{"years": years, **step, "format": form}]
