@@ -54,6 +54,11 @@ class Adapter(ABC):
         self.warnings: list[str] = []
 
     @property
+    def validates_rows(self) -> bool:
+        """It runs users' code, which may raise for a few ordinary rows and answer the others."""
+        return False
+
+    @property
     def takes_frames(self) -> bool:
         """Its columns reach it in a DataFrame, and so may hold dates and nullable types."""
         return self.tabular

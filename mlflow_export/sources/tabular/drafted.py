@@ -47,6 +47,10 @@ class DraftedAdapter(Adapter):
         )
 
     @property
+    def validates_rows(self) -> bool:
+        return self._draft.translation.is_traced
+
+    @property
     def _most_rows(self) -> int:
         return max(1, min(_MOST_ROWS, _VALUES_A_CALL // self._draft.translation.widest))
 
@@ -62,8 +66,13 @@ class DraftedAdapter(Adapter):
     def hints(self) -> generate.Hints:
         notes = self._draft.translation
         typical = {cell: _range_of(values) for cell, values in self._split_values.items()}
+        columns = [s.name for s in self.inputs if s.dtype == "string" and s.shape[1:] == (1,)]
+        words = {name: notes.guesses.get((name, 0), ()) for name in columns if notes.is_traced}
         return generate.Hints(
-            feature_choices=notes.choices, typical=typical | notes.typical, split=set(typical)
+            choices={name: [w for w in own if isinstance(w, str)] for name, own in words.items()},
+            feature_choices=notes.choices,
+            typical=typical | notes.typical,
+            split=set(typical),
         )
 
     def probes(self, rows: Tensors, rng: np.random.Generator) -> Mapping[str, Tensors]:

@@ -22,6 +22,7 @@ from mlflow_export.samples.cases import USER_ORIGIN, Case
 from mlflow_export.samples.fit import has_rows
 from mlflow_export.samples.frames import within_types
 from mlflow_export.sources.contract import Adapter
+from mlflow_export.workers.record.edges.calls import Calls
 
 RowShapes = Mapping[str, tuple[int, ...]]
 
@@ -33,6 +34,7 @@ _MAX_SAMPLE_BYTES = 256 << 20
 _LARGE_MODEL_BYTES = 20 << 20
 _VALUES_A_CALL = 1 << 21
 _OPEN_SIZES = (32, 64, 224, 8)  # tried in turn where nothing shows a dynamic size
+_SORTED_OUT = 256
 _SHUFFLED = "shuffled"
 _SMOOTHED = "smoothed"
 _PADDED_SAMPLES = "padded samples"
@@ -88,8 +90,8 @@ class Recorder:
         for origin, probe in self._adapter.probes(rows, self._rng).items():
             if origin in EDGE_KINDS:
                 self.edge_probes[origin] = probe
-            else:
-                self._try(origin, probe)
+            elif not self._try(origin, probe) and (valid := self._valid(probe, _SORTED_OUT // 4)):
+                self._try(origin, valid)
         self._add_other_sizes({name: array.shape[1:] for name, array in rows.items()}, fixed_shapes)
         return self._one_call(trace)
 
@@ -151,14 +153,26 @@ class Recorder:
 
     def _first_accepted(self, traced: int) -> Tensors:
         """Record the first kind of synthetic rows that the source accepts, less those to trace."""
-        for origin, rows in self._kinds_of_rows(traced):
-            if self._try(origin, take_rows(rows, slice(traced, None))):
-                self._shuffled = origin == _SHUFFLED
-                return rows
+        for origin, drawn in self._kinds_of_rows(traced):
+            rows: Tensors | None = drawn
+            if not self._try(origin, take_rows(drawn, slice(traced, None))):
+                rows = self._valid(drawn, _SORTED_OUT)
+                if not (rows and self._try(origin, take_rows(rows, slice(traced, None)))):
+                    continue
+            self._shuffled = origin == _SHUFFLED
+            return rows or drawn
         raise UsageError(
             f"The model rejects synthetic rows that follow its signature ({self._reason()}).\n"
             "Pass a few real rows with --samples FILE, or log the model with an input example."
         )
+
+    def _valid(self, rows: Tensors, most: int) -> Tensors | None:
+        """Those of the first rows that the source answers, if it is one that checks each row."""
+        if not self._adapter.validates_rows:
+            return None
+        calls, count = Calls(self._predict, by_row=True), min(most, count_rows(rows))
+        kept = [n for n in range(count) if calls.accepts(take_rows(rows, slice(n, n + 1)))]
+        return take_rows(rows, np.array(kept)) if len(kept) >= max(count // 5, 4) else None
 
     def _kinds_of_rows(self, traced: int) -> Iterator[tuple[str, Tensors]]:
         generator = self._generator
