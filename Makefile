@@ -12,6 +12,7 @@ demo: $(VENV)/installed
 
 # Everything that CI runs.
 test: lint system-packages
+	$(BIN)/python -m compileall -q mlflow_export  # once, and not again in each worker
 	$(BIN)/pytest -n $(JOBS) --dist loadfile --durations 15
 
 # The tests that need no framework, server, compiler or emulator.

@@ -13,6 +13,7 @@ for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
 os.environ.update(OPT_OUTS)
 os.environ["MLFLOW_DISABLE_AGENT_HINT"] = "true"
 os.environ["MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"] = "false"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # a spinning thread takes the other test's core
 # A shell's background job ignores Ctrl-C, and so would every process that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from . import tables
-from .batching import count_rows
 from .blanks import RESERVED, unspelled
 from .packing import by_column
 from .params import require_built_in
@@ -31,20 +30,19 @@ class CustomAdapter(DefaultAdapter):
         require_built_in(calling["params"], params)
         settings = calling["settings"]
         filled = {
-            own["input"]: (params or {}).get(n, own["default"])
-            for n, own in settings["params"].items()
+            own["input"]: (params or {}).get(name, own["default"])
+            for name, own in settings["params"].items()
         }
-        inputs = [spec for spec in by_column(self.manifest["inputs"]) if spec["name"] not in filled]
-        tensors = tables.to_tensors(data, inputs)
-        rows = count_rows({name: np.asarray(values) for name, values in tensors.items()})
-        for spec in by_column(self.manifest["inputs"]):
-            if spec["name"] in filled:
-                column = np.full(
-                    (rows, 1), filled[spec["name"]], object if spec["dtype"] == "string" else None
-                )
-                tensors |= tables.to_tensors(column, [{**spec, "columns": None}])
+        specs = {spec["name"]: spec for spec in by_column(self.manifest["inputs"])}
+        tensors = tables.to_tensors(data, [s for name, s in specs.items() if name not in filled])
+        rows = len(next(iter(tensors.values())))
+        for name, value in filled.items():
+            column = np.array([[value]] * rows, object if isinstance(value, str) else None)
+            tensors |= tables.to_tensors(
+                column.reshape(rows, 1), [{**specs[name], "columns": None}]
+            )
         outputs = run(tensors)
-        chosen = outputs[settings["choice"]].ravel() if settings["choice"] else []
+        chosen = outputs[settings["choice"]].ravel() if settings["choice"] else ()
         form = settings["answers"][chosen[0] if len(chosen) else 0]
         return Answer(outputs, data, rows).build(form)
 
@@ -62,13 +60,9 @@ class Answer:
             return self.build(form["item"], by_row=True)
         if kind in ("dict", "list", "tuple"):
             items = [self.build(item, by_row) for item in form["items"]]
-            make = (
-                (lambda own: dict(zip(form["keys"], own, strict=True))) if kind == "dict" else list
-            )
-            make = tuple if kind == "tuple" else make
             if not by_row:
-                return make(items)
-            return [make([item[row] for item in items]) for row in range(self._rows)]
+                return _holding(form, items)
+            return [_holding(form, [item[row] for item in items]) for row in range(self._rows)]
         if kind in ("series", "frame"):
             return self._table(form)
         values = self._values(form)
@@ -102,3 +96,9 @@ class Answer:
         if form.get("missing", "nan") is None:
             values = np.where(pd.isna(values), None, values)  # type: ignore[call-overload]
         return values.astype(form["dtype"]) if form["kind"] == "array" else values
+
+
+def _holding(form: Form, items: list[Any]) -> Any:
+    if form["kind"] == "dict":
+        return dict(zip(form["keys"], items, strict=True))
+    return tuple(items) if form["kind"] == "tuple" else items

@@ -160,18 +160,8 @@ class PyfuncAdapter(DraftedAdapter):
         choices = dict(hints.feature_choices)
         for name, spec in self._free.items():
             own = self._defaults[name]
-            near = {
-                "bool": [not own],
-                "string": [],
-                "int64": [own + 1 if spec.dtype == "int64" else 0],
-            }
-            others = near.get(spec.dtype) if spec.dtype in near else [own * 0.6, own * 1.3 or 0.4]
-            choices[spec.name, 0] = [
-                own,
-                own,
-                *(others or ()),
-                *guesses.get((spec.name, 0), ())[:4],
-            ]
+            others = [*_near(own), *guesses.get((spec.name, 0), ())[:4]]
+            choices[spec.name, 0] = [own, own, *others]
         return replace(hints, feature_choices=choices)
 
     def predict(self, inputs: Tensors) -> Tensors:
@@ -228,3 +218,9 @@ def _as_param(cell: Any) -> Any:
     """It is never missing, and has Python's own type."""
     texts = (leaf for leaf in objects.leaves(cell.expr) if leaf.op == "input")
     return objects.by_python(next(texts))
+
+
+def _near(default: Any) -> list[Any]:
+    if isinstance(default, bool | str):
+        return [not default] if isinstance(default, bool) else []
+    return [default + 1] if isinstance(default, int) else [default * 0.6, default * 1.3 or 0.4]

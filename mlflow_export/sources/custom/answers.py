@@ -88,7 +88,7 @@ class Answers:
         if array is None:
             array = np.full((rows, *exprs.shape), np.nan if dtype == OBJECT else 0)
         if dtype == OBJECT:
-            return blanks.spelled(array, RESERVED | {"none": RESERVED["nan"]}).astype(str)
+            return blanks.spelled(array, {**RESERVED, "none": RESERVED["nan"]}).astype(str)
         with np.errstate(invalid="ignore"):
             typed = array.astype(dtype)
         return typed if dtype.kind == "f" or np.array_equal(typed, array) else array
@@ -204,7 +204,7 @@ def tensors_in(result: Any, form: Form, rows: int, by_row: bool = False) -> Tens
         return tensors_in(result, form["item"], rows, by_row=True)
     if "items" not in form:
         values = result if by_row or kind != "value" else [result] * rows
-        values = np.moveaxis(values, form["axis"], 0) if form.get("axis") else values
+        values = np.moveaxis(np.asarray(values), form["axis"], 0) if form.get("axis") else values
         return {} if "echo" in form else {form["output"]: _as_output(values, rows)}
     if kind in ("series", "frame"):
         frame = result.to_frame() if kind == "series" else result

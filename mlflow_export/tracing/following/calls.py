@@ -6,7 +6,7 @@ import collections
 import functools
 import inspect
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,11 +33,20 @@ from mlflow_export.tracing.following.values import (
 
 _CONTAINERS = (list, dict, set, collections.deque, bytearray)
 _CHANGING = {
+    "__become__",
     *("add", "append", "appendleft", "clear", "difference_update", "discard", "extend", "fill"),
     *("insert", "partition", "pop", "popitem", "popleft", "put", "remove", "resize", "reverse"),
     *("setdefault", "sort", "subtract", "update", "__setitem__", "__delitem__", "__setattr__"),
 }
-_TABLE_CHANGING = {"insert", "pop", "update", "__setitem__", "__delitem__", "__setattr__"}
+_TABLE_CHANGING = {
+    "__become__",
+    "insert",
+    "pop",
+    "update",
+    "__setitem__",
+    "__delitem__",
+    "__setattr__",
+}
 _ARRAY_CHANGING = {"fill", "partition", "put", "resize", "sort", "__setitem__"}
 _WRITING = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask)
 _TRAINING = ("fit", "partial_fit", "fit_transform", "fit_predict", "set_params", "train_on_batch")
@@ -88,15 +97,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner = function.__self__ if isinstance(function, types.MethodType) else None
     plain = _unwrapped(function.__func__ if owner is not None else function)
     if purity.is_own_function(plain):
-        new = followed(current().rewritten, "the function", [plain], {}, changes=True)
-        try:
-            return (
-                new
-                if isinstance(new, Unknown)
-                else seen(new(*[owner][: owner is not None], *args, **kwargs))
-            )
-        except Exception as error:
-            raise genuine(error) from error.__cause__
+        return _own(plain, args if owner is None else (owner, *args), kwargs)
     if isinstance(function, type) and issubclass(function, BaseException):
         return function(*(repr(arg) if traced_in(arg) else arg for arg in args), **kwargs)
     if isinstance(function, type) and purity.is_own_class(function):
@@ -104,6 +105,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (own := own_method(function, "__call__")) is not None:
         return call(own, *args, **kwargs)
     return seen(_library(function, args, kwargs))
+
+
+def _own(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    twin = followed(current().rewritten, "the function", [function], {}, changes=True)
+    return twin if isinstance(twin, Unknown) else seen(really(twin, *args, **kwargs))
 
 
 def _unwrapped(function: Any) -> Any:
@@ -188,18 +194,18 @@ def _library(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         traced_in(a) for a in (*args, *kwargs.values()) if id(a) not in memory().lasting
     )
     changes = target is not None
-    rule = rules.FUNCTIONS.get(function) if type(function).__hash__ else None
-    if (rule is not None and (is_traced or function in rules.ALWAYS)) and (
-        result := followed(rule, described, args, kwargs, changes)
-    ) is not NotImplemented:
-        return result
+    rule = rules.FUNCTIONS.get(function) if isinstance(function, Hashable) else None
+    if rule is not None and (is_traced or function in rules.ALWAYS):
+        result = followed(rule, described, args, kwargs, changes)
+        if result is not NotImplemented:
+            return result
     if not is_traced:
         return _library_run(function, args, kwargs)
     if (rule := rule_for(rules.METHODS, owner, name)) is not None:
         result = followed(rule, described, [owner, *args], kwargs, changes)
         if result is not NotImplemented:
             return result
-    is_own_method = isinstance(owner, (_CONTAINERS, tuple))
+    is_own_method = isinstance(owner, (*_CONTAINERS, tuple))
     in_module = purity.module_of(function) in _TRANSPARENT_MODULES
     if is_own_method or in_module or any(function is own for own in _TRANSPARENT):
         return _library_run(function, args, kwargs, is_transparent=True)
@@ -225,12 +231,10 @@ def _changed_by(
 ) -> Any:
     if isinstance(owner, pd.DataFrame | pd.Series):
         return owner if name in _TABLE_CHANGING or kwargs.get("inplace") else None
-    if isinstance(owner, (_CONTAINERS, np.ndarray)):
-        return (
-            owner
-            if name in (_ARRAY_CHANGING if isinstance(owner, np.ndarray) else _CHANGING)
-            else None
-        )
+    if isinstance(owner, np.ndarray):
+        return owner if name in _ARRAY_CHANGING else None
+    if isinstance(owner, _CONTAINERS):
+        return owner if name in _CHANGING else None
     if name in _TRAINING or name == "__next__":
         return owner
     if args and (function is next or any(function is own for own in _WRITING)):
@@ -262,9 +266,8 @@ def _library_run(
     result = really(function, *args, **kwargs)
     holds_objects = isinstance(result, np.ndarray | pd.Series) and result.dtype == object
     if holds_objects and any(isinstance(item, Traced) for item in np.ravel(result)):
-        return Unknown(
-            blockers_in(list(np.ravel(result))) or blocked(Blocked("This cannot be followed"))
-        )
+        lost = blocked(Blocked(f"{purity.name_of(function)} is handed a function of the data"))
+        return Unknown(blockers_in(list(np.ravel(result))) or lost)
     return result
 
 

@@ -55,7 +55,7 @@ def attribute(owner: Any, name: str) -> Any:
         return seen(own.written[key])
     if key in own.carried:
         return Unknown(frozenset({own.carried[key]}))
-    subject = owner.__self__ if isinstance(owner, super) else owner
+    subject = getattr(owner, "__self__", None) if isinstance(owner, super) else owner
     if purity.is_own_class(type(subject)):
         found = inspect.getattr_static(subject, name, _ABSENT) if subject is owner else None
         getter = found.func if isinstance(found, functools.cached_property) else found
@@ -131,14 +131,15 @@ def _change_item(name: str, container: Any, key: Any, *value: Any) -> None:
         call(Method(container, name), key, *value)
     elif (own := own_method(container, name)) is not None:
         call(own, key, *value)
-    elif (
-        followed(memory().may_change, "an item", [getattr(container, "obj", container)], {}, True)
-        is True
-    ):
+    elif _may_change(getattr(container, "obj", container)):  # that of a real `loc`
         if isinstance(container, list | dict) or not traced_in([key, value]):
             really(getattr(container, name), key, *value)
         else:
             followed(_into_constant, "an item", [container, key, *value], {}, changes=True)
+
+
+def _may_change(value: Any) -> bool:
+    return followed(memory().may_change, "this change", [value], {}, changes=True) is True
 
 
 def _into_constant(container: Any, *_: Any) -> None:
@@ -154,22 +155,14 @@ def _binary(op: Any, left: Any, right: Any) -> Any:
     for subject, other, own in ((left, right, f"__{name}__"), (right, left, f"__r{name}__")):
         if (found := own_method(subject, own)) is not None:
             return call(found, other)
+    real = getattr(operator, f"__{name}__")
     if in_place and isinstance(left, Traced) and rule_for(rules.METHODS, left, "__become__"):
-        result = call(getattr(operator, f"__{name}__"), left, right)
-        return (
-            call(Method(left, "__become__"), result) if not isinstance(result, Unknown) else result
-        )
+        return call(Method(left, "__become__"), call(real, left, right))
     is_plain = not isinstance(right, Traced) or (isinstance(left, list) and name == "add")
-    if (
-        in_place
-        and is_plain
-        and hasattr(type(left), f"__i{name}__")
-        and not isinstance(left, Traced)
-    ):
-        if followed(memory().may_change, "an operator", [left], {}, changes=True) is not True:
-            return seen(left)
-        return really(getattr(operator, f"__i{name}__"), left, right)
-    return call(getattr(operator, f"__{name}__"), left, right)
+    if in_place and is_plain and hasattr(type(left), f"__i{name}__"):
+        changing = getattr(operator, f"__i{name}__")
+        return really(changing, left, right) if _may_change(left) else seen(left)
+    return call(real, left, right)
 
 
 def _identical(negated: int, left: Any, right: Any) -> bool:
@@ -204,14 +197,11 @@ def _unpacked(count: int, value: Any) -> Any:
 @contextlib.contextmanager
 def _managed(manager: Any) -> Iterator[Any]:
     """`with`, by calls that are followed."""
-    if isinstance(manager, Unknown) or (
-        purity.impurity(type(manager), ()) and not purity.is_own_class(type(manager))
-    ):
-        yield (
-            manager
-            if isinstance(manager, Unknown)
-            else Unknown(blocked(Blocked("This cannot be followed")))
-        )
+    if not isinstance(manager, Unknown) and not purity.is_own_class(type(manager)):
+        reason = purity.impurity(type(manager), ())  # a lock, say
+        manager = manager if reason is None else Unknown(blocked(reason))
+    if isinstance(manager, Unknown):
+        yield manager
         return
     leave = attribute(manager, "__exit__")
     entered = call(attribute(manager, "__enter__"))

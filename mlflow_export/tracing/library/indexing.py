@@ -291,6 +291,8 @@ def _into_series(series: Series, key: Any, value: Any) -> None:
 @method("__become__", Series, Frame, Row)
 def _become(table: Any, other: Any) -> Any:
     memory().require_own(table)
+    if type(other) is not type(table):
+        raise Blocked("An operator in place changes the form of its operand")
     if isinstance(table, Series):
         if table.owner is not None and not COPIES_ON_WRITE:
             set_column(*table.owner, other)

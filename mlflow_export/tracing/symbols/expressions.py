@@ -20,7 +20,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -161,7 +161,7 @@ def key_of(data: Any) -> Any:
         return key_of(tuple(data.items()))
     if data is None or isinstance(data, int | float | str | np.generic):
         return type(data), repr(data)
-    return (type(data), data) if type(data).__hash__ else id(data)
+    return (type(data), data) if isinstance(data, Hashable) else id(data)
 
 
 def make(op: str, dtype: Any, *args: Expr, data: Any = None) -> Expr:

@@ -217,8 +217,11 @@ def apply_function(model: Any, function: Any, table: Table, arguments: Any) -> T
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     if function is None or (name == "check_array" and hasattr(function, "func")):
         return table
-    if not isinstance(function, np.ufunc) or function not in _FUNCTIONS or arguments:
-        return table.translation.transformers.custom(Function(model, function, arguments), table)  # type: ignore[no-any-return]
+    if not any(function is known for known in _FUNCTIONS) or arguments:
+        followed: Table = table.translation.transformers.custom(
+            Function(model, function, arguments), table
+        )
+        return followed
     x = table.floats()
     result = _still_missing(_FUNCTIONS[function](x), x)
     if (least := _RISING_FROM.get(function)) is not None:

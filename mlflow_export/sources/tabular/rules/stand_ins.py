@@ -61,7 +61,7 @@ def cell_at(table: Table, column: Column, is_param: bool = False) -> Cell:
     translation, matrix = table.translation, column.matrix
     known = translation.builder.graph.meta.setdefault("tracing.cells", {})
     if (key := (matrix.value, column.index)) in known:
-        return known[key]  # type: ignore[no-any-return]
+        return known[key]
     blanks = spellings(table, column) if matrix.dtype == STRING else None
     place = Place(matrix, column.index, column.origin, blanks, is_param)
     spec = translation.inputs.get(column.origin[0]) if column.origin else None
