@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,10 @@ class DefaultAdapter:
 class ExportedModel:
     def __init__(self, folder: Path) -> None:
         manifest = json.loads((folder / "export.json").read_text("utf-8"))
+        # Exports of one release share this package, and the first one's folder may be gone.
+        places = sys.modules[__package__].__path__
+        if (own := str(folder / "code" / __package__)) not in places:
+            places.append(own)
         self._runner: Runner = _sibling(manifest["runner"])(folder, manifest)
         self._session = Session(self._runner, manifest)
         adapter = manifest["calling"]["adapter"]

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mlflow_export.graphs.onnx.builder import Builder
+from mlflow_export.graphs.onnx.interface import replace_node
 
 _DOUBLE, _FLOAT = ir.DataType.DOUBLE, ir.DataType.FLOAT
 
@@ -21,6 +22,7 @@ def narrow_to_float32(model: ir.Model, *, keep_interface: bool) -> bool:
     graph = model.graph
     wide_inputs = [value for value in graph.inputs if value.dtype == _DOUBLE]
     wide_outputs = [place for place, value in enumerate(graph.outputs) if value.dtype == _DOUBLE]
+    _widen_infinity(graph)
     changed = [_narrow_attributes(node) for node in graph.all_nodes()]
     for part in model.graphs():
         outputs = (value for node in part for value in node.outputs)
@@ -28,6 +30,15 @@ def narrow_to_float32(model: ir.Model, *, keep_interface: bool) -> bool:
     if keep_interface:
         _widen_interface(graph, wide_inputs, wide_outputs)
     return any(changed)
+
+
+def _widen_infinity(graph: ir.Graph) -> None:
+    """OpenVINO turns an infinite float64 into the largest float32."""
+    builder = Builder(graph)
+    for node in [node for node in graph if node.op_type == "IsInf" and not node.attributes]:
+        if (operand := node.inputs[0]) is not None and operand.dtype == _DOUBLE:
+            builder.before = node
+            replace_node(builder, node, [abs(builder.wrap(operand)) >= np.finfo(np.float32).max])
 
 
 def _narrow_attributes(node: ir.Node) -> bool:
