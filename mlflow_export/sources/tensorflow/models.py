@@ -53,7 +53,7 @@ class Model(ABC):
         }
 
 
-class _TracedModel(Model):
+class TracedModel(Model):
     """A model that can be called inside a `tf.function`."""
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
@@ -74,7 +74,7 @@ class _TracedModel(Model):
         return sum(1 for _ in all_nodes(self._traced.graph.as_graph_def()))
 
 
-class KerasModel(_TracedModel):
+class KerasModel(TracedModel):
     def __init__(self, model: Any, takes_dict: bool) -> None:
         """`takes_dict` settles it for a subclassed model that recorded nothing of its inputs."""
         self.model = model
@@ -119,7 +119,7 @@ class KerasModel(_TracedModel):
         return list(inputs.values()) if several else next(iter(inputs.values()))
 
 
-class FunctionModel(_TracedModel):
+class FunctionModel(TracedModel):
     """A function or a signature of a TensorFlow 2 SavedModel."""
 
     def __init__(self, owner: Any, function: Any) -> None:

@@ -51,16 +51,16 @@ def load(folder: Path) -> Loaded:
     """
     if next(folder.glob("*/model.pt2"), None) is None:
         module = mlflow.pytorch.load_model(str(folder), map_location="cpu", weights_only=False)
-        return Loaded(_unwrapped(module).eval(), None)
+        return Loaded(unwrapped(module).eval(), None)
     with private.programs_loaded() as programs:
         module = mlflow.pytorch.load_model(str(folder))
     return Loaded(module, programs[-1])
 
 
-def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
     """Take off `torch.compile` and `DataParallel`, which change no answer and defeat capture."""
     if isinstance(module, torch.nn.DataParallel):
-        return _unwrapped(module.module)
+        return unwrapped(module.module)
     if (inner := private.uncompiled(module)) is not None:
-        return _unwrapped(inner)
+        return unwrapped(inner)
     return module

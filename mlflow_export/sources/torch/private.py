@@ -140,3 +140,11 @@ def packed_lengths_checked() -> contextlib.AbstractContextManager[Any]:
         return pack(steps, lengths, batch_first)
 
     return mock.patch.object(torch._VF, "_pack_padded_sequence", checked)
+
+
+def module_of_method(method: Any) -> torch.nn.Module:
+    """The TorchScript module that has `method`."""
+    from torch.jit._recursive import wrap_cpp_module
+
+    module: torch.nn.Module = wrap_cpp_module(method.owner)
+    return module

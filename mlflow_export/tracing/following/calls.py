@@ -116,7 +116,8 @@ def _unwrapped(function: Any) -> Any:
     """The user's function inside a library's wrapper that leaves its answers alone."""
     while not purity.is_own_function(function) and hasattr(function, "__wrapped__"):
         wrapper = getattr(function, "__globals__", {}).get("__name__", type(function).__module__)
-        if wrapper.partition(".")[0] not in ("functools", "mlflow", "sklearn"):
+        is_plain = wrapper.partition(".")[0] in ("functools", "mlflow", "sklearn")
+        if not is_plain and wrapper != "torch.utils._contextlib":  # such as `torch.no_grad()`
             break
         function = function.__wrapped__
     return function
@@ -194,6 +195,12 @@ def _library(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         traced_in(a) for a in (*args, *kwargs.values()) if id(a) not in memory().lasting
     )
     changes = target is not None
+    for own in traced_in([args, kwargs]) if is_traced else ():
+        if (first := rule_for(rules.METHODS, own, rules.ARGUMENT)) is not None:
+            result = followed(functools.partial(first, own, function), described, args, kwargs)
+            if result is not NotImplemented:
+                return result
+            break
     rule = rules.FUNCTIONS.get(function) if isinstance(function, Hashable) else None
     if rule is not None and (is_traced or function in rules.ALWAYS):
         result = followed(rule, described, args, kwargs, changes)
@@ -214,6 +221,7 @@ def _library(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
 
 def _without_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_method = isinstance(function, types.MethodType | types.BuiltinMethodType)
+    is_method = is_method and function.__self__ is not None  # as in torch's functions
     model, name = (function.__self__, function.__name__) if is_method else (function, "__call__")
     if name in _TRAINING:
         raise OtherRows(

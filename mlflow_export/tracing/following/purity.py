@@ -110,6 +110,8 @@ def impurity(function: Any, args: Sequence[Any]) -> Blocked | None:
     causes += ["files"] * (name.startswith("read_") and module.startswith("pandas"))
     words = (arg.strip().lower() for arg in args if isinstance(arg, str))
     causes += ["the clock"] * (name in _DATE_READERS and bool({"now", "today"} & set(words)))
+    if (name, module.partition(".")[0]) == ("eval", "torch"):
+        return None
     if name == "timestamp" and module.startswith("pandas"):
         return None
     if module == "posixpath" and name in ("join", "basename", "dirname", "splitext"):

@@ -23,6 +23,8 @@ METHODS: dict[tuple[type, str], Rule] = {}
 ATTRIBUTES: dict[tuple[type, str], Rule] = {}
 ANY_NAME = "*"
 """A rule under this name takes the name after the subject, and serves where no other does."""
+ARGUMENT = "*argument"
+"""A rule under this name is asked first about any function that is given such a stand-in."""
 
 
 def function(*targets: Any, always: bool = False) -> Callable[[Decorated], Decorated]:

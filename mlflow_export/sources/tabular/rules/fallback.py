@@ -12,6 +12,7 @@ from onnx_ir.passes.common import InlinePass
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.builder import Tensor
 from mlflow_export.graphs.onnx.interface import with_opset
+from mlflow_export.graphs.onnx.splicing import splice
 from mlflow_export.runtime.onnx_runner import open_session
 from mlflow_export.sources.tabular.rules.table import Answer, Table
 
@@ -59,25 +60,7 @@ def _converted(model: Any, x: Tensor, width: int) -> tuple[Tensor, ir.Model]:
 
 def _spliced(model: Any, table: Table) -> list[Tensor]:
     x, part = _converted(model, table.floats(), len(table))
-    builder, graph = x.builder, part.graph
-    for domain, version in part.opset_imports.items():
-        builder.graph.opset_imports.setdefault(domain, version)
-    weights = [value for inner in part.graphs() for value in inner.initializers.values()]
-    formal = [value for inner in graph.subgraphs() for value in inner.inputs]
-    for value in (*weights, *formal, *(v for node in graph.all_nodes() for v in node.outputs)):
-        value.name = builder.name("value")
-    for node in graph.all_nodes():
-        node.name = builder.name(node.op_type)
-    ir.convenience.replace_all_uses_with(graph.inputs[0], x.value)
-    outputs, nodes = list(graph.outputs), list(graph)
-    graph.outputs.clear()
-    graph.remove(nodes)
-    for name in list(graph.initializers):
-        builder.graph.register_initializer(graph.initializers.pop(name))
-    builder.graph.extend(nodes)
-    for value in outputs:
-        value.shape = None
-    return [builder.wrap(value) for value in outputs]
+    return splice(x.builder, part, [x])
 
 
 def transform(model: Any, table: Table) -> Table:

@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.builder import Builder, Tensor
+from mlflow_export.sources.networks.rules import call_framework
 from mlflow_export.sources.tabular.rules import inverses
 from mlflow_export.sources.tabular.rules.encoders import category_position
 from mlflow_export.sources.tabular.rules.stand_ins import (
@@ -69,6 +70,8 @@ class Wrapped(Accessor):
 
 
 def call_model(model: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if (result := call_framework(model, method, args, kwargs)) is not NotImplemented:
+        return result
     if method == "__call__":
         name = (
             (getattr(model, "__module__", None) or "").partition(".")[0],

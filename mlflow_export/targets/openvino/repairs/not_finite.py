@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mlflow_export.graphs.onnx.splicing import NETWORK
 from mlflow_export.targets.openvino.repairs.facts import ARITHMETIC, Facts, reaches
 from mlflow_export.targets.openvino.repairs.values import Value, operands
 
@@ -27,7 +28,8 @@ def _is_tested(node: Any, facts: Facts) -> bool:
             constant is not None and (np.abs(constant) >= _LARGEST).any() for constant in constants
         )
 
-    return Value.of(node).dtype.kind == "f" and reaches(node, is_test, _KEEPING)
+    is_inside = node.get_friendly_name().startswith(f"{NETWORK}/")
+    return Value.of(node).dtype.kind == "f" and (is_inside or reaches(node, is_test, _KEEPING))
 
 
 def _elementwise(node: Any, facts: Facts) -> Value | None:
