@@ -103,6 +103,8 @@ def _assembled(form: Form, cells: Iterator[Cell]) -> Any:
 
 def chosen(condition: Expr, yes: Cell, no: Cell) -> Cell:
     """Where the types differ, the result has the one that a column of both would have."""
+    if yes.expr.op == no.expr.op == "time" and yes.expr.data != no.expr.data:
+        return Cell(where(condition, yes.expr.cast(OBJECT), no.expr.cast(OBJECT)), OBJECT)
     if yes.expr.dtype == no.expr.dtype and (
         yes.dtype is no.dtype or str(yes.dtype) == str(no.dtype)
     ):

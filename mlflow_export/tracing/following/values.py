@@ -37,6 +37,8 @@ from mlflow_export.tracing.symbols.expressions import (
 )
 
 PYTHON_TYPES: dict[Any, np.dtype] = {bool: BOOL, int: INT, float: FLOAT}
+WHOLE = np.dtype(float, metadata={"whole": True})
+"""A cell's type, told by `is`: floats that pandas has as integers in a batch without a gap."""
 ARITHMETIC = (
     "add",
     "sub",

@@ -12,14 +12,11 @@ import pandas as pd
 from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following.rules import function, method
 from mlflow_export.tracing.following.state import assuming, fail, genuine, really
-from mlflow_export.tracing.following.values import Array, Cell, Frame, Row, Scalar, Series
-from mlflow_export.tracing.library import objects, texts
+from mlflow_export.tracing.following.values import WHOLE, Array, Cell, Frame, Row, Scalar, Series
+from mlflow_export.tracing.library import objects, texts, time_reading
 from mlflow_export.tracing.library.broadcasting import array_of, elementwise, is_masked
 from mlflow_export.tracing.library.operators import truth
 from mlflow_export.tracing.symbols.expressions import BOOL, FLOAT, INT, OBJECT, Expr, make, where
-
-ON_TIMES: list[Callable[[Cell, Any], Cell]] = []
-"""`cast`, to or from a moment or a duration."""
 
 
 def typed(cell: Cell) -> Cell:
@@ -35,6 +32,9 @@ def as_objects(cell: Cell) -> Expr:
     if is_masked(cell.dtype) and expr.dtype != OBJECT:
         plain = expr.replace(expr.is_nan(), 0).cast(cell.dtype.numpy_dtype)
         return plain.cast(OBJECT).replace(expr.is_nan(), pd.NA)
+    if cell.dtype is WHOLE:
+        whole = expr.replace(expr.is_nan(), 0).cast(INT)
+        return whole.cast(OBJECT).replace(expr.is_nan(), np.nan)
     return expr.cast(OBJECT)
 
 
@@ -46,7 +46,7 @@ def cast(cell: Cell, wanted: Any, by_pandas: bool) -> Cell:
     if dtype == OBJECT:
         return Cell(as_objects(cell), OBJECT)
     if dtype.kind in "mM" or expr.dtype.kind in "mM":
-        return ON_TIMES[0](cell, dtype)
+        return time_reading.cast(cell, dtype, by_pandas)
     if isinstance(dtype, pd.StringDtype) or dtype.kind == "U":
         return _strings(cell, dtype, by_pandas)
     if dtype.kind not in "biuf" or dtype == np.float16:
@@ -148,7 +148,7 @@ def put(mask: Expr, new: Cell, old: Cell, upcasts: bool = True) -> Cell:
             FLOAT,
         )
     if ours.kind in "mM":
-        return Cell(where(mask, ON_TIMES[0](new, old.dtype).expr, old.expr), old.dtype)
+        return time_reading.put(mask, new, old)
     if isinstance(old.dtype, pd.CategoricalDtype) and old.dtype.categories is not None:
         is_new = ~objects.is_among(new.expr, [*old.dtype.categories, np.nan])
         fail(mask & is_new, TypeError("the value is not one of the categories"))

@@ -23,7 +23,7 @@ from mlflow_export.tracing.following.values import (
     Unknown,
     traced_in,
 )
-from mlflow_export.tracing.library import casts, objects
+from mlflow_export.tracing.library import casts, objects, times
 from mlflow_export.tracing.library.broadcasting import (
     as_array,
     elementwise,
@@ -250,7 +250,8 @@ def _isin(table: Any, values: Any) -> Any:
     keys = list(values)
 
     def among(cell: Cell) -> Cell:
-        found = objects.is_among(cell.expr, keys, blanks_alike=False)
+        own = times.keys_for_isin(cell.expr, keys) if cell.expr.op == "time" else keys
+        found = objects.is_among(cell.expr, own, blanks_alike=False)
         return (
             Cell(found.cast(FLOAT), pd.BooleanDtype())
             if is_masked(cell.dtype)

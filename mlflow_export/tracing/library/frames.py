@@ -33,7 +33,7 @@ from mlflow_export.tracing.following.values import (
     scalar,
     traced_in,
 )
-from mlflow_export.tracing.library import casts, objects
+from mlflow_export.tracing.library import casts, objects, times
 from mlflow_export.tracing.library.applying import python_value, table_from
 from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of, is_by_row
 from mlflow_export.tracing.library.indexing import set_column, warn_of_index
@@ -190,6 +190,7 @@ attribute("ndim", Frame)(lambda _: 2)
 attribute("shape", Series, Index)(lambda series: (row_count(series.rows),))
 attribute("size", Series)(lambda series: row_count(series.rows))
 attribute("values array", Series, Frame, Row)(as_array)
+attribute("values", Series)(lambda own: as_array(own.holding(times.for_numpy(own.cell))))
 method("__len__", Series, Frame)(lambda table: row_count(table.rows))
 method("__len__", Row)(lambda row: len(row.frame.labels))
 method("keys", Row)(lambda row: pd.Index(row.frame.labels))

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_export.tracing.following.rules import FUNCTIONS
 from mlflow_export.tracing.following.state import assuming, fail
 from mlflow_export.tracing.following.values import PYTHON_TYPES, Cell
 from mlflow_export.tracing.symbols.emit import Place
@@ -41,8 +40,8 @@ NUMBERS = {"bool", "int", "float"}
 MISSING = {"none", "nan", "na"}
 NOTHING = const(type("Nothing", (float,), {})("nan"))
 """In place of a value whose computation raises."""
-TIMES = "times"
-"""The key in `FUNCTIONS` of the rule that makes a column of objects that are times."""
+ON_TIMES: dict[str, Any] = {}
+"""`inferred` and `position` for moments and durations, which `times.py` builds on this module."""
 _FEW_KEYS = 32
 
 
@@ -198,6 +197,8 @@ def test(expr: Expr, known: Callable[[Any], Any], other: Callable[[Expr], Any]) 
 def missing(expr: Expr) -> Expr:
     if expr.dtype == OBJECT:
         return test(expr, is_absent, lambda leaf: leaf.dtype != OBJECT and missing(leaf))
+    if expr.op == "Where" and expr.dtype.kind in "mM":  # of different zones
+        return where(expr.args[0], *map(missing, expr.args[1:]))
     return expr.args[-1] if expr.op == "time" else expr.is_nan()
 
 
@@ -217,7 +218,7 @@ def inferred(expr: Expr) -> Cell:
         return Cell(expr, expr.dtype)
     own = kinds(expr)
     if own - MISSING == {"time"}:
-        return FUNCTIONS[TIMES](expr)  # type: ignore[no-any-return]
+        return ON_TIMES["inferred"](expr)  # type: ignore[no-any-return]
     if own - MISSING != {"text"} or STR == OBJECT:
         return Cell(expr, OBJECT)
     return Cell(each(expr, lambda item: np.nan if is_absent(item) else item, lambda t: t), STR)
@@ -268,6 +269,8 @@ def position(expr: Expr, keys: Sequence[Any], blanks_alike: bool = True) -> Expr
         return places.get((kind_of, kind_of(item)), [*others, len(keys)][0])
 
     def other(leaf: Expr) -> Expr:
+        if leaf.dtype.kind in "mM":
+            return ON_TIMES["position"](leaf, keys, known(pd.NaT))  # type: ignore[no-any-return]
         if leaf.op == "digits":
             whole = (k for k in places if isinstance(k, str) and re.fullmatch("0|-?[1-9][0-9]*", k))
             return _among_numbers(leaf.args[0], {int(key): places[key] for key in whole}, len(keys))
@@ -282,8 +285,6 @@ def position(expr: Expr, keys: Sequence[Any], blanks_alike: bool = True) -> Expr
 
 
 def _among_numbers(expr: Expr, places: dict[Any, int], otherwise: int) -> Expr:
-    if expr.dtype.kind not in "biuf":
-        raise TypeError("times are not looked up")
     dtype = FLOAT if expr.dtype.kind == "f" else INT
     keys = sorted(k for k in places if dtype == FLOAT or (abs(k) < 2**63 and k == int(k)))
     table, expr = [*(places[key] for key in keys), otherwise], expr.cast(dtype)

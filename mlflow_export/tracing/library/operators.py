@@ -15,6 +15,7 @@ from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following.rules import function, method
 from mlflow_export.tracing.following.state import current, fail, really
 from mlflow_export.tracing.following.values import (
+    WHOLE,
     Array,
     BatchValue,
     Cell,
@@ -27,7 +28,7 @@ from mlflow_export.tracing.following.values import (
     blockers_in,
     cell_of,
 )
-from mlflow_export.tracing.library import batch, objects
+from mlflow_export.tracing.library import batch, objects, time_operators
 from mlflow_export.tracing.library.broadcasting import elementwise, is_by_row, is_masked, is_pandas
 from mlflow_export.tracing.symbols import numbers
 from mlflow_export.tracing.symbols.expressions import (
@@ -52,18 +53,13 @@ COMPARISONS = tuple(UFUNCS[name] for name in ("eq", "ne", "lt", "le", "gt", "ge"
 _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _DIVISIONS = (np.true_divide, np.floor_divide, np.remainder)
 
-ON_TIMES: list[Callable[[Any, Sequence[Cell], bool], Cell]] = []
-"""`operate`, for when a cell is a moment or a duration."""
 ON_TEXTS: list[Callable[[Any, Sequence[Expr]], Expr]] = []
 """Takes a universal function and leaves, one of which is an open text."""
 
 
 def operate(ufunc: Any, cells: Sequence[Cell], by_pandas: bool) -> Cell:
-    if any(
-        c.expr.dtype.kind in "mM" or (c.expr.op == "const" and objects.kinds(c.expr) == {"time"})
-        for c in cells
-    ):
-        return ON_TIMES[0](ufunc, cells, by_pandas)
+    if own := time_operators.operate(ufunc, OPERATORS.get(ufunc, ufunc), cells, by_pandas):
+        return own
     if any(isinstance(cell.dtype, pd.CategoricalDtype) for cell in cells):
         cells = _of_categories(ufunc, cells)
     if any(cell.expr.dtype == OBJECT for cell in cells):
@@ -86,7 +82,15 @@ def operate(ufunc: Any, cells: Sequence[Cell], by_pandas: bool) -> Cell:
             result = result.cast(FLOAT).replace(
                 b.equals(0), np.nan if ufunc is np.remainder else a / b
             )
-    return Cell(result, result.dtype)
+    return Cell(result, WHOLE if _stays_whole(ufunc, cells) else result.dtype)
+
+
+def _stays_whole(ufunc: Any, cells: Sequence[Cell]) -> bool:
+    keeps = (np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.negative, np.abs)
+    others = [cell for cell in cells if cell.dtype is not WHOLE]
+    are_whole = all(cell.expr.dtype.kind in "biu" for cell in others)
+    is_exact = ufunc not in _DIVISIONS or (cells[1].expr.op == "const" and cells[1].expr.data)
+    return ufunc in keeps and len(others) < len(cells) and are_whole and bool(is_exact)
 
 
 def _type_for_numpy(cell: Cell, cells: Sequence[Cell]) -> Any:

@@ -29,7 +29,7 @@ from mlflow_export.tracing.following.values import (
     scalar,
     traced_in,
 )
-from mlflow_export.tracing.library import batch, objects
+from mlflow_export.tracing.library import batch, objects, time_operators
 from mlflow_export.tracing.library.broadcasting import (
     array_of,
     as_array,
@@ -100,6 +100,8 @@ def _reduced(name: str, exprs: Sequence[Expr], skips: bool, ddof: int = 0) -> Ex
             truth(e) & ~objects.missing(e) if skips and name == "any" else truth(e) for e in exprs
         ]
         return (any_of if name == "any" else all_of)(flags)
+    if name in ("min", "max") and all(expr.op == "time" for expr in exprs):
+        return time_operators.extreme(exprs, name == "max", skips)
     exprs = [objects.numeric(expr) for expr in exprs]
     dtype = np.result_type(*(expr.dtype for expr in exprs))
     return along.REDUCTIONS[name]([expr.cast(dtype) for expr in exprs], skips, ddof)

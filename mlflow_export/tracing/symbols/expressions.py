@@ -12,7 +12,7 @@ An operation is named for its ONNX operator, or is one of these:
 | `recipe` | what the steps in `data` make of a text or a date |
 | `digits` | a whole number as a text |
 | `box` | the argument, as a Python object |
-| `time` | a moment or a duration: days, seconds, nanoseconds, and whether it is missing |
+| `time` | a moment or a duration: the parts of a `times.Time`, the last of which is `missing` |
 | `unknown` | what cannot be followed, because of the blockers in `data` |
 """
 
@@ -258,9 +258,9 @@ def _chosen(dtype: np.dtype, condition: Expr, yes: Expr, no: Expr) -> Expr | Non
         return make("Where", dtype, condition, yes.args[1], no)
     if no.op == "Where" and no.args[0] is condition:
         return make("Where", dtype, condition, yes, no.args[2])
-    if yes.op == no.op == "time":
+    if yes.op == no.op == "time" and yes.data == no.data:
         parts = (where(condition, a, b) for a, b in zip(yes.args, no.args, strict=True))
-        return make("time", dtype, *parts)
+        return make("time", dtype, *parts, data=no.data)
     return None
 
 
