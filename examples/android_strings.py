@@ -1,4 +1,4 @@
-"""Export a model with string columns to an Android archive, and call that from Java.
+"""Export a pyfunc with pandas features and a threshold to an AAR, and call that from Java.
 
 The last step needs a JDK, 11 or later. It runs the archive's own jar and library on this machine.
 """
@@ -13,10 +13,7 @@ from pathlib import Path
 import mlflow
 import numpy as np
 import pandas as pd
-from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import mlflow_export
 
@@ -32,15 +29,35 @@ customers = pd.DataFrame(
 risk = customers["bill"] - customers["months"] + 20 * (customers["plan"] == "basic")
 outcome = np.where(risk + rng.normal(0, 10, 300) > 40, "leaves", "stays")
 
-features = make_column_transformer(
-    (StandardScaler(), ["months", "bill"]),
-    (OneHotEncoder(handle_unknown="ignore"), ["plan", "city"]),
-)
-pipeline = make_pipeline(features, LogisticRegression()).fit(customers, outcome)
 
+def features(rows):
+    plan = rows["plan"].str.strip().str.lower()
+    return pd.DataFrame(
+        {
+            "bill": rows["bill"].clip(0, 200),
+            "tenure": np.log1p(rows["months"].clip(lower=0)),
+            "basic": plan == "basic",
+            "abroad": ~rows["city"].fillna("Köln").isin(["Köln"]),
+        }
+    ).astype(float)
+
+
+class Churn(mlflow.pyfunc.PythonModel):
+    def __init__(self, classifier):
+        self.classifier = classifier
+
+    def predict(self, context, model_input, params=None):
+        risk = self.classifier.predict_proba(features(model_input))[:, 1]
+        return pd.DataFrame({"decision": np.where(risk > 0.3, "call", "wait"), "risk": risk})
+
+
+model = Churn(LogisticRegression(max_iter=500).fit(features(customers), outcome == "leaves"))
 with mlflow.start_run():
-    logged = mlflow.sklearn.log_model(
-        pipeline, name="churn", input_example=customers[:5], pip_requirements=["scikit-learn"]
+    logged = mlflow.pyfunc.log_model(
+        name="churn",
+        python_model=model,
+        input_example=customers[:5],
+        pip_requirements=["scikit-learn"],
     )
 
 # Phones need arm64-v8a. This machine's own ABI is there for the call from Java below.
@@ -67,5 +84,5 @@ asked = pd.DataFrame(
     [(3.0, 95.5, "basic", "Köln"), (48.0, 40.0, "family", None), (12.0, 80.0, "platinum", "東京")],
     columns=customers.columns,
 )
-same = decisions == mlflow.pyfunc.load_model(logged.model_uri).predict(asked)
+same = np.array(decisions) == mlflow.pyfunc.load_model(logged.model_uri).predict(asked)["decision"]
 print(f"Java says {decisions}: the source's answer for {same.sum()} of {len(asked)} rows")

@@ -71,7 +71,7 @@ def test_saved_models_with_the_scripts_own_classes_are_handed_on(store, inline, 
     assert result.error is None
     assert list(result.models) == ["dated", "bundle_rule", "_2_trees"]
     assert result.skipped == {"bundle_unfitted": "it is not fitted"}
-    result["_2_trees"].raise_for_status()
+    result.raise_for_status()
     uris = {name: result[name].source.uri for name in ("dated", "bundle_rule")}
     for uri in uris.values():
         columns = mlflow.models.get_model_info(uri).signature.inputs.input_dict()

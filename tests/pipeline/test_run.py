@@ -153,12 +153,14 @@ def test_source_in_an_experiment_that_takes_no_runs_is_exported_elsewhere(store)
     assert mlflow_export.export(info.model_uri)["onnx"].reused
 
 
-def test_custom_pyfunc_is_refused_with_advice(store):
-    info = mlflow.pyfunc.log_model(name="f", python_model=lambda x: x, pip_requirements=[])
+def test_code_that_mixes_rows_is_refused_with_advice(store):
+    info = mlflow.pyfunc.log_model(
+        name="f", python_model=lambda x: x - x.max(), input_example=np.eye(2), pip_requirements=[]
+    )
     entry = mlflow_export.export(info.model_uri)["onnx"]
     assert (entry.status, entry.check) == ("unsupported", None)
-    assert "custom pyfunc" in entry.error
-    assert "mlflow.sklearn" in entry.error
+    assert "depends on the other rows" in entry.error
+    assert "fit()" in entry.error
 
 
 def test_missing_extra_names_the_install_command_and_spares_other_targets(store, monkeypatch):

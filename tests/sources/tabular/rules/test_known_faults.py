@@ -148,19 +148,19 @@ def test_free_text_is_refused_by_name_where_there_are_no_strings(tmp_path):
         converted(pipe(encode, linear_model.Ridge()).fit(frame, [0, 1]), frame, tmp_path, "lowered")
 
 
-class Doubler(TransformerMixin, BaseEstimator):
+class Centring(TransformerMixin, BaseEstimator):
     def fit(self, x, y=None):
         return self
 
     def transform(self, x):
-        return x * 2
+        return x - x.mean(axis=0)
 
 
 @pytest.mark.parametrize(
     ("model", "rows", "named"),
     [
-        (pipe(Doubler(), linear_model.Ridge()), "float64", "Doubler is custom"),
-        (preprocessing.FunctionTransformer(lambda x: x), "float64", "<lambda>"),
+        (pipe(Centring(), linear_model.Ridge()), "float64", "mean of a column"),
+        (preprocessing.FunctionTransformer(lambda x: x[::-1]), "float64", "by their position"),
         (decomposition.NMF(2), "counts", "NMF"),
         (xgboost.XGBRegressor(n_estimators=2, enable_categorical=True), "categories", "ASCII"),
         (TfidfVectorizer(tokenizer=lambda text: text.split()), "text", "tokenizer"),
