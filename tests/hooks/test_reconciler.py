@@ -23,8 +23,8 @@ from tests.hooks.support.registry import (
     EVER,
     PRODUCTION,
     add_version,
-    as_custom_pyfunc,
     as_garbage,
+    as_unknown_flavor,
     export_runs,
     exports_of,
     factor_of,
@@ -142,7 +142,7 @@ def test_an_inherited_pointer_counts_only_if_its_key_fits(store, tmp_path):
     )
     inherited = tags_of(store, original)
     impostor = add_version(store, "impostor", 7, tags=inherited)
-    hopeless = add_version(store, "hopeless", damage=as_custom_pyfunc, tags=inherited)
+    hopeless = add_version(store, "hopeless", damage=as_unknown_flavor, tags=inherited)
     reconcile(path)
     assert link_of(store, same) == link_of(store, original) != link_of(store, strict)
     assert not export_runs(store, same) and factor_of(store, link_of(store, strict)) == 2
@@ -198,10 +198,12 @@ def test_an_unsupported_model_is_tried_again_only_when_something_changes(
     store, champions, monkeypatch
 ):
     add_version(store, "good", alias="champion")
-    bad = add_version(store, "bad", alias="champion", damage=as_custom_pyfunc)
+    bad = add_version(store, "bad", alias="champion", damage=as_unknown_flavor)
     expected = {("models:/bad/1", "onnx"): "unsupported", ("models:/good/1", "onnx"): "verified"}
     assert statuses(reconcile(champions)) == statuses(reconcile(champions)) == expected
-    assert "custom pyfunc" in status_of(store, bad) and len(export_runs(store, bad)) == 1
+    assert (
+        "no converter for the flavor" in status_of(store, bad) and len(export_runs(store, bad)) == 1
+    )
     assert export_runs(store, bad)[0].info.run_id in status_of(store, bad)
     with monkeypatch.context() as upgraded:
         upgraded.setattr(rules, "_converters", lambda packages: {"onnx": "99"})
@@ -320,7 +322,7 @@ def test_a_registry_that_takes_no_tags_is_not_worked_over_at_each_sweep(
 
     caplog.set_level("WARNING")  # libraries that other tests use change the root logger's level
     good = add_version(store, "good", alias="champion")
-    bad = add_version(store, "bad", alias="champion", damage=as_custom_pyfunc)
+    bad = add_version(store, "bad", alias="champion", damage=as_unknown_flavor)
     monkeypatch.setattr(MlflowClient, "set_model_version_tag", refuse)
     with (watcher := watching(champions, 0.1)).running():
         wait_for(lambda: is_idle(watcher), "the exports")
@@ -352,9 +354,9 @@ def test_once_exits_with_1_while_an_export_is_not_verified(store, run_watch):
     add_version(store, "good", alias="champion")
     done = run_watch("--once")
     assert done.exit_code == 0 and "1 of 1 exports are verified" in done.stdout
-    add_version(store, "bad", alias="champion", damage=as_custom_pyfunc)
+    add_version(store, "bad", alias="champion", damage=as_unknown_flavor)
     done = run_watch("--once")
-    assert done.exit_code == 1 and "custom pyfunc" in done.stdout
+    assert done.exit_code == 1 and "no converter for the flavor" in done.stdout
     printed = json.loads(run_watch("--once", "--json").stdout)
     assert [result["exports"][0]["status"] for result in printed] == ["unsupported", "verified"]
 

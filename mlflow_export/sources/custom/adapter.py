@@ -30,10 +30,12 @@ from mlflow_export.sources.tabular.rules import stand_ins
 from mlflow_export.sources.tabular.rules.graph import Draft, translate
 from mlflow_export.sources.tabular.rules.table import Table
 from mlflow_export.tracing.blockers import Refusal
+from mlflow_export.tracing.following.state import fail
 from mlflow_export.tracing.following.values import Rows, Scalar
 from mlflow_export.tracing.library import objects
 from mlflow_export.tracing.library.broadcasting import array_of
 
+_NO_PARAM = "a string param is missing"
 _PARAM_TYPES = {
     **{"boolean": "bool", "integer": "int64", "long": "int64"},
     **{"float": "float64", "double": "float64", "string": "string"},
@@ -175,6 +177,10 @@ class PyfuncAdapter(DraftedAdapter):
             for n, a in inputs.items()
         }
         params = {name: arrays[spec.name].ravel().tolist()[0] for name, spec in self._free.items()}
+        if any(
+            s.dtype == "string" and not isinstance(params[n], str) for n, s in self._free.items()
+        ):
+            raise ValueError(_NO_PARAM)
         ask = functools.partial(self._outputs, self._defaults | params or None, count_rows(inputs))
         if not self._given[0].columns:
             tensors = {spec.name: arrays[spec.name] for spec in self._given}
@@ -215,7 +221,9 @@ class PyfuncAdapter(DraftedAdapter):
 
 
 def _as_param(cell: Any) -> Any:
-    """It is never missing, and has Python's own type."""
+    """It has Python's own type."""
+    if cell.expr.dtype == object:
+        fail(objects.missing(cell.expr), ValueError(_NO_PARAM))
     texts = (leaf for leaf in objects.leaves(cell.expr) if leaf.op == "input")
     return objects.by_python(next(texts))
 

@@ -145,10 +145,10 @@ def really(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def guard_for(error: BaseException, is_limit: bool = False) -> Guard:
     place = genuine(error).traced_at  # type: ignore[attr-defined]
-    where = f"{PurePath(place.file).name}, line {place.line}"
+    where = f" ({PurePath(place.file).name}, line {place.line})" if place.line else ""
     if is_limit:
-        return Guard(reason=f"{error} ({where}).", is_limit=True)
-    return Guard(reason=f"The source model raises {summarize(error, 200)} ({where}).")
+        return Guard(reason=f"{error}{where}.", is_limit=True)
+    return Guard(reason=f"The source model raises {summarize(error, 200)}{where}.")
 
 
 @contextlib.contextmanager

@@ -67,10 +67,10 @@ def promote(client, version, stage="Production"):
         client.transition_model_version_stage(version.name, version.version, stage)
 
 
-def as_custom_pyfunc(folder):
+def as_unknown_flavor(folder):
     """No route leads from it: `unsupported`."""
     description = yaml.safe_load((folder / "MLmodel").read_text())
-    del description["flavors"]["onnx"]
+    description["flavors"]["prophet"] = description["flavors"].pop("onnx")
     (folder / "MLmodel").write_text(yaml.safe_dump(description))
 
 

@@ -113,7 +113,9 @@ class InPlace(TransformerMixin, BaseEstimator):
 
 def test_trees_split_between_two_spellings_of_a_sine_on_every_target(tmp_path):
     rows, fresh = TRAIN[["bill", "months"]], FRESH[["bill", "months"]]
-    model = make_pipeline(InPlace(), LGBMRegressor(n_estimators=20, min_child_samples=2, verbose=-1))
+    model = make_pipeline(
+        InPlace(), LGBMRegressor(n_estimators=20, min_child_samples=2, verbose=-1)
+    )
     model.fit(rows.copy(), rows["months"])
     result, out = exported(saved_pipeline(model, tmp_path, rows), ["onnx", "openvino"])
     result.raise_for_status()
@@ -172,5 +174,5 @@ def test_a_model_that_rejects_many_rows_is_checked_on_the_others(tmp_path):
 
     export = mlflow.pyfunc.load_model(out / "onnx")
     assert_alike(export.predict(valid), strict(valid))
-    with pytest.raises(ValueError, match="too low|raises"):
+    with pytest.raises(ValueError, match="source model raises"):
         export.predict(valid.assign(bill=19.99))

@@ -126,10 +126,13 @@ class EdgeRecorder:
         kept = [case for case in measured if case and self._is_specified(case, inside, scales)]
         rejected = [case for case in cases if not case.outputs]
         accepted = [self._bases[0][0], *(c.inputs for c in (*ordinary, *cases) if c.outputs)]
+        unguarded = [case.inputs for case in rejected]
+        if adapter.validates_rows:  # its guards are exact, and a bound on one input may not be
+            unguarded = [unit for unit in unguarded if inside.read(unit) is not None]
         finder = Rejections(
             lambda unit: self._calls.accepts(within_types(unit, adapter.inputs)),
             accepted,
-            [case.inputs for case in rejected],
+            unguarded,
             self._rng,
             units_of(adapter.inputs),
         )
