@@ -99,7 +99,7 @@ def test_a_pyfunc_answers_alike_on_every_target_and_follows_its_params(tmp_path)
     files = [path for path in out.rglob("*") if path.is_file()]
     assert not any(b"secret_weight" in path.read_bytes() for path in files)
     assert not any(path.suffix == ".pkl" for path in files)
-    assert mlflow_export.verify(result["onnx"].model_uri, samples=FRESH).passed
+    assert mlflow_export.verify(result["onnx"].model_uri, samples=FRESH).ok
 
 
 class InPlace(TransformerMixin, BaseEstimator):
