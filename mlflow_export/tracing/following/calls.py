@@ -208,6 +208,7 @@ def _library(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
             return result
     if not is_traced:
         return _library_run(function, args, kwargs)
+    owner = function if owner is None and name == "__call__" else owner  # such as a polynomial
     if (rule := rule_for(rules.METHODS, owner, name)) is not None:
         result = followed(rule, described, [owner, *args], kwargs, changes)
         if result is not NotImplemented:

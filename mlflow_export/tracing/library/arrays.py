@@ -1,8 +1,9 @@
-"""Making NumPy arrays, indexing them, and moving their values about."""
+"""Making NumPy arrays, and moving their values about."""
 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,15 +12,11 @@ import numpy as np
 import scipy.sparse
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
-from mlflow_export.tracing.following.memory import memory
 from mlflow_export.tracing.following.rules import Method, attribute, function, method
-from mlflow_export.tracing.following.state import assuming, really
+from mlflow_export.tracing.following.state import really
 from mlflow_export.tracing.following.values import (
     Array,
-    Cell,
     Count,
-    Position,
-    RowList,
     Series,
     Traced,
     Unknown,
@@ -28,13 +25,10 @@ from mlflow_export.tracing.following.values import (
     scalar,
     traced_in,
 )
-from mlflow_export.tracing.library import casts, objects
-from mlflow_export.tracing.library.applying import row_item
-from mlflow_export.tracing.library.batch import is_own_row
-from mlflow_export.tracing.library.broadcasting import array_of, as_array, elementwise, shared_rows
-from mlflow_export.tracing.library.indexing import is_everything, mask_of, narrowed
-from mlflow_export.tracing.library.lookups import checked_index
-from mlflow_export.tracing.symbols.expressions import OBJECT, TRUE, Expr, as_objects, where
+from mlflow_export.tracing.library import casts
+from mlflow_export.tracing.library.batch import count_of
+from mlflow_export.tracing.library.broadcasting import array_of, as_array, shared_rows
+from mlflow_export.tracing.symbols.expressions import OBJECT, as_objects
 
 _TRIED_ROWS = (2, 3, 7)
 
@@ -107,38 +101,56 @@ def moved(real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
     It is followed if, for each number of rows, each row of the result is made alike, of one row.
     """
-    arrays: list[Array] = []
-
-    def numbered(value: Any, rows: int, seen: list[Array]) -> Any:
-        if isinstance(value, Count) and value.rows:
-            return rows
-        if isinstance(value, list | tuple) and traced_in(value):
-            is_data = any(not isinstance(own, Count) for own in traced_in(value))
-            return type(value)(
-                numbered(
-                    as_array(v) if is_data and np.ndim(v if not traced_in(v) else 0) else v,
-                    rows,
-                    seen,
-                )
-                for v in value
-            )
-        if not isinstance(value, Traced):
-            return value
-        array, start = as_array(value), sum(own.exprs.size for own in seen)
-        seen.append(array)
-        numbers = (start + np.arange(array.exprs.size).reshape(array.exprs.shape)) * 8
-        if array.axis is None:
-            return numbers + 7
-        along = [rows if axis == array.axis else 1 for axis in range(array.exprs.ndim)]
-        return numbers + np.arange(rows).reshape(along)
-
     results = []
     for rows in _TRIED_ROWS:
-        arrays = []
-        results.append(really(real, *(numbered(arg, rows, arrays) for arg in args), **kwargs))
+        arrays: list[Array] = []
+        numbered = [_numbered(arg, rows, arrays) for arg in args]
+        settings = {name: _numbered(arg, rows, arrays) for name, arg in kwargs.items()}
+        results.append(really(real, *numbered, **settings))
     if isinstance(results[0], list | tuple):
-        return [_from_numbers(own, arrays) for own in zip(*results, strict=True)]
-    return _from_numbers(results, arrays)
+        parts = [_from_numbers(own, arrays) for own in zip(*results, strict=True)]
+        return [
+            _as_view(*pair, numbered[0], args[0]) for pair in zip(parts, results[-1], strict=True)
+        ]
+    return _as_view(_from_numbers(results, arrays), results[-1], numbered[0], args[0])
+
+
+def _numbered(value: Any, rows: int, seen: list[Array]) -> Any:
+    if isinstance(value, Count) and value.rows:
+        return rows
+    if isinstance(value, list | tuple) and traced_in(value):
+        is_data = any(not isinstance(own, Count) for own in traced_in(value))
+        items = (as_array(v) if is_data and not isinstance(v, str) else v for v in value)
+        return type(value)(_numbered(item, rows, seen) for item in items)
+    if not isinstance(value, Traced):
+        return value
+    array, start = as_array(value), sum(own.exprs.size for own in seen)
+    seen.append(array)
+    numbers = (start + np.arange(array.exprs.size).reshape(array.exprs.shape)) * 8
+    if array.axis is None:
+        return numbers + 7
+    along = [rows if axis == array.axis else 1 for axis in range(array.exprs.ndim)]
+    return numbers + np.arange(rows).reshape(along)
+
+
+def _as_view(result: Any, after: Any, before: Any, source: Any) -> Any:
+    """Where NumPy's result shares its memory with the array, so that a write reaches both."""
+    if not (isinstance(result, Array) and isinstance(source, Array) and result.exprs.size):
+        return result
+    if not np.may_share_memory(after, before):
+        return result
+    places = (np.take(after, [0], result.axis) if result.axis is not None else after) // 8
+    steps = np.unravel_index(places, source.exprs.shape)
+    offsets = np.asarray(sum(map(operator.mul, steps, source.exprs.strides)))
+    start = offsets.flat[0]
+    strides = [
+        np.take(offsets, 1, axis).flat[0] - start if size > 1 else 0
+        for axis, size in enumerate(offsets.shape)
+    ]
+    if (offsets == start + sum(map(operator.mul, np.indices(offsets.shape), strides))).all():
+        corner = source.exprs[tuple(slice(own.flat[0], None) for own in steps)]
+        result.exprs = np.lib.stride_tricks.as_strided(corner, offsets.shape, strides)
+    return result
 
 
 def _from_numbers(results: Any, arrays: list[Array]) -> Any:
@@ -160,27 +172,26 @@ def _from_numbers(results: Any, arrays: list[Array]) -> Any:
         min(axes, default=None),
         shared_rows(arrays),
     )
-    if all(array.dtype == OBJECT for array in arrays):
-        result.dtype = OBJECT
+    if len(dtypes := {array.dtype for array in arrays}) == 1:
+        result.dtype = dtypes.pop()
     return result if first.ndim else scalar(result.flat_cells()[0])
 
 
 for _real in (
-    *(np.hstack, np.vstack, np.dstack, np.stack, np.column_stack, np.concatenate, np.append),
+    *(np.hstack, np.vstack, np.dstack, np.stack, np.column_stack, np.concatenate),
     *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.transpose, np.swapaxes, np.moveaxis),
-    *(np.atleast_1d, np.atleast_2d, np.delete, np.tile, np.repeat, np.split, np.hsplit, np.flip),
+    *(np.atleast_1d, np.atleast_2d, np.delete, np.split, np.hsplit, np.flip),
+    *(np.fliplr, np.roll, np.array_split, np.rollaxis),
 ):
     function(_real)(functools.partial(moved, _real))
-for _name in ("reshape", "ravel", "flatten", "squeeze", "transpose", "swapaxes", "repeat", "take"):
+for _name in ("reshape", "ravel", "flatten", "squeeze", "transpose", "swapaxes", "repeat"):
     method(_name, Array)(functools.partial(moved, getattr(np.ndarray, _name)))
 method("ravel", Series)(as_array)
 attribute("T", Array)(functools.partial(moved, np.transpose))
 attribute("shape", Array)(shape_of)
 attribute("ndim", Array)(lambda array: array.exprs.ndim)
 attribute("dtype", Array)(lambda array: array.dtype)
-attribute("size", Array)(
-    lambda a: a.exprs.size if a.axis is None else replace(row_count(a.rows), rows=None)
-)  # type: ignore[arg-type]
+attribute("size", Array)(lambda a: a.exprs.size if a.axis is None else count_of(a.rows.mask))
 method("__len__", Array)(lambda array: shape_of(array)[0])
 function(np.shape)(lambda values: shape_of(as_array(values)))
 function(np.ndim)(lambda values: as_array(values).exprs.ndim)
@@ -192,6 +203,29 @@ function(scipy.sparse.csr_matrix)(lambda values: replace(as_array(values), is_sp
 @function(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Any:
     return moved(np.append, as_array(arr), as_array(values), axis=axis)
+
+
+@function(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    array = as_array(arr)
+    return moved(
+        np.insert, array, obj, as_array(casts.array_as(as_array(values), array.dtype)), axis
+    )
+
+
+@function(np.pad)
+def _pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Any:
+    array = as_array(array)
+    if mode in ("edge", "wrap", "reflect", "symmetric"):
+        return moved(np.pad, array, pad_width, mode)
+    if mode != "constant" or np.ndim(constant_values):
+        raise Blocked("np.pad computes its values", "Pad with one constant.")
+    filling = as_array(np.asarray(constant_values).astype(array.dtype))
+    return moved(lambda own, value: np.pad(own, pad_width, constant_values=value), array, filling)
+
+
+function(np.tile)(lambda values, reps: moved(np.tile, as_array(values), reps))
+function(np.broadcast_to)(lambda array, shape: moved(np.broadcast_to, as_array(array), shape))
 
 
 @function(scipy.sparse.hstack)
@@ -214,129 +248,6 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if isinstance(repeats, Count) and not traced_in(a) and np.size(a) == 1:
         return _full(repeats, np.ravel(a)[0])
     return moved(np.repeat, as_array(a), repeats, axis=axis)
-
-
-def _split_key(array: Array, key: Any) -> tuple[Any, tuple[Any, ...]]:
-    """The part of an index that chooses rows, and the index with all rows in its place."""
-    parts = list(key) if isinstance(key, tuple) else [key]
-    taking = [n for n, part in enumerate(parts) if part is not None and part is not Ellipsis]
-    dots = next((n for n, part in enumerate(parts) if part is Ellipsis), len(parts))
-    axes = [a if n < dots else a + array.exprs.ndim - len(taking) for a, n in enumerate(taking)]
-    if array.axis not in axes:
-        return slice(None), tuple(parts)
-    place = taking[axes.index(array.axis)]
-    rows, parts[place] = parts[place], slice(None)
-    return rows, tuple(parts)
-
-
-def chosen_from(exprs: list[Expr], index: Expr) -> Expr:
-    place, result = checked_index(index, len(exprs)), exprs[0]
-    for number, expr in enumerate(exprs[1:], 1):
-        result = where(place.equals(number), expr, result)
-    return result
-
-
-def _counts_rows(key: Any) -> bool:
-    return isinstance(key, RowList) and isinstance(key.item, Position)
-
-
-@method("__getitem__", Array)
-def _item(array: Array, key: Any) -> Any:
-    rows, rest = _split_key(array, key)
-    if traced_in(rest):
-        is_last = array.exprs.ndim == len(rest) == (1 if array.axis is None else 2)
-        if not is_last or not (array.axis is None or _counts_rows(rows) or is_own_row(rows, array)):
-            raise Blocked("An array is indexed by the data", "Use np.where, or np.take_along_axis.")
-        exprs = list(array.exprs.flat)
-        return elementwise(lambda cell: Cell(chosen_from(exprs, cell.expr), array.dtype), rest[-1])
-    part = moved(lambda numbers: numbers[rest], array)
-    if isinstance(part, Array):
-        if np.shares_memory(view := np.asarray(array.exprs[rest]), array.exprs):
-            part.exprs = view
-        part.is_sparse, part.dtype = array.is_sparse, array.dtype
-    if is_everything(rows):
-        return part
-    if is_own_row(rows, array):
-        return row_item(moved(np.moveaxis, part, part.axis, 0))
-    return narrowed(part.clone(), mask_of(rows, array))
-
-
-@function(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
-    array = as_array(arr)
-    if array.axis != 0 or array.exprs.ndim != 2 or axis not in (1, -1):
-        raise OtherRows("take_along_axis over the rows")
-    exprs = list(array.exprs.flat)
-    return elementwise(lambda cell: Cell(chosen_from(exprs, cell.expr), array.dtype), indices)
-
-
-def _stored(array: Array, mask: Cell, new: Cell, old: Cell) -> Cell:
-    with assuming(mask.expr):
-        value = casts.cast(new, array.dtype, by_pandas=False)
-    return Cell(where(mask.expr, value.expr, old.expr), array.dtype)
-
-
-@method("__setitem__", Array)
-def _set_item(array: Array, key: Any, value: Any) -> None:
-    store = functools.partial(_stored, array)
-    value = (
-        as_array(value)
-        if isinstance(value, Series | RowList) or hasattr(value, "labels")
-        else value
-    )
-    if (
-        isinstance(key, Array)
-        and key.dtype == bool
-        and key.exprs.shape == array.exprs.shape
-        and (key.exprs.ndim > 1 or array.axis is None)
-    ):
-        memory().require_own(array)
-        if isinstance(value, Array):
-            raise OtherRows("Filling the marked cells from a list", "Use np.where.")
-        array.exprs[...] = elementwise(store, key, value, array).exprs
-        return
-    rows, rest = _split_key(array, key)
-    if traced_in(rest):
-        if not (_counts_rows(rows) and array.exprs.ndim == len(rest) == 2):
-            raise Blocked("An array is indexed by the data", "Use np.where.")
-        memory().require_own(array)
-        place = checked_index(as_array(rest[1]).exprs[0], array.exprs.shape[1])
-        new = as_array(value).flat_cells()[0]
-        marks = (Cell(place.equals(n), bool) for n in range(array.exprs.size))
-        array.exprs[0] = [
-            store(m, new, old).expr for m, old in zip(marks, array.flat_cells(), strict=True)
-        ]
-        return
-    old, mask = as_array(moved(lambda numbers: numbers[rest], array)), TRUE
-    if is_own_row(rows, array):
-        old = Array(old.exprs, old.dtype, None)
-    else:
-        memory().require_own(array)
-        mask = mask_of(rows, array)
-        old = narrowed(old, mask)
-    result = elementwise(lambda new, own: store(Cell(mask, bool), new, own), value, old)
-    array.exprs[rest] = as_array(result).exprs if old.exprs.ndim else as_array(result).exprs[()]
-
-
-@method("__become__", Array)
-def _become(array: Array, other: Any) -> Array:
-    really(np.add, np.zeros(0, other.dtype), np.zeros(0, other.dtype), out=np.zeros(0, array.dtype))
-    _set_item(array, Ellipsis, other)
-    return array
-
-
-@method("fill", Array)
-def _fill(array: Array, value: Any) -> None:
-    _set_item(array, Ellipsis, value)
-
-
-@method("item", Array)
-def _only_item(array: Array) -> Any:
-    if array.axis is not None:
-        raise Blocked(
-            "item() takes a value out of a column, which ends the trace", "Keep the array."
-        )
-    return scalar(objects.by_python(array.exprs.item()))
 
 
 for _joiner in (np.c_, np.r_):

@@ -16,7 +16,18 @@ from mlflow_export.tracing.following.values import WHOLE, Array, Cell, Frame, Ro
 from mlflow_export.tracing.library import objects, texts, time_reading
 from mlflow_export.tracing.library.broadcasting import array_of, elementwise, is_masked
 from mlflow_export.tracing.library.operators import truth
-from mlflow_export.tracing.symbols.expressions import BOOL, FLOAT, INT, OBJECT, Expr, make, where
+from mlflow_export.tracing.symbols.expressions import (
+    BOOL,
+    FALSE,
+    FLOAT,
+    INT,
+    OBJECT,
+    TRUE,
+    Expr,
+    make,
+    unknown,
+    where,
+)
 
 
 def typed(cell: Cell) -> Cell:
@@ -52,23 +63,49 @@ def cast(cell: Cell, wanted: Any, by_pandas: bool) -> Cell:
     if dtype.kind not in "biuf" or dtype == np.float16:
         raise Blocked(f"A cast to {dtype}", "Cast to float32, float64, int64, bool or str.")
     if is_masked(dtype):
-        number = _parsed(expr, FLOAT).cast(np.float32 if dtype == "Float32" else FLOAT)
-        if dtype.kind != "f" and not is_masked(cell.dtype):
-            is_whole = number.equals(number.apply("Floor")) & ~number.is_inf()
-            fits = number.equals(0) | number.equals(1) if dtype.kind == "b" else is_whole
-            if expr.dtype.kind in "fO" or dtype.kind == "b":
-                fail(~fits & ~number.is_nan(), TypeError(f"a value does not fit {dtype}"))
-        elif dtype.kind != "f" and cell.dtype.kind != "b":
-            whole = number.cast(BOOL if dtype.kind == "b" else INT).cast(FLOAT)
-            number = whole.replace(number.is_nan(), np.nan)
-        return Cell(number, dtype)
+        return Cell(_nullable(cell, dtype), dtype)
     if dtype == BOOL:
         if is_masked(cell.dtype):
             fail(expr.is_nan(), ValueError("cannot convert NA to bool"))
         return Cell(truth(expr), dtype)
-    if dtype.kind != "f" and (by_pandas or cell.dtype == OBJECT) and expr.dtype.kind == "f":
-        require_finite(expr)
+    if dtype.kind != "f" and expr.dtype.kind == "f":
+        if by_pandas or cell.dtype == OBJECT:
+            require_finite(expr)
+        if by_pandas and dtype.kind == "u" and not is_masked(cell.dtype):
+            fail(expr < 0, ValueError(f"cannot cast a negative number to {dtype}"))
+        _require_range(expr, dtype)
     return Cell(_parsed(expr, dtype), dtype)
+
+
+def _require_range(expr: Expr, dtype: np.dtype) -> None:
+    """What else a float becomes depends on the processor."""
+    is_inside = abs(expr) < 2.0 ** (63 if dtype.itemsize == 8 or dtype == np.uint32 else 31)
+    error = ValueError(f"A value that is NaN or too large is cast to {dtype}")
+    fail(~is_inside, error, is_limit=True)
+
+
+def _nullable(cell: Cell, dtype: Any) -> Expr:
+    number = _parsed(cell.expr, FLOAT).cast(np.float32 if dtype == "Float32" else FLOAT)
+    own = cell.dtype.numpy_dtype if is_masked(cell.dtype) else cell.expr.dtype
+    if dtype.kind == "f" or np.can_cast(own, dtype.numpy_dtype):
+        return number
+    if is_masked(cell.dtype):
+        whole = number.replace(number.is_nan(), 0).cast(dtype.numpy_dtype)
+        return whole.cast(FLOAT).replace(number.is_nan(), np.nan)
+    fits = _fits(number, dtype.numpy_dtype)
+    fail(~fits & ~number.is_nan(), TypeError(f"a value does not fit {dtype}"))
+    return number
+
+
+def _fits(value: Expr, dtype: np.dtype) -> Expr:
+    """Whether `dtype` holds it without loss."""
+    if np.can_cast(value.dtype, dtype):
+        return TRUE
+    if dtype.kind == "f":
+        return value.cast(dtype).cast(value.dtype).equals(value) | value.is_nan()
+    low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    number = value.cast(FLOAT)
+    return number.equals(number.apply("Floor")) & (number >= low) & (number < high + 1)
 
 
 def require_finite(expr: Expr) -> None:
@@ -141,12 +178,7 @@ def put(mask: Expr, new: Cell, old: Cell, upcasts: bool = True) -> Cell:
     """A column with `new` where `mask` holds. It keeps its type if that can hold `new`."""
     ours, theirs = old.expr.dtype, objects.kinds(new.expr)
     if new.expr.op == "unknown" or old.expr.op == "unknown":
-        return Cell(
-            where(
-                mask, *(objects.unboxed(objects.each(c.expr, id, id), FLOAT) for c in (new, old))
-            ),
-            FLOAT,
-        )
+        return Cell(unknown(mask.blockers | new.expr.blockers | old.expr.blockers), FLOAT)
     if ours.kind in "mM":
         return time_reading.put(mask, new, old)
     if isinstance(old.dtype, pd.CategoricalDtype) and old.dtype.categories is not None:
@@ -164,23 +196,37 @@ def put(mask: Expr, new: Cell, old: Cell, upcasts: bool = True) -> Cell:
     allowed = {"bool"} if kind == "b" else {"int", "float"}
     if not theirs <= allowed | (objects.MISSING if kind != "b" or is_masked(old.dtype) else set()):
         if not upcasts or is_masked(old.dtype):
-            fail(mask, TypeError(f"the value does not fit {old.dtype}"))
+            _reject(mask, new, old, upcasts)
         return Cell(where(mask, as_objects(new), as_objects(old)), OBJECT)
-    value = objects.numeric(new.expr)
-    if kind in "iu" and value.dtype.kind == "f":
-        is_whole = value.equals(value.apply("Floor"))
-        if not upcasts or is_masked(old.dtype):
-            fail(
-                mask & ~is_whole & ~value.is_nan(), TypeError(f"the value does not fit {old.dtype}")
-            )
-        if not is_masked(old.dtype) and not (is_whole.op == "const" and is_whole.data):
-            return Cell(where(mask, value.cast(FLOAT), old.expr.cast(FLOAT)), FLOAT)
-    if upcasts and not isinstance(new.dtype, type) and not is_masked(old.dtype):
-        ours = np.result_type(ours, value.dtype) if value.op != "const" else ours
-    return Cell(
-        where(mask, value.cast(ours), old.expr.cast(ours)),
-        old.dtype if is_masked(old.dtype) else ours,
-    )
+    return _put_number(mask, new, old, upcasts)
+
+
+def _reject(unfit: Expr, new: Cell, old: Cell, upcasts: bool) -> None:
+    """An assignment of a constant raises even if it chooses no row."""
+    is_certain = not upcasts and new.expr.op == "const" and unfit is not FALSE
+    fail(TRUE if is_certain else unfit, TypeError(f"the value does not fit {old.dtype}"))
+
+
+def _put_number(mask: Expr, new: Cell, old: Cell, upcasts: bool) -> Cell:
+    value, dtype = objects.numeric(new.expr), old.expr.dtype
+    is_weak = new.dtype is float and dtype.kind == "f" and not is_masked(old.dtype)
+    held = old.dtype.numpy_dtype if is_masked(old.dtype) else dtype
+    fits = TRUE if is_weak else _fits(value, held)
+    if is_masked(old.dtype):
+        if held.kind != "f":
+            _reject(mask & ~fits & ~value.is_nan(), new, old, upcasts)
+    elif not upcasts:
+        if dtype.kind in "iu" and value.dtype.kind == "f" and fits is not TRUE:
+            # NaN, and a column of whole floats that are too large, still turn it into floats.
+            is_column = value.op != "const" and not is_masked(new.dtype)
+            fits, dtype = (_fits(value, INT) if is_column else fits) | value.is_nan(), FLOAT
+        _reject(mask & ~fits, new, old, upcasts)
+    elif fits is not TRUE:
+        is_whole = value.op == "const" and value.dtype.kind == dtype.kind == "i"
+        needed = np.min_scalar_type(-abs(value.data) - 1) if is_whole else value.dtype
+        dtype = np.result_type(dtype, needed)
+    result = where(mask, value.cast(dtype), old.expr.cast(dtype))
+    return Cell(result, old.dtype if is_masked(old.dtype) else dtype)
 
 
 @method("astype", Series, Row, Frame)
@@ -206,6 +252,8 @@ def astype(table: Any, dtype: Any, errors: str = "raise") -> Any:
 
 @method("astype", Array, Scalar)
 def array_as(array: Any, dtype: Any, copy: bool = True) -> Any:
+    if not copy and isinstance(array, Array) and array.dtype == np.dtype(dtype):
+        return array
     result = elementwise(lambda cell: cast(cell, dtype, by_pandas=False), array)
     if np.dtype(dtype) == OBJECT and isinstance(result, Array):
         cells = (Cell(expr.cast(OBJECT), OBJECT) for expr in result.exprs.flat)

@@ -20,6 +20,7 @@ from mlflow_export.tracing.following.values import (
     Cell,
     Frame,
     Index,
+    Position,
     Row,
     RowList,
     Rows,
@@ -29,13 +30,13 @@ from mlflow_export.tracing.following.values import (
     scalar,
     traced_in,
 )
-from mlflow_export.tracing.library import casts
+from mlflow_export.tracing.library import casts, picked
 from mlflow_export.tracing.library.applying import python_value, row_of
 from mlflow_export.tracing.library.batch import is_own_row
 from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of
 from mlflow_export.tracing.library.cleaning import as_mask
 from mlflow_export.tracing.library.tables import dummy_named
-from mlflow_export.tracing.symbols.expressions import BOOL, FLOAT, TRUE, Expr, unknown
+from mlflow_export.tracing.symbols.expressions import BOOL, FALSE, FLOAT, TRUE, Expr, unknown
 
 COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _ALL = slice(None)
@@ -58,7 +59,7 @@ def is_everything(key: Any) -> bool:
 
 def mask_of(key: Any, table: Any) -> Expr:
     """The rows of `table` that `key` chooses."""
-    if is_everything(key):
+    if is_everything(key := picked.as_mask(key)):
         return TRUE
     if type(key) is Unknown:
         return unknown(key.blockers, BOOL)
@@ -284,7 +285,8 @@ def _into_series(series: Series, key: Any, value: Any) -> None:
     if is_own_row(key, series):
         series.cell = casts.put(TRUE, cell_of(value), series.cell, upcasts=not COPIES_ON_WRITE)
     else:
-        cell = _masked(series.cell, mask_of(key, series), value, series.rows)
+        with assuming(mask := mask_of(key, series)):  # unlike a frame, it may choose no row
+            cell = _masked(series.cell, mask, value, series.rows)
         _become(series, series.holding(cell))
 
 
@@ -324,6 +326,8 @@ def _into_row(row: Row, label: Any, value: Any) -> None:
 
 @method("__getitem__", RowList)
 def _from_list(items: RowList, key: Any) -> Any:
+    if isinstance(items.item, Position) and not traced_in(key) and key == (_ALL, None):
+        return RowList([items.item], items.rows)  # np.arange(len(X))[:, None]
     if not is_own_row(key, items):
         raise OtherRows("Choosing a row by its position", "Return a result for every row.")
     return items.item
@@ -333,6 +337,18 @@ def _from_list(items: RowList, key: Any) -> Any:
 def _into_list(items: RowList, key: Any, value: Any) -> None:
     _from_list(items, key)
     items.item = value
+
+
+@method("reindex", Series)
+def _reindex(series: Series, index: Any, fill_value: Any = np.nan) -> Series:
+    if not isinstance(index, Index) or index.rows.renumbered != series.rows.renumbered:
+        raise OtherRows("reindex of rows", "Pass the index of the frame that it comes from.")
+    if series.rows.renumbered and series.rows != index.rows:
+        index.rows.shared_with(series.rows, by_label=True)
+    cell, lacks = series.cell, ~series.rows.mask
+    if lacks is not FALSE and series.rows != index.rows:
+        cell = casts.put(lacks, cell_of(fill_value), cell)
+    return Series(cell, series.label, index.rows)
 
 
 @method("__getitem__", Index)

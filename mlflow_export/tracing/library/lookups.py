@@ -53,8 +53,9 @@ def joint_position(exprs: Sequence[Expr], keys: Sequence[Any]) -> Expr:
 
 
 def from_constant(container: Any, key: Any) -> Any:
-    if (rule := rule_for(METHODS, container, "__getitem__")) is not None:
-        return rule(container, key)
+    rule = rule_for(METHODS, container, "__getitem__")
+    if rule is not None and (found := rule(container, key)) is not NotImplemented:
+        return found
     indexer, table = getattr(container, "name", None), getattr(container, "obj", None)
     if isinstance(container, pd.Series) or (isinstance(table, pd.Series) and indexer != "iloc"):
         series = container if table is None else table
@@ -82,7 +83,6 @@ def from_constant(container: Any, key: Any) -> Any:
 
 
 method("take", np.ndarray, pd.Index)(lambda table, indices, axis=0: from_constant(table, indices))
-function(np.take)(lambda table, indices, axis=0: from_constant(np.asarray(table), indices))
 
 
 def _place_among(key: Any, keys: Sequence[Any]) -> Expr:

@@ -1,38 +1,27 @@
-"""Python's operators, NumPy's universal functions, and pandas' methods for both."""
+"""What an operator or a universal function makes of one cell of each operand."""
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.special
 
 from mlflow_export.tracing.blockers import Blocked
-from mlflow_export.tracing.following.rules import function, method
-from mlflow_export.tracing.following.state import current, fail, really
+from mlflow_export.tracing.following.state import fail, genuine, really
 from mlflow_export.tracing.following.values import (
     WHOLE,
-    Array,
-    BatchValue,
     Cell,
-    Frame,
-    Row,
-    RowList,
-    Scalar,
-    Series,
-    Unknown,
-    blockers_in,
     cell_of,
 )
-from mlflow_export.tracing.library import batch, objects, time_operators
-from mlflow_export.tracing.library.broadcasting import elementwise, is_by_row, is_masked, is_pandas
+from mlflow_export.tracing.library import objects, time_operators
+from mlflow_export.tracing.library.broadcasting import elementwise, is_masked, is_pandas
 from mlflow_export.tracing.symbols import numbers
 from mlflow_export.tracing.symbols.expressions import (
     BOOL,
+    FALSE,
     FLOAT,
     INT,
     OBJECT,
@@ -47,10 +36,13 @@ UFUNCS: dict[str, Any] = {
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "invert": np.invert},
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "abs": np.abs},
     **{"gt": np.greater, "ge": np.greater_equal, "pos": np.positive},
+    **{"lshift": np.left_shift, "rshift": np.right_shift},
 }
 OPERATORS = {ufunc: getattr(operator, f"__{name}__") for name, ufunc in UFUNCS.items()}
 COMPARISONS = tuple(UFUNCS[name] for name in ("eq", "ne", "lt", "le", "gt", "ge"))
 _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_TWO = const(2, INT)
+_ON_BITS = (*_LOGICAL, np.invert, np.left_shift, np.right_shift)
 _DIVISIONS = (np.true_divide, np.floor_divide, np.remainder)
 
 ON_TEXTS: list[Callable[[Any, Sequence[Expr]], Expr]] = []
@@ -66,22 +58,41 @@ def operate(ufunc: Any, cells: Sequence[Cell], by_pandas: bool) -> Cell:
         return _on_objects(ufunc, cells, by_pandas)
     if all(isinstance(cell.dtype, type) for cell in cells) and ufunc in OPERATORS:
         return _by_python(ufunc, [cell.expr for cell in cells])
+    return _on_numbers(ufunc, cells, by_pandas)
+
+
+def _on_numbers(ufunc: Any, cells: Sequence[Cell], by_pandas: bool) -> Cell:
     given = [_type_for_numpy(cell, cells) for cell in cells]
-    if ufunc in _LOGICAL and by_pandas and {np.dtype(own).kind for own in given} == set("bi"):
-        given = [BOOL] * len(cells)
+    kinds = [np.dtype(own).kind for own in given]
+    if by_pandas and set(kinds) == {"b"}:
+        if ufunc in (np.true_divide, np.floor_divide, np.power):
+            raise genuine(NotImplementedError("the operator is not implemented for bool dtypes"))
+        if ufunc in (np.negative, np.positive):
+            return _on_numbers(np.invert, cells, True) if ufunc is np.negative else cells[0]
     *taken, dtype = really(ufunc.resolve_dtypes, (*given, None))
-    if any(is_masked(cell.dtype) for cell in cells):
-        return _on_nullable(ufunc, [cell.expr for cell in cells], dtype)
+    if ufunc is np.power and given[0] == BOOL and given[1] is int and cells[1].expr is _TWO:
+        return _on_numbers(np.square, cells[:1], by_pandas)
     if ufunc in COMPARISONS and taken[0].kind in "iu":
         taken = [INT, INT]
+    for cell, own in zip(cells, taken, strict=True):
+        if cell.dtype is int and cell.expr.op == "const":
+            really(own.type, int(cell.expr.data))  # raises for one that the type cannot hold
+    if ufunc is np.power and dtype.kind == "i":
+        exponent = cells[1].expr.cast(FLOAT)
+        fail(exponent < 0, ValueError("Integers to negative integer powers are not allowed"))
+        if (largest := cells[1].expr).op != "const" or largest.data > 63:
+            overflows = (exponent > 63) & (abs(cells[0].expr.cast(FLOAT)) > 1)
+            fail(overflows, OverflowError("A power overflows"), is_limit=True)
+    if any(is_masked(cell.dtype) for cell in cells):
+        return _on_nullable(ufunc, [cell.expr for cell in cells], dtype)
     args = [cell.expr.cast(own) for cell, own in zip(cells, taken, strict=True)]
     result = numbers.computed(ufunc, args, dtype)
-    if by_pandas and ufunc in _DIVISIONS and dtype.kind in "iu":
+    if by_pandas and ufunc in _LOGICAL and "b" in kinds:
+        result = result.cast(BOOL)
+    meets_zeros = ufunc is np.floor_divide or (ufunc is np.remainder and kinds[1] != "b")
+    if by_pandas and meets_zeros and dtype.kind in "iu" and args[1].equals(0) is not FALSE:
         a, b = (arg.cast(FLOAT) for arg in args)  # pandas turns to floats when it meets a zero
-        if args[1].op != "const" or not args[1].data:
-            result = result.cast(FLOAT).replace(
-                b.equals(0), np.nan if ufunc is np.remainder else a / b
-            )
+        result = result.cast(FLOAT).replace(b.equals(0), np.nan if ufunc is np.remainder else a / b)
     return Cell(result, WHOLE if _stays_whole(ufunc, cells) else result.dtype)
 
 
@@ -102,7 +113,7 @@ def _type_for_numpy(cell: Cell, cells: Sequence[Cell]) -> Any:
 
 def _by_python(ufunc: Any, args: Sequence[Expr]) -> Cell:
     dtype = np.result_type(*(arg.dtype for arg in args), BOOL if ufunc in _LOGICAL else INT)
-    is_whole_power = ufunc is np.power and args[1].op == "const" and args[1].data >= 0
+    is_whole_power = ufunc is np.power and args[1].op == "const" and 0 <= args[1].data <= 64
     if ufunc is np.true_divide or (ufunc is np.power and not is_whole_power):
         dtype = FLOAT
     args = [arg.cast(dtype) for arg in args]
@@ -128,8 +139,13 @@ def _on_nullable(ufunc: Any, given: Sequence[Expr], dtype: np.dtype) -> Cell:
         result = numbers.computed(ufunc, [arg.cast(BOOL) for arg in args], BOOL)
         if ufunc in (np.bitwise_and, np.bitwise_or):  # one side may decide it, whatever the other
             absent &= ~any_of(arg.equals(ufunc is np.bitwise_or) for arg in args)
+    elif dtype.kind in "iu" and (dtype.itemsize < 8 or ufunc in (*_ON_BITS, np.reciprocal)):
+        whole = [arg.replace(absent, 1).cast(dtype) for arg in args]
+        result = numbers.computed(ufunc, whole, dtype).cast(FLOAT).replace(absent, np.nan)
     else:
         result = numbers.computed(ufunc, args, BOOL if dtype.kind == "b" else args[0].dtype)
+    if ufunc in (np.fmax, np.fmin, np.heaviside, np.float_power, np.hypot):  # they may drop a NaN
+        result = result.replace(absent, np.nan)
     if dtype.kind in "iu" and ufunc in _DIVISIONS:
         result = result.replace(args[1].equals(0) & ~absent, 0)
     if dtype.kind == "b":
@@ -156,7 +172,7 @@ def _on_objects(ufunc: Any, cells: Sequence[Cell], by_pandas: bool) -> Cell:
         return Cell(numbers.computed(ufunc, flags, BOOL), BOOL)
     real = OPERATORS.get(ufunc, ufunc)
     if ufunc is np.invert and cells[0].dtype == BOOL:  # a test of strings, which gave None for None
-        real = lambda item: not -item  # noqa: E731
+        real = _negated
 
     def of_leaves(own: Sequence[Any]) -> Any:
         if by_pandas and any(not isinstance(v, Expr) and objects.is_absent(v) for v in own):
@@ -176,9 +192,7 @@ def _on_objects(ufunc: Any, cells: Sequence[Cell], by_pandas: bool) -> Cell:
             typed = [Cell(e, e.dtype) if is_plain else objects.by_python(e) for e in leaves]
             return operate(ufunc, typed, by_pandas=False).expr
         if ufunc not in (np.equal, np.not_equal):
-            real(
-                *(leaf.data if leaf.op == "const" else 1.5 for leaf in leaves)
-            )  # may raise as it would
+            real(*(own.data if own.op == "const" else 1.5 for own in leaves))  # it may raise
             raise Blocked("A number meets an object")
         return ufunc is np.not_equal
 
@@ -196,6 +210,10 @@ def _on_objects(ufunc: Any, cells: Sequence[Cell], by_pandas: bool) -> Cell:
     return objects.by_python(result)
 
 
+def _negated(flag: Any) -> bool:
+    return not -flag  # the minus raises for None, as `~` does
+
+
 def truth(expr: Expr) -> Expr:
     def of_leaf(leaf: Expr) -> Expr:
         return ~objects.is_among(leaf, [""]) if leaf.dtype == OBJECT else leaf.cast(BOOL)
@@ -208,69 +226,3 @@ def universal(ufunc: Any, *operands: Any, by_row: bool = False) -> Any:
     return elementwise(
         lambda *cells: operate(ufunc, cells, by_pandas), *operands, by_row=by_row, union=True
     )
-
-
-def _operator(ufunc: Any, *operands: Any) -> Any:
-    if (
-        any(isinstance(own, BatchValue) for own in operands)
-        and (result := batch.operate(OPERATORS[ufunc], operands)) is not NotImplemented
-    ):
-        return result
-    if any(isinstance(own, Series | Frame | Array | Row | np.ndarray) for own in operands):
-        return universal(ufunc, *operands)
-    if all(isinstance(own, list | tuple | dict | int) for own in operands):
-        return OPERATORS[ufunc](*operands)
-    if blockers := blockers_in(operands):
-        return Unknown(blockers)
-    if ufunc is np.remainder and isinstance(operands[0], str):
-        raise Blocked("A value is formatted as text")
-    if any(isinstance(own, RowList | list | tuple) for own in operands):
-        if ufunc in (np.equal, np.not_equal) and any(isinstance(own, Scalar) for own in operands):
-            return ufunc is np.not_equal
-        raise Blocked("An operator is applied to a list with an item for each row")
-    return universal(ufunc, *operands)
-
-
-def _ufunc(
-    ufunc: Any, *operands: Any, out: Any = None, where: Any = True, dtype: Any = None
-) -> Any:
-    call = current().call
-    if dtype is not None:
-        operands = tuple(call(np.asarray, own, dtype) for own in operands)
-    by_pandas = is_pandas(*operands)
-
-    def of_cells(*cells: Cell) -> Cell:
-        if all(isinstance(cell.dtype, type) for cell in cells):
-            cells = tuple(Cell(cell.expr, cell.expr.dtype) for cell in cells)
-        return operate(ufunc, cells, by_pandas)
-
-    result = elementwise(of_cells, *operands, union=True)
-    if out is None and where is True:
-        return result
-    if not isinstance(out, Array):
-        raise Blocked("`where` is used without an array for `out`", "Use np.where.")
-    out.become(call(np.asarray, call(np.where, where, result, out), out.dtype))
-    return out
-
-
-def _flexible(
-    ufunc: Any, swapped: bool, table: Any, other: Any, axis: Any = "columns", fill_value: Any = None
-) -> Any:
-    if fill_value is not None:
-        raise Blocked("`fill_value` is used", "Call fillna on the operands first.")
-    return universal(ufunc, *(table, other)[:: -1 if swapped else 1], by_row=is_by_row(axis))
-
-
-for _name, _own in UFUNCS.items():
-    function(OPERATORS[_own])(functools.partial(_operator, _own))
-    _names = {"truediv": "truediv div divide", "mul": "mul multiply", "sub": "sub subtract"}
-    for _method in (
-        _names.get(_name, _name).split() if _own.nin == 2 and _own not in _LOGICAL else ()
-    ):
-        method(_method, Series, Frame)(functools.partial(_flexible, _own, False))
-        method(f"r{_method}", Series, Frame)(functools.partial(_flexible, _own, True))
-for _own in (*vars(np).values(), scipy.special.expit, scipy.special.logit):
-    if isinstance(_own, np.ufunc) and _own.signature is None:
-        function(_own)(functools.partial(_ufunc, _own))
-function(abs)(functools.partial(_operator, np.abs))
-method("abs", Series, Frame, Row)(functools.partial(_operator, np.abs))

@@ -1,4 +1,4 @@
-"""Sums, extremes, orders and products along a row. Along the rows they are refused."""
+"""Sums, means and extremes along a row. Along the rows they are refused."""
 
 from __future__ import annotations
 
@@ -10,12 +10,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.special
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
-from mlflow_export.tracing.following import rules
 from mlflow_export.tracing.following.rules import Method, attribute, function, method
-from mlflow_export.tracing.following.state import current, fail
+from mlflow_export.tracing.following.state import assuming, current, fail, really
 from mlflow_export.tracing.following.values import (
     Array,
     BatchValue,
@@ -27,7 +25,6 @@ from mlflow_export.tracing.following.values import (
     Unknown,
     blocked,
     scalar,
-    traced_in,
 )
 from mlflow_export.tracing.library import batch, objects, time_operators
 from mlflow_export.tracing.library.broadcasting import (
@@ -36,12 +33,30 @@ from mlflow_export.tracing.library.broadcasting import (
     closed,
     is_by_row,
     is_masked,
+    is_pandas,
 )
 from mlflow_export.tracing.library.operators import truth
 from mlflow_export.tracing.symbols import along
-from mlflow_export.tracing.symbols.expressions import BOOL, OBJECT, Expr, all_of, any_of
+from mlflow_export.tracing.symbols.expressions import (
+    BOOL,
+    FALSE,
+    FLOAT,
+    INT,
+    OBJECT,
+    Expr,
+    all_of,
+    any_of,
+    const,
+)
 
 _NAMES = ("sum", "prod", "mean", "min", "max", "median", "std", "var", "argmax", "argmin")
+_REDUCING = {
+    **{np.add: ("sum", False), np.multiply: ("prod", False)},
+    **{np.maximum: ("max", False), np.minimum: ("min", False)},
+    **{np.fmax: ("max", True), np.fmin: ("min", True)},
+    **dict.fromkeys((np.logical_or, np.bitwise_or), ("any", False)),
+    **dict.fromkeys((np.logical_and, np.bitwise_and), ("all", False)),
+}
 _ALONG_A_ROW = "Pass axis=1 for a row's own values; store a column's in fit()."
 
 
@@ -104,7 +119,8 @@ def _reduced(name: str, exprs: Sequence[Expr], skips: bool, ddof: int = 0) -> Ex
         return time_operators.extreme(exprs, name == "max", skips)
     exprs = [objects.numeric(expr) for expr in exprs]
     dtype = np.result_type(*(expr.dtype for expr in exprs))
-    return along.REDUCTIONS[name]([expr.cast(dtype) for expr in exprs], skips, ddof)
+    result = along.REDUCTIONS[name]([expr.cast(dtype) for expr in exprs], skips, ddof)
+    return result.cast(np.uint64) if name in ("sum", "prod") and dtype.kind == "u" else result
 
 
 def of_array(
@@ -118,12 +134,7 @@ def of_array(
 ) -> Any:
     if isinstance(a, BatchValue):
         return current().call(Method(a, name))
-    if (
-        isinstance(a, Series | Frame | Row)
-        and not skips
-        and not name.startswith("arg")
-        and name != "median"
-    ):
+    if is_pandas(a) and not skips and name not in ("argmax", "argmin", "median"):
         return _of_table(name, a, axis, ddof=ddof)
     array = as_array(a if dtype is None else current().call(np.asarray, a, dtype))
     rank = array.exprs.ndim
@@ -134,10 +145,17 @@ def of_array(
         if len(axes) == rank:
             return _over_rows(name, list(array.exprs.flat), array.rows.mask)
         return _by_column(name, dict(enumerate(array.exprs.flat)), array.rows.mask)
-    return _along(array, axes, lambda exprs: [_reduced(name, exprs, skips, ddof)], keepdims)
+
+    def reduced(exprs: Sequence[Expr]) -> list[Expr]:
+        if skips and name.startswith("arg"):
+            with assuming(array.rows.mask):
+                fail(all_of(map(objects.missing, exprs)), ValueError("All-NaN slice encountered"))
+        return [_reduced(name, exprs, skips, ddof)]
+
+    return along_axes(array, axes, reduced, keepdims)
 
 
-def _along(array: Array, axes: Sequence[int], make: Callable[..., Any], keeps: bool) -> Any:
+def along_axes(array: Array, axes: Sequence[int], make: Callable[..., Any], keeps: bool) -> Any:
     """`make` gives the new values of each line along `axes`."""
     ends = range(-len(axes), 0)
     lines = np.moveaxis(array.exprs, axes, ends)
@@ -164,6 +182,7 @@ def _of_table(
     skipna: bool = True,
     ddof: int = 1,
     numeric_only: bool = False,
+    min_count: int = 0,
 ) -> Any:
     if isinstance(table, Series):
         expr = table.cell.expr
@@ -180,16 +199,33 @@ def _of_table(
         return _over_rows(name, exprs, frame.rows.mask)
     if isinstance(table, Frame) and is_by_row(axis):
         return _by_column(name, dict(zip(frame.labels, exprs, strict=True)), frame.rows.mask)
-    if name == "count":
-        result = _reduced("sum", [~objects.missing(expr) for expr in exprs], False)
-    elif name.startswith("idx"):
-        fail(all_of(map(objects.missing, exprs)), ValueError("Encountered all NA values"))
-        place = _reduced(name.replace("idx", "arg"), exprs, True)
-        result = objects.natural(place.look_up(frame.labels, OBJECT))
-    else:
-        result = _reduced(name, exprs, skipna, ddof)
-    cell = objects.inferred(result)
+    with assuming(frame.rows.mask):
+        cell = _of_row(name, frame, skipna, ddof, min_count)
     return scalar(cell) if isinstance(table, Row) else Series(cell, None, frame.rows)
+
+
+def _of_row(name: str, frame: Frame, skips: bool, ddof: int, least: int) -> Cell:
+    exprs = [cell.expr for cell in frame.cells]
+    gaps = [objects.missing(expr) for expr in exprs]
+    if name == "count" or not exprs:
+        if name not in ("count", "sum"):
+            raise Blocked(f"The {name} of no columns")
+        count = _reduced("sum", [const(0, INT), *(~gap for gap in gaps)], False)
+        return Cell(count, INT) if name == "count" else Cell(count.cast(FLOAT), FLOAT)
+    if name.startswith("idx"):
+        fail((all_of if skips else any_of)(gaps), ValueError("Encountered NA values"))
+        return objects.inferred(_reduced(name, exprs, True).look_up(frame.labels, OBJECT))
+    result = _reduced(name, exprs, skips, ddof)
+    if least and (lacks := _reduced("sum", [~gap for gap in gaps], False) < least) is not FALSE:
+        result = result.cast(np.result_type(result.dtype, np.float32)).replace(lacks, np.nan)
+    if name == "nunique" or not any(is_masked(cell.dtype) for cell in frame.cells):
+        return objects.inferred(result)
+    if name in ("any", "all") and not skips:  # NA decides only where no other value does
+        is_open = any_of(gaps) & (_reduced(name, exprs, True) ^ (name == "any"))
+        result = result.cast(FLOAT).replace(is_open, np.nan)
+    empty = pd.DataFrame({n: pd.Series([1], dtype=c.dtype) for n, c in enumerate(frame.cells)})
+    dtype = really(getattr(empty, name), axis=1).dtype
+    return Cell(result.cast(FLOAT), dtype) if is_masked(dtype) else objects.inferred(result)
 
 
 @dataclass(eq=False, repr=False)
@@ -209,7 +245,7 @@ for _name in (*_NAMES, "any", "all"):
     method(_name, Array)(functools.partial(of_array, _name, False))
     if hasattr(np, f"nan{_name}"):
         function(getattr(np, f"nan{_name}"))(functools.partial(of_array, _name, True))
-for _name in (*_NAMES, "any", "all", "count", "idxmax", "idxmin"):
+for _name in (*_NAMES, "any", "all", "count", "idxmax", "idxmin", "nunique"):
     method(_name, Series, Frame, Row)(functools.partial(_of_table, _name))
 function(np.amax)(functools.partial(of_array, "max", False))
 function(np.amin)(functools.partial(of_array, "min", False))
@@ -217,93 +253,14 @@ function(np.ptp)(
     lambda a, **own: of_array("max", False, a, **own) - of_array("min", False, a, **own)
 )
 function(np.count_nonzero)(lambda a, **own: of_array("sum", False, as_array(a) != 0, **own))
+method("product", Series, Frame, Row)(functools.partial(_of_table, "prod"))
 
 
-@method("nunique", Series, Frame)
-def _nunique(table: Any, axis: Any = 0) -> Any:
-    raise OtherRows("nunique")
-
-
-def _linewise(name: str, make: Callable[..., Any], a: Any, axis: Any = -1, kind: Any = None) -> Any:
-    array = as_array(a)
-    own = 0 if axis is None and array.exprs.ndim == 1 else axis
-    if own is None or own % array.exprs.ndim == array.axis:
-        raise OtherRows(f"{name} along the rows", "Compute it before the model, and pass it.")
-    result = _along(
-        array, [own % array.exprs.ndim], lambda line: make([objects.numeric(e) for e in line]), True
-    )
-    return a.holding(result.flat_cells()) if isinstance(a, Frame) and name == "cumsum" else result
-
-
-for _name, _make, _axis in (
-    ("sort", along.ordered, -1),
-    ("argsort", along.order, -1),
-    ("cumsum", along.running, None),
-):
-    function(getattr(np, _name))(
-        lambda a, axis=_axis, kind=None, _n=_name, _m=_make: _linewise(_n, _m, a, axis)
-    )
-    if _name != "sort":
-        method(_name, Array, Series, Frame)(rules.FUNCTIONS[getattr(np, _name)])
-
-
-@function(np.diff)
-def _diff(a: Any, axis: int = -1) -> Any:
-    return _linewise("diff", lambda line: list(map(operator.sub, line[1:], line)), a, axis)
-
-
-@function(np.average)
-def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
-    array = as_array(a)
-    if weights is None:
-        return of_array("mean", False, array, axis)
-    weights = as_array(weights) if traced_in(weights) else np.asarray(weights, float)
-    shape = [-1 if n == (axis or 0) % array.exprs.ndim else 1 for n in range(array.exprs.ndim)]
-    call = current().call
-    return of_array("sum", False, array * call(np.reshape, weights, shape), axis) / call(
-        np.sum, weights
-    )
-
-
-@function(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    array = abs(as_array(x))
-    if ord not in (None, 1, 2, np.inf) or (axis is None and array.exprs.ndim > 1):
-        raise Blocked("This norm cannot be followed", "Take the norm 1, 2 or inf along an axis.")
-    if ord in (1, np.inf):
-        return of_array("sum" if ord == 1 else "max", False, array, axis, keepdims=keepdims)
-    return current().call(np.sqrt, of_array("sum", False, array * array, axis, keepdims=keepdims))
-
-
-@function(scipy.special.softmax)
-def _softmax(x: Any, axis: Any = None) -> Any:
-    array = as_array(x)
-    powers = current().call(np.exp, array - of_array("max", False, array, axis, keepdims=True))
-    return powers / of_array("sum", False, powers, axis, keepdims=True)
-
-
-@function(np.dot, np.matmul, operator.matmul)
-@method("dot", Array, Frame, Row, np.ndarray, pd.Series)
-def _product(left: Any, right: Any) -> Any:
-    if traced_in(left) and traced_in(right):
-        a, b = as_array(left), as_array(right)
-        if (a.exprs.ndim, b.exprs.ndim, a.axis, b.axis) != (1, 1, None, None):
-            raise OtherRows("The product of the data with itself", "Multiply, and sum with axis=1.")
-        return of_array("sum", False, a * b)
-    if traced_in(right):
-        flip = functools.partial(current().call, np.transpose)
-        return flip(_product(flip(right), np.transpose(left)))
-    array, is_labelled = as_array(left), isinstance(right, pd.Series | pd.DataFrame)
-    weights = np.asarray(
-        right.loc[list(left.labels)] if is_labelled and isinstance(left, Frame) else right
-    )
-    if array.axis == array.exprs.ndim - 1 or weights.ndim not in (1, 2):
-        raise OtherRows("A product over the rows")
-    multiply = lambda line: along.product([objects.numeric(e) for e in line], weights)  # noqa: E731
-    result = _along(array, [array.exprs.ndim - 1], multiply, keeps=weights.ndim == 2)
-    if not isinstance(left, Frame):
-        return result
-    index = current().call(getattr, left, "index")
-    if weights.ndim == 1:
-        return current().call(pd.Series, result, index)
-    return current().call(pd.DataFrame, result, index, right.columns if is_labelled else None)
+@method("reduce", np.ufunc)
+def _reduce(ufunc: Any, array: Any, axis: Any = 0, keepdims: bool = False) -> Any:
+    if ufunc not in _REDUCING:
+        return NotImplemented
+    array, (name, skips) = as_array(array), _REDUCING[ufunc]
+    if ufunc.__name__.startswith("bitwise") and array.dtype != BOOL:
+        return NotImplemented
+    return of_array(name, skips, array, axis, keepdims=keepdims)

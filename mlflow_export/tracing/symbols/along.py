@@ -12,7 +12,16 @@ import numpy as np
 from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.symbols import numbers
 from mlflow_export.tracing.symbols.emit import Emitter, Place, places_of
-from mlflow_export.tracing.symbols.expressions import FLOAT, INT, OBJECT, Expr, const, make, where
+from mlflow_export.tracing.symbols.expressions import (
+    FLOAT,
+    INT,
+    OBJECT,
+    Expr,
+    any_of,
+    const,
+    make,
+    where,
+)
 
 _LONG = 32  # from here on a line is one node, in which the order of the sum is the runtime's
 _MOST_SORTED = 64
@@ -135,8 +144,46 @@ def order(exprs: Sequence[Expr]) -> list[Expr]:
     return [_by_rank(ranks, places, rank) for rank in range(len(exprs))]
 
 
-def running(exprs: Sequence[Expr]) -> list[Expr]:
-    return list(itertools.accumulate(_counted(exprs)))
+def running(name: str, exprs: Sequence[Expr], skips: bool = False) -> list[Expr]:
+    """The sum, product, least or greatest of the values so far."""
+    if name in ("min", "max"):
+        step = numbers.FORMULAS[f"f{name}" if skips else f"{name}imum"]
+        return list(itertools.accumulate(exprs, step))
+    counted = _without_nan(_counted(exprs), skips, name == "prod")
+    return list(itertools.accumulate(counted, Expr.__mul__ if name == "prod" else Expr.__add__))
+
+
+def quantile(exprs: Sequence[Expr], share: float, skips: bool) -> Expr:
+    """Interpolated as NumPy does it, from the nearer of the two values."""
+    exprs = _floats(exprs)
+    ranks, count = _ranks(exprs), _count(exprs, True).cast(INT)
+    lasts = np.maximum(np.arange(len(exprs) + 1) - 1, 0)
+    places = lasts * share
+    below = np.floor(places).astype(INT)
+    known = count if skips else const(len(exprs), INT)
+    low, high = (
+        _by_rank(ranks, exprs, known.look_up(own)) for own in (below, np.minimum(below + 1, lasts))
+    )
+    part = known.look_up(places - below, low.dtype)
+    result = where(part < 0.5, low + (high - low) * part, high - (high - low) * (-part + 1))
+    return result.replace(count < (1 if skips else len(exprs)), np.nan)
+
+
+def _distinct(exprs: Sequence[Expr], skips: bool, ddof: int = 0) -> Expr:
+    is_new = (~e.is_nan() & ~any_of(map(e.equals, exprs[:n])) for n, e in enumerate(exprs))
+    return _total([flag.cast(INT) for flag in is_new])
+
+
+def _first_at(name: str) -> Callable[..., Expr]:
+    """Unlike NumPy's, pandas' place of an extreme is never that of a NaN."""
+
+    def first(exprs: Sequence[Expr], skips: bool, ddof: int = 0) -> Expr:
+        extreme, found = _extreme(name)(exprs, True), const(0, INT)
+        for number in reversed(range(len(exprs))):
+            found = found.replace(exprs[number].equals(extreme), number)
+        return found
+
+    return first
 
 
 def _median(exprs: Sequence[Expr], skips: bool, ddof: int = 0) -> Expr:
@@ -149,10 +196,13 @@ def _median(exprs: Sequence[Expr], skips: bool, ddof: int = 0) -> Expr:
 REDUCTIONS: dict[str, Callable[[Sequence[Expr], bool, int], Expr]] = {
     "argmax": _place_of_extreme(1),
     "argmin": _place_of_extreme(-1),
+    "idxmax": _first_at("max"),
+    "idxmin": _first_at("min"),
     "max": _extreme("max"),
     "mean": _mean,
     "median": _median,
     "min": _extreme("min"),
+    "nunique": _distinct,
     "prod": lambda e, skips, _: functools.reduce(Expr.__mul__, _without_nan(_counted(e), skips, 1)),
     "std": lambda exprs, skips, ddof: _variance(exprs, skips, ddof).apply("Sqrt"),
     "sum": _sum,

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx import recipes
 from mlflow_export.graphs.onnx.builder import ML_DOMAIN, Builder, Tensor, concat, onnx_type
 from mlflow_export.graphs.onnx.curves import note_curves
@@ -199,7 +200,7 @@ class Emitter:
         args = [self._operand(exprs) for exprs in zip(*(e.args for e in group), strict=True)]
         if op == "Cast":
             return _cast(args[0], dtype)
-        if op == "Where" and dtype.kind in "iu" and dtype.itemsize < 4:
+        if op == "Where" and dtype.kind in "iu" and dtype not in (INT, np.int32):
             return args[2].cast(INT).replace(args[0], args[1]).cast(dtype)
         result = (
             _COMPOSED[op](*args) if op in _COMPOSED else self.builder.op(op, *args, dtype=dtype)
@@ -257,7 +258,8 @@ def _arctangent(x: Tensor) -> Tensor:
     guess = x.cast(np.float32).apply("Atan").cast(x.dtype)
     sine, cosine = guess.apply("Sin"), _cosine(guess)
     step = (x * cosine - sine) / (cosine + x * sine)
-    return (guess + step).replace(abs(x) > 1e6, guess)
+    quarter_turn = x.like(math.pi / 2).replace(x < 0, -math.pi / 2)
+    return (guess + step).replace(abs(x) > 1e6, quarter_turn - 1 / x)
 
 
 def _logarithm(base: int) -> Callable[[Tensor], Tensor]:
@@ -273,8 +275,15 @@ def _logarithm(base: int) -> Callable[[Tensor], Tensor]:
     return logarithm
 
 
+def _common_bits(x: Tensor, y: Tensor) -> Tensor:
+    if x.builder.opset < 18:
+        raise UnsupportedError("A bitwise operation needs ONNX opset 18.\nUse 18 or later.")
+    return x.apply("BitwiseAnd", y)
+
+
 _COMPOSED: dict[str, Callable[..., Tensor]] = {
     "Atan": _arctangent,
+    "BitwiseAnd": _common_bits,
     "Cos": _cosine,
     "Exp": lambda x: x.apply("Exp").replace(x.is_nan(), x),  # OpenVINO's makes a number of NaN
     "Expm1": _expm1,

@@ -43,6 +43,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"Pow": np.power, "Mod": np.mod, "Round": np.rint, "Atan": np.arctan, "Cast": np.asarray},
     **{"Less": np.less, "Greater": np.greater, "GreaterOrEqual": np.greater_equal},
     **{"Equal": np.equal, "IsNaN": np.isnan, "IsInf": np.isinf, "box": np.asarray},
+    "BitwiseAnd": np.bitwise_and,
 }
 _KNOWN: weakref.WeakValueDictionary[Any, Expr] = weakref.WeakValueDictionary()
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.tracing.blockers import Blocked
+from mlflow_export.tracing.symbols import special
 from mlflow_export.tracing.symbols.expressions import (
     BOOL,
     FLOAT,
@@ -43,8 +44,8 @@ def _skipping_nan(choose: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr]
 
 
 def _divisor(b: Expr) -> Expr:
-    """A division of whole numbers by zero stops the process."""
-    return b.replace(b.equals(0), 1)
+    """A division of whole numbers by zero stops the process, as does the lowest one's by -1."""
+    return b.replace(b.equals(0) | b.equals(-1), 1)
 
 
 def remainder(a: Expr, b: Expr) -> Expr:
@@ -61,7 +62,7 @@ def _has_other_sign(rest: Expr, b: Expr) -> Expr:
 def floor_divide(a: Expr, b: Expr) -> Expr:
     """Not `floor(a / b)`, by which `1 // 0.1` would be 10."""
     if a.dtype.kind != "f":
-        return (a // _divisor(b)).replace(b.equals(0), 0)
+        return (a // _divisor(b)).replace(b.equals(0), 0).replace(b.equals(-1), -a)
     rest = a.apply("Fmod", b)
     quotient = ((a - rest) / b).apply("Round")
     return quotient.replace(_has_other_sign(rest, b), quotient - 1).replace(b.equals(0), a / b)
@@ -72,8 +73,25 @@ def power(a: Expr, b: Expr) -> Expr:
     if known in (0, 1, 2) or (a.dtype.kind != "f" and known is not None and 0 <= known <= 64):
         return functools.reduce(Expr.__mul__, [a] * int(known)) if known else a.like(1)
     if a.dtype.kind != "f":
-        raise Blocked("A whole number is raised to a power", "Make the base a float first.")
+        return _whole_power(a, b)
     return a.apply("Sqrt") if known == 0.5 else a.apply("Pow", b)
+
+
+def _whole_power(a: Expr, b: Expr) -> Expr:
+    """By squaring, for an exponent from 0 to 63; beyond that only 0, 1 and -1 do not overflow."""
+    result = a.like(1).replace((b > 63) & a.equals(0), 0)
+    for bit in range(6):
+        result, a = result.replace((b // (1 << bit) % 2).equals(1), result * a), a * a
+    return result
+
+
+def _shifted(is_left: bool, a: Expr, b: Expr) -> Expr:
+    most = 8 * a.dtype.itemsize - (1 if is_left else 2)
+    is_beyond = (b < 0) | (b > most)
+    factor = b.replace(is_beyond, 0).cast(INT).look_up(a.dtype.type(1) << np.arange(most + 1))
+    if is_left:
+        return (a * factor).replace(is_beyond, 0)
+    return (a // factor).replace(is_beyond, -(a < 0).cast(a.dtype))
 
 
 def sign(a: Expr) -> Expr:
@@ -139,17 +157,28 @@ def _logical(op: str) -> Callable[..., Expr]:
 
 
 def _bitwise(op: str) -> Callable[..., Expr]:
-    """Whole numbers are followed where they were truth values."""
-
-    def bitwise(a: Expr, *others: Expr) -> Expr:
-        if a.dtype != BOOL and op == "Not":
-            return -a - 1
-        flags = [e.op == "Cast" and e.args[0].dtype == BOOL for e in (a, *others)]
-        if a.dtype != BOOL and not all(flags):
-            raise Blocked("A bitwise operation on whole numbers", "Compare them first.")
-        return a.cast(BOOL).apply(op, *others).cast(a.dtype)
+    def bitwise(a: Expr, b: Expr) -> Expr:
+        if a.dtype == BOOL or all(e.op == "Cast" and e.args[0].dtype == BOOL for e in (a, b)):
+            return a.cast(BOOL).apply(op, b).cast(a.dtype)
+        common = a.apply("BitwiseAnd", b)
+        return {"And": common, "Or": a - common + b, "Xor": (a - common) + (b - common)}[op]
 
     return bitwise
+
+
+def _arcsinh(a: Expr) -> Expr:
+    near = (abs(a) + a * a / ((a * a + 1).apply("Sqrt") + 1)).apply("Log1p")
+    return sign(a) * near.replace(abs(a) > 1e9, abs(a).apply("Log") + math.log(2))
+
+
+def _fmod(a: Expr, b: Expr) -> Expr:
+    return a.apply("Fmod", b) if a.dtype.kind == "f" else a - a / _divisor(b) * _divisor(b)
+
+
+def _reciprocal(a: Expr) -> Expr:
+    if a.dtype.kind != "f":
+        raise Blocked("The reciprocal of a whole number is a whole number", "Write 1 / x.")
+    return a.like(1) / a
 
 
 def _ordering(compare: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
@@ -172,9 +201,8 @@ FORMULAS: dict[str, Callable[..., Expr]] = {
     "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
     "arccos": lambda a: _arctan2(_cosine_of(a), a),
     "arcsin": lambda a: _arctan2(a, _cosine_of(a)),
-    "arcsinh": lambda a: (
-        sign(a) * (abs(a) + a * a / ((a * a + 1).apply("Sqrt") + 1)).apply("Log1p")
-    ),
+    "arccosh": lambda a: _arcsinh((a - 1).apply("Sqrt") * (a + 1).apply("Sqrt")),
+    "arcsinh": _arcsinh,
     "arctan": _plain("Atan"),
     "arctan2": _arctan2,
     "arctanh": lambda a: (a.apply("Log1p") - (-a).apply("Log1p")) * 0.5,
@@ -184,32 +212,32 @@ FORMULAS: dict[str, Callable[..., Expr]] = {
     "divide": Expr.__truediv__,
     "equal": Expr.equals,
     "exp2": lambda a: a.like(2).apply("Pow", a),
-    "expit": lambda a: a.like(1) / ((-a).apply("Exp") + 1),
     "floor": _whole("Floor"),
     "floor_divide": floor_divide,
     "fmax": _skipping_nan(maximum),
     "fmin": _skipping_nan(minimum),
-    "fmod": lambda a, b: a.apply("Fmod", b) if a.dtype.kind == "f" else a - a / _divisor(b) * b,
+    "fmod": _fmod,
     "greater": _ordering(Expr.__gt__),
     "greater_equal": _ordering(Expr.__ge__),
     "heaviside": lambda a, b: a.replace(a > 0, 1).replace(a < 0, 0).replace(a.equals(0), b),
     "hypot": lambda a, b: (a * a + b * b).apply("Sqrt").replace(a.is_inf() | b.is_inf(), np.inf),
-    "invert": _bitwise("Not"),
+    "invert": lambda a: ~a if a.dtype == BOOL else -a - 1,
     "isfinite": lambda a: ~(a.is_nan() | a.is_inf()),
     "isinf": Expr.is_inf,
     "isnan": Expr.is_nan,
+    "left_shift": functools.partial(_shifted, True),
     "less": _ordering(Expr.__lt__),
     "less_equal": _ordering(Expr.__le__),
     "logaddexp": _log_add_exp,
-    "logit": lambda a: (a / (a.like(1) - a)).apply("Log"),
     "maximum": maximum,
     "minimum": minimum,
     "multiply": lambda a, b: a & b if a.dtype == BOOL else a * b,
     "negative": Expr.__neg__,
     "not_equal": lambda a, b: ~a.equals(b),
     "positive": lambda a: a,
-    "reciprocal": lambda a: a.like(1) / (a if a.dtype.kind == "f" else _divisor(a)),
+    "reciprocal": _reciprocal,
     "remainder": remainder,
+    "right_shift": functools.partial(_shifted, False),
     "rint": _whole("Round"),
     "sign": sign,
     "sinh": lambda a: _hyperbolic(a, -1),
@@ -230,10 +258,10 @@ def computed(ufunc: np.ufunc, args: Sequence[Expr], dtype: np.dtype) -> Expr:
         with np.errstate(all="ignore"):
             table = ufunc(*(arg.data for arg in args))
         return tables.pop()[0].look_up(table, dtype) if tables else const(table, dtype)
-    if ufunc.__name__ not in FORMULAS:
+    if (formula := FORMULAS.get(ufunc.__name__) or special.FORMULAS.get(ufunc.__name__)) is None:
         raise Blocked(f"The function {ufunc.__name__} has no form in a graph")
     wide = [a.cast(INT) if a.dtype.kind in "iu" and a.dtype != np.int32 else a for a in args]
-    return FORMULAS[ufunc.__name__](*wide).cast(dtype)
+    return formula(*wide).cast(dtype)
 
 
 def rounded(a: Expr, decimals: int) -> Expr:
@@ -278,7 +306,7 @@ def count_below(a: Expr, edges: Any, inclusive: bool) -> Expr:
             more = minimum(count + (1 << bit), const(len(edges), INT))
             edge = (more - 1).look_up(edges)
             count = count.replace(a >= edge if inclusive else a > edge, more)
-    return count.replace(a.is_nan(), len(edges))
+    return count.replace(a.is_nan(), len(edges) if inclusive else np.sum(edges == edges))
 
 
 def inputs_of(expr: Expr) -> list[Any]:
