@@ -216,10 +216,13 @@ def _put_number(mask: Expr, new: Cell, old: Cell, upcasts: bool) -> Cell:
         if held.kind != "f":
             _reject(mask & ~fits & ~value.is_nan(), new, old, upcasts)
     elif not upcasts:
-        if dtype.kind in "iu" and value.dtype.kind == "f" and fits is not TRUE:
+        if is_masked(new.dtype):
+            fits &= ~value.is_nan() & np.can_cast(new.dtype.numpy_dtype, dtype, "same_kind")
+            value = value.replace(~fits, 0)
+        elif dtype.kind in "iu" and value.dtype.kind == "f" and fits is not TRUE:
             # NaN, and a column of whole floats that are too large, still turn it into floats.
-            is_column = value.op != "const" and not is_masked(new.dtype)
-            fits, dtype = (_fits(value, INT) if is_column else fits) | value.is_nan(), FLOAT
+            fits = (fits if value.op == "const" else _fits(value, INT)) | value.is_nan()
+            dtype = np.result_type(dtype, value.dtype)
         _reject(mask & ~fits, new, old, upcasts)
     elif fits is not TRUE:
         is_whole = value.op == "const" and value.dtype.kind == dtype.kind == "i"
