@@ -15,7 +15,7 @@ from mlflow_export.tracing.following import hooks
 from mlflow_export.tracing.following.calls import call, settled
 from mlflow_export.tracing.following.loops import LOOPS, Loops
 from mlflow_export.tracing.following.memory import MEMORIES, Memory
-from mlflow_export.tracing.following.paths import Outcome, explored, options_of
+from mlflow_export.tracing.following.paths import Outcome, explored, options_of, variables
 from mlflow_export.tracing.following.rewrite import Rewriter
 from mlflow_export.tracing.following.rules import followed
 from mlflow_export.tracing.following.state import TRACES, Abandoned, Models, Path, Trace
@@ -43,7 +43,7 @@ def follow(
     It is run once for each way through that code. `lasting` is the model, which is left unchanged.
     `finish` takes the merged result, which may be `Variants`.
     """
-    trace, memory = Trace(call, _REWRITER.function, models), Memory()
+    trace, memory = Trace(call, _REWRITER.function, models, variables), Memory()
     memory.keep(lasting)
 
     def run_path(path: Path) -> Any:

@@ -108,6 +108,15 @@ def fills_only_if_some_row_lacks_a_value(X):
 
 
 @followed
+def asks_that_of_each_of_many_columns(X):
+    X = pd.DataFrame({f"a{number}": X["a"] + number for number in range(30)})
+    for name in X.columns:
+        if X[name].isnull().sum() > 0:
+            X[name] = X[name].fillna(1.5)
+    return X
+
+
+@followed
 def scores_a_subset_if_it_has_rows(X):
     result, gold = np.zeros(len(X)), (X["plan"] == "gold").to_numpy()
     if gold.any():
@@ -271,6 +280,12 @@ def compares_a_row_with_all(X):
 @refused("This condition")
 def rescales_the_batch_for_one_row(X):
     return X["n"] / 100 if (X["n"] > 100).any() else X["n"] * 1.0
+
+
+@refused("This condition")
+def differs_only_if_two_tests_fail_together(X):
+    found = [bool((X["n"] > limit).any()) for limit in (1, 2, 3)]
+    return -X["n"] if found == [False, True, False] else X["n"]
 
 
 @refused("number of rows")

@@ -8,13 +8,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
+
 from mlflow_export.records.manifest import Guard
-from mlflow_export.tracing.blockers import Blocked, here
+from mlflow_export.tracing.blockers import Blocked, followed_frames, here
 from mlflow_export.tracing.following.forms import assemble, chosen, split
+from mlflow_export.tracing.following.memory import memory
 from mlflow_export.tracing.following.state import (
     AnyRow,
     Path,
@@ -62,11 +66,34 @@ class Exploration:
         self.by_row = by_row
         self.pending: list[tuple[bool, ...]] = [()]
         self.finished: list[tuple[Sequence[tuple[Question, bool]], Outcome]] = []
+        self._paths: list[tuple[Path, Outcome]] = []
+        self._model: tuple[Path, Outcome] | None = None
+        self._diverges: tuple[bool, ...] | None = None
 
     def next_path(self) -> Path:
-        return Path(self.pending[-1], self.by_row)
+        """The other side of a test of the batch is first run with all later answers unchanged.
+
+        If it then meets the next test with the same variables, and ends alike, it has joined the
+        side that is done. Otherwise a test for each column would double the paths each time.
+        """
+        prefix, self._model = self.pending[-1], None
+        fork = len(prefix) - 1
+        for path, outcome in self._paths if prefix != self._diverges else ():
+            answers = [answer for _, answer in path.taken]
+            is_beside = answers[: fork + 1] == [*prefix[:-1], True] and outcome.error is None
+            if is_beside and fork in path.seen and fork + 1 in path.seen:
+                self._model = (path, outcome)
+                return Path((*prefix, *answers[fork + 1 :]), self.by_row)
+        return Path(prefix, self.by_row)
 
     def add(self, path: Path, outcome: Outcome) -> None:
+        if self._model is not None:
+            if _has_joined(self._model, (path, outcome), len(self.pending[-1]) - 1):
+                self.pending.pop()
+            else:
+                self._diverges = self.pending[-1]
+            return
+        self._paths += [(path, outcome)] * bool(path.seen)
         self.pending.pop()
         answers = tuple(answer for _, answer in path.taken)
         self.pending += [(*answers[:n], False) for n in range(len(path.prefix), len(answers))]
@@ -88,7 +115,7 @@ class Exploration:
             return outcome
         question = runs[0][0][depth][0]
         sides = [[run for run in runs if run[0][depth][1] == side] for side in (True, False)]
-        if not all(sides):  # the code is refused, and was not followed to the end
+        if not all(sides):  # the other side has joined this one, or the code is refused
             return self._merged(runs, depth + 1)
         yes, no = (self._merged(side, depth + 1) for side in sides)
         if isinstance(question, Expr):
@@ -176,6 +203,39 @@ def _are_alike(yes: Outcome, no: Outcome, facts: Mapping[Expr, Expr]) -> bool:
             pairs.append((a.expr, b.expr.cast(a.expr.dtype) if widens else b.expr))
     found = substituted([expr for pair in pairs for expr in pair], facts)
     return all(a is b for a, b in zip(found[::2], found[1::2], strict=True))
+
+
+def _has_joined(done: tuple[Path, Outcome], other: tuple[Path, Outcome], fork: int) -> bool:
+    question = done[0].taken[fork][0]
+    if not isinstance(question, AnyRow) or other[1].error or fork + 1 not in other[0].seen:
+        return False
+    (place, ours), (other_place, theirs) = (own[0].seen[fork + 1] for own in (done, other))
+    facts = implied(question.holds, False)
+    try:
+        states = (Outcome(own) for own in (ours, theirs))
+        alike = place == other_place and _are_alike(next(states), next(states), facts)
+        return alike and _are_alike(done[1], other[1], facts)
+    except Blocked:
+        return False
+
+
+def variables() -> tuple[Any, list[Any]]:
+    """Where the followed code is, and a copy of what it holds."""
+    frames, own = followed_frames(), memory()
+    held = [value for frame in frames for value in frame.f_locals.values()]
+    held += [*own.written.values(), *(container for container in own.built if container)]
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, pd.Index):
+            value = list(value)
+        elif isinstance(value, Iterator | types.FunctionType) and id(value) not in own.lasting:
+            return type(value)  # such as a comprehension's, which each run makes anew
+        try:
+            return id(value) if id(value) in own.lasting else assemble(*split(value))
+        except Blocked:
+            return object()
+
+    return [(frame.f_code, frame.f_lasti) for frame in frames], list(map(copied, held))
 
 
 def explored(run: Callable[[Path], Any], by_row: bool) -> Outcome:

@@ -74,6 +74,8 @@ class Path:
     """The code handles one row: it is an applied function, or the body of a loop over rows."""
     taken: list[tuple[Question, bool]] = field(default_factory=list)
     guards: dict[Guard, Expr] = field(default_factory=dict)
+    seen: dict[int, Any] = field(default_factory=dict)
+    """By the number of a question about the batch: the code's variables when it was asked."""
     known: dict[Any, Expr] = field(default_factory=dict)
     possible: dict[tuple[Expr, int], np.ndarray] = field(default_factory=dict)
     """For the index of a `lookup`: the items that it can still name."""
@@ -86,6 +88,7 @@ class Trace:
     rewritten: Callable[[Any], Any]
     """Gives a function's twin, whose code goes through the hooks."""
     models: Models
+    variables: Callable[[], Any]
     blockers: set[Blocker] = field(default_factory=set)
     """Those that refuse the code even if no answer is made of them."""
     warnings: list[str] = field(default_factory=list)
@@ -195,6 +198,8 @@ def decide(question: Question) -> bool:
         return trace.steps % 3 == 0
     else:
         answer = True
+    if isinstance(question, AnyRow) and not path.by_row:
+        path.seen[len(path.taken)] = trace.variables()
     path.taken.append((question, answer))
     if isinstance(question, AnyRow | Succeeds):
         path.known[question] = TRUE if answer else FALSE
