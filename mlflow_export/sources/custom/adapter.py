@@ -23,7 +23,7 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples import generate
 from mlflow_export.samples.frames import as_column
 from mlflow_export.samples.specs import Data
-from mlflow_export.sources.custom import calling, private
+from mlflow_export.sources.custom import calling, hints, private
 from mlflow_export.sources.custom.answers import Answers
 from mlflow_export.sources.tabular.drafted import DraftedAdapter
 from mlflow_export.sources.tabular.rules import stand_ins
@@ -49,7 +49,10 @@ class PyfuncAdapter(DraftedAdapter):
         import mlflow.pyfunc
 
         super().__init__(folder, logged, options)
+        mlflow.tracing.disable()  # else `@mlflow.trace` would log each of the check's calls
         self._loaded = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
+        self._item = hints.hinted_item(self._loaded)
+        self.logged = hints.with_columns(logged, self._item, folder)
         self._defaults = {param.name: param.default for param in logged.get_params_schema() or ()}
         self._free: dict[str, TensorSpec] = {}
 
@@ -158,13 +161,13 @@ class PyfuncAdapter(DraftedAdapter):
 
     def hints(self) -> generate.Hints:
         """Rows share a few values of each param, since each value takes a call of its own."""
-        hints, guesses = super().hints(), self._draft.translation.guesses
-        choices = dict(hints.feature_choices)
+        found, guesses = super().hints(), self._draft.translation.guesses
+        choices = dict(found.feature_choices)
         for name, spec in self._free.items():
             own = self._defaults[name]
             others = [*_near(own), *guesses.get((spec.name, 0), ())[:4]]
             choices[spec.name, 0] = [own, own, *others]
-        return replace(hints, feature_choices=choices)
+        return replace(found, feature_choices=choices)
 
     def predict(self, inputs: Tensors) -> Tensors:
         params = [inputs[spec.name].ravel() for spec in self._free.values()]
@@ -193,14 +196,8 @@ class PyfuncAdapter(DraftedAdapter):
         return ask(frame)
 
     def _outputs(self, params: Any, rows: int, data: Any) -> Tensors:
-        if (item := calling.hinted_item(self._loaded)) is not None and isinstance(
-            data, pd.DataFrame
-        ):
-            data = (
-                data.iloc[:, 0].tolist()
-                if item in (str, int, float, bool)
-                else data.to_dict("records")
-            )
+        if self._item is not None and isinstance(data, pd.DataFrame):
+            data = hints.as_list(self._item, data)
         if any(spec.nullable for spec in self._given):  # MLflow's own check of types raises for NA
             own = private.implementation(self._loaded)
             result = own.predict(data, params=params) if params else own.predict(data)

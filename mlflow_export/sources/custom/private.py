@@ -14,3 +14,19 @@ def takes_context(parameters: Any) -> bool:
     from mlflow.pyfunc.model import _is_context_in_predict_function_signature
 
     return bool(_is_context_in_predict_function_signature(parameters=parameters))
+
+
+def predict_function(loaded: Any) -> Any:
+    """The method of the implementation that the model was logged to answer with."""
+    return loaded._predict_fn
+
+
+def has_hinted_signature(logged: Any) -> bool:
+    """MLflow then checks the data against the type hint, and not against the signature."""
+    return bool(logged._is_signature_from_type_hint())
+
+
+def enforced(name: Any, column: Any, wanted: Any) -> Any:
+    from mlflow.models.utils import _enforce_mlflow_datatype
+
+    return _enforce_mlflow_datatype(name, column, wanted)

@@ -56,6 +56,8 @@ def _called(
     name = getattr(function, "__name__", "")
     if name in ("DataLoader", "TensorDataset", "from_tensor_slices", "fit"):
         raise Blocked(f"{name} cannot be followed", "Call the model once, on all the rows.")
+    if name == "convert_to_numpy":
+        return mapped(_as_array, args[0])
     if name == "is_tensor":
         return isinstance(args[0], Tensor)
     if "out" in kwargs or kwargs.get("inplace") or name.endswith("_"):

@@ -107,8 +107,14 @@ class DraftedAdapter(Adapter):
         groups = np.unique(table, axis=1, return_inverse=True)[1].ravel()
         places = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-            parts = [ask(take_rows(inputs, own)) for own in places]
+            parts = [self._asked(ask, take_rows(inputs, own)) for own in places]
         return take_rows(join_rows(parts), np.argsort(np.concatenate(places)))
+
+    def _asked(self, ask: Callable[[Tensors], Tensors], inputs: Tensors) -> Tensors:
+        """A tensor's bare `squeeze()` also takes the rows' axis off one row, so that is doubled."""
+        if count_rows(inputs) > 1 or "tracing.steps" not in self._draft.model.graph.meta:
+            return ask(inputs)
+        return take_rows(ask(join_rows([inputs, inputs])), np.array([0]))
 
     def to_onnx(
         self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from operator import attrgetter
 from typing import Any
 
@@ -51,7 +52,12 @@ histogram_baseline = attrgetter("_baseline_prediction")
 
 def output_container(transformer: Any) -> str:
     """What `set_output` chose."""
-    return str(getattr(transformer, "_sklearn_output_config", {}).get("transform", "default"))
+    default = "default"
+    if hasattr(transformer, "_sklearn_auto_wrap_output_keys") and hasattr(
+        transformer, "set_output"
+    ):
+        default = sys.modules["sklearn"].get_config()["transform_output"]
+    return str(getattr(transformer, "_sklearn_output_config", {}).get("transform", default))
 
 
 def filling_type(imputer: Any) -> Any:

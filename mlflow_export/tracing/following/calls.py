@@ -17,7 +17,7 @@ from mlflow_export.tracing.following import purity, rules
 from mlflow_export.tracing.following.loops import Filled, append, drained, loops, note_use
 from mlflow_export.tracing.following.memory import memory
 from mlflow_export.tracing.following.rules import Method, followed, rule_for
-from mlflow_export.tracing.following.state import current, genuine, really
+from mlflow_export.tracing.following.state import SET_OUTPUT, current, genuine, really
 from mlflow_export.tracing.following.values import (
     BatchValue,
     Frame,
@@ -97,7 +97,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner = function.__self__ if isinstance(function, types.MethodType) else None
     plain = _unwrapped(function.__func__ if owner is not None else function)
     if purity.is_own_function(plain):
-        return _own(plain, args if owner is None else (owner, *args), kwargs)
+        result = _own(plain, args if owner is None else (owner, *args), kwargs)
+        if owner is None or plain is function.__func__ or plain.__name__ != "transform":
+            return result
+        given = [result, (*args, *kwargs.values())[0]]
+        return followed(current().models, SET_OUTPUT, [owner, SET_OUTPUT, given, {}], {})
     if isinstance(function, type) and issubclass(function, BaseException):
         return function(*(repr(arg) if traced_in(arg) else arg for arg in args), **kwargs)
     if isinstance(function, type) and purity.is_own_class(function):

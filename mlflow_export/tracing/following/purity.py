@@ -112,6 +112,8 @@ def impurity(function: Any, args: Sequence[Any]) -> Blocked | None:
     causes += ["the clock"] * (name in _DATE_READERS and bool({"now", "today"} & set(words)))
     if (name, module.partition(".")[0]) == ("eval", "torch"):
         return None
+    if module.startswith("mlflow.") and _only_reads(function, module, name):
+        return None
     if name == "timestamp" and module.startswith("pandas"):
         return None
     if module == "posixpath" and name in ("join", "basename", "dirname", "splitext"):
@@ -123,6 +125,14 @@ def impurity(function: Any, args: Sequence[Any]) -> Blocked | None:
     if module.partition(".")[0] in _PURE or (module, name) == ("logging", "getLogger"):
         return None
     return Blocked(f"{name_of(function)} cannot be followed", _STORE_IT)
+
+
+def _only_reads(function: Any, module: str, name: str) -> bool:
+    """For a method of MLflow's: it gives what was loaded with the model."""
+    if module == "mlflow.models.model_config":  # a path in its place is read at each call
+        return isinstance(getattr(getattr(function, "__self__", None), "config", None), dict)
+    getters = ("unwrap_python_model", "get_raw_model", "get_model_call_method")
+    return module == "mlflow.types.schema" or name in getters or name.endswith("put_schema")
 
 
 def outside_value(owner: types.ModuleType, name: str, value: Any) -> Blocked | None:

@@ -25,6 +25,8 @@ from mlflow_export.tracing.symbols.expressions import FALSE, TRUE, Expr, all_of,
 
 _MOST_DECISIONS = 300
 _MOST_STEPS = 20_000_000
+SET_OUTPUT = "set_output"
+"""The method under which `Models` is asked to wrap the result of a user's own `transform`."""
 Error = TypeVar("Error", bound=BaseException)
 
 

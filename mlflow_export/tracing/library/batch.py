@@ -30,6 +30,8 @@ from mlflow_export.tracing.following.values import (
 )
 from mlflow_export.tracing.symbols.expressions import TRUE, Expr, unknown
 
+ONE_ROW = Expr("const", TRUE.dtype, (), TRUE.data)
+"""The mask of a table that is made of one row (`one_row.py`). It is true, but is not `TRUE`."""
 _HISTORY = "Compute it before the model, and pass it as a column."
 _KEEP_ROWS = "Keep every row in its place, and mark rows with a column instead."
 # These give a table like the one that they are called on.
@@ -145,4 +147,6 @@ def _arange(*ends: Any) -> Any:
 
 def is_own_row(key: Any, table: Series | Frame | Array | RowList) -> bool:
     """Whether `key` is the position of the row that a loop over all of `table`'s rows is at."""
+    if table.rows.mask is ONE_ROW:
+        return type(key) is int and key == 0
     return isinstance(key, Position) and key.rows.mask is table.rows.mask is TRUE

@@ -37,6 +37,7 @@ from mlflow_export.tracing.library import casts, objects, times
 from mlflow_export.tracing.library.applying import python_value, table_from
 from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of, is_by_row
 from mlflow_export.tracing.library.indexing import set_column, warn_of_index
+from mlflow_export.tracing.library.one_row import as_batch
 from mlflow_export.tracing.library.tables import dummy_named
 from mlflow_export.tracing.symbols.expressions import TRUE
 
@@ -67,6 +68,8 @@ def new_frame(
         return NotImplemented
     if set(settings) - {"copy"} or traced_in(columns):
         raise Blocked("This way to make a frame cannot be followed")
+    if (single := as_batch(data, index)) is not None:
+        data, index = single, None
     if type(data) is Unknown and columns is None:
         return data
     frame, names = Frame((), (), _rows_for(data, index)), None if columns is None else list(columns)

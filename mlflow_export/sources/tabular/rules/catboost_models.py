@@ -44,6 +44,8 @@ def answer(model: Any, table: Table) -> Answer:
         trees = [_tree(root, locate) for root in dump["trees"]]
         total = sum_trees(bins, trees, count := trees[0].values.shape[1]).cast(np.float64)
     raw = total * scale + (bias if np.size(bias) else 0)
+    if table.translation.params.get("prediction_type") == "RawFormulaVal":
+        return Answer(_every_class(model, dump["model_info"], raw, count, -np.inf))
     if hasattr(model, "predict_proba"):
         return _classified(model, dump["model_info"], table, raw, count)
     kind = private.default_prediction_type(model)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.graphs.onnx.builder import Tensor
-from mlflow_export.sources.tabular.rules import inner_models, stand_ins
+from mlflow_export.sources.tabular.rules import inner_helpers, inner_models, stand_ins
 from mlflow_export.sources.tabular.rules.table import Answer, Function, Table
 from mlflow_export.tracing.following.calls import call
 
@@ -32,7 +32,7 @@ def transform(model: Any, table: Table) -> Table:
 
     def run(data: Any) -> Any:
         if model.step.validate:
-            data = inner_models.check_array(data, accept_sparse=model.step.accept_sparse)
+            data = inner_helpers.check_array(data, accept_sparse=model.step.accept_sparse)
         return call(model.function, data, **(model.arguments or {}))
 
     return followed([model.function, model.arguments], run, table)

@@ -44,7 +44,10 @@ def known_position(table: Table, column: Column, categories: Sequence[Any]) -> T
     is_unknown, builder = position.equals(len(categories)), position.builder
     where = f" in '{column.origin[0]}'" if column.origin else ""
     reason = f"{builder.scope} rejects a category{where} that it was not trained on."
-    guards.require(builder, is_unknown, reason)
+    # XGBoost raises for only some of the unseen values in a column that code casts to `category`.
+    is_cast = hasattr(getattr(column.traced, "dtype", None), "categories")
+    is_limit = is_cast and builder.scope.startswith(("XGB", "Booster"))
+    guards.require(builder, is_unknown, reason, is_limit)
     return position.replace(is_unknown, 0)
 
 

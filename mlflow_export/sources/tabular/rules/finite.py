@@ -13,8 +13,11 @@ import numpy as np
 from mlflow_export.graphs.onnx import guards
 
 
-def guard(estimator: Any, table: Any, method: str) -> bool:
-    """False if its columns are not all alike, which leaves this to the estimators inside it."""
+def guard(kind: type, estimator: Any, table: Any, method: str) -> bool:
+    """False if its columns are not all alike, which leaves this to the estimators inside it.
+
+    `kind` is the class of the library's that it has, or inherits from.
+    """
     inner = estimator.get_params(deep=True).values() if hasattr(estimator, "get_params") else ()
     by_column = ("steps", "transformers", "transformer_list", "categories_", "func")
     if any(hasattr(own, name) for own in (estimator, *inner) for name in by_column):
@@ -31,7 +34,7 @@ def guard(estimator: Any, table: Any, method: str) -> bool:
 
                     xgboost.DMatrix(rows)
                 else:
-                    getattr(estimator, method)(rows)
+                    getattr(kind, method)(estimator, rows)
         except Exception:
             return True
         return False

@@ -1,4 +1,4 @@
-"""The estimators and boosters that followed code calls, and scikit-learn's helpers beside them."""
+"""The estimators and boosters that followed code calls."""
 
 from __future__ import annotations
 
@@ -18,6 +18,13 @@ from mlflow_export.graphs.onnx.builder import Builder, Tensor
 from mlflow_export.sources.networks.rules import call_framework
 from mlflow_export.sources.tabular.rules import inverses
 from mlflow_export.sources.tabular.rules.encoders import category_position
+from mlflow_export.sources.tabular.rules.inner_helpers import (
+    HELPERS,
+    Wrapped,
+    validate_data,
+    with_set_output,
+)
+from mlflow_export.sources.tabular.rules.inner_methods import DERIVED, imputed_texts
 from mlflow_export.sources.tabular.rules.stand_ins import (
     FOLLOWING,
     Columns,
@@ -27,24 +34,24 @@ from mlflow_export.sources.tabular.rules.stand_ins import (
     table_of,
 )
 from mlflow_export.sources.tabular.rules.table import (
-    LIBRARIES,
     Column,
     Table,
     Translation,
     is_custom,
+    library_class,
 )
 from mlflow_export.tracing.blockers import Blocked, Refusal
 from mlflow_export.tracing.following.calls import call
-from mlflow_export.tracing.following.state import fail, genuine
+from mlflow_export.tracing.following.state import SET_OUTPUT
 from mlflow_export.tracing.following.values import (
-    Accessor,
     Array,
     Cell,
     Frame,
     Rows,
     Unknown,
+    traced_in,
 )
-from mlflow_export.tracing.library import casts, objects
+from mlflow_export.tracing.library import objects
 from mlflow_export.tracing.library.broadcasting import as_array
 from mlflow_export.tracing.symbols.along import parts
 from mlflow_export.tracing.symbols.emit import Emitter, Place, places_of
@@ -65,36 +72,32 @@ _IGNORED = {
 }
 
 
-class Wrapped(Accessor):
-    """XGBoost's `DMatrix`, or CatBoost's `Pool`."""
+_LIGHTGBM = {"raw_score", "num_iteration", "start_iteration"}
 
 
 def call_model(model: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if method == SET_OUTPUT:
+        return with_set_output(model, *args)
     if (result := call_framework(model, method, args, kwargs)) is not NotImplemented:
         return result
     if method == "__call__":
-        name = (
-            (getattr(model, "__module__", None) or "").partition(".")[0],
-            getattr(model, "__name__", ""),
-        )
-        return _HELPERS[name](*args, **kwargs) if name in _HELPERS else NotImplemented
-    if not any(kind.__module__.partition(".")[0] in LIBRARIES for kind in type(model).__mro__):
+        package = (getattr(model, "__module__", None) or "").partition(".")[0]
+        helper = HELPERS.get((package, getattr(model, "__name__", "")))
+        return NotImplemented if helper is None else helper(*args, **kwargs)
+    if (kind := library_class(model)) is None:
         return NotImplemented
     if method in ("_validate_data", "_check_feature_names", "_check_n_features"):
-        return _validate_data(model, *args, **kwargs) if method == "_validate_data" else None
-    if method not in (*_ANSWERS, "transform", "inverse_transform", "predict_log_proba"):
+        return validate_data(model, *args, **kwargs) if method == "_validate_data" else None
+    if method not in (*_ANSWERS, *DERIVED, "transform", "inplace_predict"):
         return NotImplemented
-    settings = {name: value for name, value in kwargs.items() if name not in _IGNORED}
-    data = args[0] if args else settings.pop("X" if "X" in settings else "data")
+    settings = dict(kwargs)
+    data = args[0] if args else settings.pop(next(n for n in ("X", "data", "y") if n in settings))
     data = data.subject if isinstance(data, Wrapped) else data
-    if settings.get("num_iteration", 0) in (None, getattr(model, "best_iteration", None)):
-        del settings["num_iteration"]
-    takes_params = type(model).__module__.startswith("xgboost")
-    if args[1:] or (settings and not takes_params):
-        raise Blocked(f"{method} is called with more than the data", "Pass the data alone.")
-    if method == "predict_log_proba":
-        return call(np.log, call_model(model, "predict_proba", [data], {}))
-    if any(is_custom(step) for _, step in getattr(model, "steps", ())):
+    if args[1:] or traced_in(settings):
+        raise Blocked(f"{method} is called with more than the data", "Pass constants, by keyword.")
+    method, settings = _settled(kind, method, settings)
+    steps = [step for _, step in getattr(model, "steps", ())]
+    if steps and (method in DERIVED or any(map(is_custom, steps))):
         return _step_by_step(model, method, data)
     if type(data) is Unknown:
         return data
@@ -103,7 +106,41 @@ def call_model(model: Any, method: str, args: Sequence[Any], kwargs: Mapping[str
     return _called(model, method, data, settings)
 
 
+def _settled(kind: type, method: str, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The method, and the keywords that change its answer, which the boosters' rules read."""
+    settings = {
+        name: value
+        for name, value in given.items()
+        if name not in _IGNORED and value is not None and value is not False
+    }
+    package = kind.__module__.partition(".")[0]
+    if package == "xgboost":
+        if method == "inplace_predict" and settings.pop("predict_type", "value") == "margin":
+            settings["output_margin"] = True
+        if method == "predict_proba" or not settings.keys() & {"training", "strict_shape"}:
+            return method.removeprefix("inplace_"), settings
+    if package == "catboost" and "prediction_type" in settings:
+        wanted = settings.pop("prediction_type")
+        is_classifier = hasattr(kind, "predict_proba")
+        if wanted == "RawFormulaVal":
+            return method, {"prediction_type": wanted} | _none_of(method, settings)
+        if not is_classifier or wanted not in ("Class", "Probability"):
+            raise Blocked(f"{method} is called with prediction_type='{wanted}'")
+        method = "predict" if wanted == "Class" else "predict_proba"
+    known = _LIGHTGBM if package == "lightgbm" else set()
+    _none_of(method, {name: own for name, own in settings.items() if name not in known})
+    return method, settings
+
+
+def _none_of(method: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    if settings:
+        raise Blocked(f"{method} is called with {min(settings)}", "Pass the data alone.")
+    return {}
+
+
 def _for_one_row(model: Any, method: str, row: Array, settings: Mapping[str, Any]) -> Any:
+    if row.exprs.ndim == 1 and hasattr(model, "get_cat_feature_indices"):  # CatBoost takes a row
+        return _for_one_row(model, method, row.reshaped((1, -1)), settings)[0]
     if len(row.exprs) != 1:
         raise Blocked("A model is called on several rows that are made of one")
     return replace(_called(model, method, replace(row, axis=0), settings), axis=None)
@@ -113,10 +150,14 @@ def _step_by_step(pipeline: Any, method: str, data: Any) -> Any:
     """Steps of the library that follow each other are still converted together."""
     steps = [pair for pair in pipeline.steps if pair[1] not in (None, "passthrough")]
     steps = [pair for pair in steps if not hasattr(pair[1], "fit_resample")]
+    if method == "inverse_transform":
+        return functools.reduce(
+            lambda x, pair: call(pair[1].inverse_transform, x), steps[::-1], data
+        )
     stages = []
     for custom, run in itertools.groupby(steps, lambda pair: is_custom(pair[1])):
         own = tuple(step for _, step in run)
-        stages += own if custom or len(own) == 1 else [_chained(own)]
+        stages += own if custom or len(own) == 1 or method in DERIVED else [_chained(own)]
     for stage in stages[:-1]:
         data = call(stage.transform, data)
     return call(getattr(stages[-1], method), data)
@@ -135,9 +176,13 @@ def _called(model: Any, method: str, data: Any, settings: Mapping[str, Any]) -> 
         raise Blocked(
             f"The inherited {method} may call a method that is overridden", f"Write {method} too."
         )
-    if method == "inverse_transform" and hasattr(model, "classes_"):
-        return call(np.take, model.classes_, data)
+    if method in DERIVED and (result := DERIVED[method](model, data)) is not NotImplemented:
+        return result
     columns, rows = columns_in(data)
+    if method == "transform" and (filled := imputed_texts(model, columns)) is not None:
+        return from_columns(
+            filled, rows if filled.names and isinstance(data, Frame) else Rows(rows.mask, True)
+        )
     form = replace(columns, cells=())
     exprs, dtypes = (
         [cell.expr for cell in columns.cells],
@@ -152,11 +197,7 @@ def _called(model: Any, method: str, data: Any, settings: Mapping[str, Any]) -> 
         data=(_write, model, method, form, dtypes, dict(settings)),
     )
     if method in ("transform", "inverse_transform"):
-        results = parts(block, [column.matrix.dtype for column in tried.columns])
-        cells = [
-            Cell(objects.with_blanks(e), objects.STR) if e.dtype == OBJECT else Cell(e, e.dtype)
-            for e in results
-        ]
+        cells = _transformed(model, method, block, tried, columns)
         is_vector = type(model).__name__ == "LabelEncoder"
         rows = rows if isinstance(data, Frame) else Rows(rows.mask, renumbered=True)
         return from_columns(Columns(tuple(cells), tried.names, is_vector, tried.sparse), rows)
@@ -165,6 +206,24 @@ def _called(model: Any, method: str, data: Any, settings: Mapping[str, Any]) -> 
     held = dtype if dtype.kind in "biuf" else OBJECT
     exprs = [e.cast(held) if classes is None else e.look_up(classes, held) for e in results]
     return Array(np.array(exprs, object).reshape(1, *shape), dtype, 0, rows)
+
+
+def _transformed(model: Any, method: str, block: Expr, tried: Table, given: Columns) -> list[Cell]:
+    """A column that only passes through keeps its formula, from which strings' recipes start."""
+    wanted = getattr(model, "dtype", None) if hasattr(model, "categories_") else None
+    wanted = INT if library_class(model).__name__.startswith("Label") else wanted
+    by_formula = {cell.expr: cell for cell in given.cells}
+    cells = []
+    dtypes = [column.matrix.dtype for column in tried.columns]
+    for column, expr in zip(tried.columns, parts(block, dtypes), strict=True):
+        if expr.dtype != OBJECT:
+            cast = expr if wanted is None or method != "transform" else expr.cast(wanted)
+            cells.append(Cell(cast, cast.dtype))
+        elif column.traced is not None and column.traced.expr in by_formula:
+            cells.append(by_formula[column.traced.expr])
+        else:
+            cells.append(Cell(objects.with_blanks(expr), objects.STR))
+    return cells
 
 
 def _tried(model: Any, method: str, columns: Columns, settings: dict[str, Any]) -> Any:
@@ -177,7 +236,11 @@ def _tried(model: Any, method: str, columns: Columns, settings: dict[str, Any]) 
         columns.names,
         columns.is_vector,
         str(settings),
-        *(c.expr.dtype for c in columns.cells),
+        columns.is_sparse,
+        *(
+            c.expr if c.expr.dtype == OBJECT else (c.expr.dtype, str(c.dtype))
+            for c in columns.cells
+        ),
     )
     if key not in known:
         graph = ir.Graph([], [], nodes=[], opset_imports=dict(outer.builder.graph.opset_imports))
@@ -242,13 +305,17 @@ def _answer_form(model: Any, method: str, settings: dict[str, Any]) -> tuple[Any
     classes = getattr(model, "classes_", None)
     classes = None if isinstance(classes, list) or not np.size(classes) else classes
     count = 1 if classes is None else len(classes)
-    is_label = method == "predict" and classes is not None and not settings.get("output_margin")
+    is_label = method == "predict" and classes is not None and not _is_raw(settings)
     is_wide = method == "predict_proba" or (method == "decision_function" and count > 2)
     shape, dtype = (count,) if is_wide else (), np.asarray(classes).dtype if is_label else FLOAT
     if (answer := _answer_to_zeros(model, method, settings)) is not None:
         shape, dtype = answer.shape[1:], dtype if is_label and dtype.kind in "OU" else answer.dtype
     is_flags = is_label and np.prod(shape) > 1
     return shape, dtype, np.asarray(classes).tolist() if is_label and not is_flags else None
+
+
+def _is_raw(settings: Mapping[str, Any]) -> bool:
+    return bool(settings.keys() & {"output_margin", "raw_score", "prediction_type"})
 
 
 def _answer_to_zeros(model: Any, method: str, settings: dict[str, Any]) -> np.ndarray | None:
@@ -266,59 +333,5 @@ def _answer_to_zeros(model: Any, method: str, settings: dict[str, Any]) -> np.nd
             import xgboost
 
             data, settings = xgboost.DMatrix(data), {**settings, "validate_features": False}
-        if not is_custom(model):
-            return np.asarray(getattr(model, method)(data, **settings))
+        return np.asarray(getattr(library_class(model), method)(model, data, **settings))
     return None
-
-
-def check_array(
-    array: Any, accept_sparse: Any = False, dtype: Any = "numeric", **settings: Any
-) -> Any:
-    if type(array) is Unknown:
-        return array
-    array = as_array(array).clone()
-    if settings.get("ensure_2d", True) and array.exprs.ndim < 2:
-        raise genuine(ValueError("Expected a 2D array"))
-    wanted = list(dtype) if isinstance(dtype, list | tuple) else [dtype]
-    if dtype == "numeric":
-        wanted = [FLOAT if array.dtype == OBJECT else array.dtype]
-    if dtype is not None and array.dtype not in wanted:
-        array = casts.array_as(array, wanted[0])
-    finite = settings.get("ensure_all_finite", settings.get("force_all_finite", True))
-    for expr in array.exprs.flat if finite else ():
-        bad = expr.is_inf() | (objects.missing(expr) & (finite != "allow-nan"))
-        fail(bad & array.rows.mask, ValueError("Input contains NaN or infinity"))
-    return array
-
-
-def _validate_data(estimator: Any, X: Any, reset: bool = True, **settings: Any) -> Any:
-    return X if settings.pop("skip_check_array", False) else check_array(X, **settings)
-
-
-def _normalize(X: Any, norm: str = "l2") -> Any:
-    from sklearn.preprocessing import Normalizer
-
-    return _called(_normalizer(Normalizer, norm), "transform", X, {})
-
-
-@functools.cache
-def _normalizer(kind: Any, norm: str) -> Any:
-    return kind(norm)
-
-
-def _wrapped(data: Any, **settings: Any) -> Wrapped:
-    if set(settings) - {"enable_categorical", "feature_names", "nthread", "cat_features"}:
-        raise Blocked("The data is wrapped with settings that may change it")
-    return Wrapped(data)
-
-
-_HELPERS: dict[tuple[str, str], Any] = {
-    ("catboost", "Pool"): _wrapped,
-    ("sklearn", "_check_feature_names"): lambda *args, **settings: None,
-    ("sklearn", "_check_n_features"): lambda *args, **settings: None,
-    ("sklearn", "check_array"): check_array,
-    ("sklearn", "column_or_1d"): lambda y, **settings: call(np.ravel, y),
-    ("sklearn", "normalize"): _normalize,
-    ("sklearn", "validate_data"): _validate_data,
-    ("xgboost", "DMatrix"): _wrapped,
-}

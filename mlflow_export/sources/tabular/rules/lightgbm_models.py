@@ -26,11 +26,15 @@ _ZERO = float(np.float32(1e-35))
 
 def answer(model: Any, table: Table) -> Answer:
     booster = getattr(model, "booster_", model)
-    dump = booster.dump_model()
+    params = table.translation.params
+    rounds = {name: params[name] for name in ("num_iteration", "start_iteration") if name in params}
+    if rounds.get("start_iteration"):  # `predict` then no longer stops at the best round
+        rounds.setdefault("num_iteration", -1)
+    dump = booster.dump_model(**rounds)
     table = as_codes(table, _categories(booster, dump, table), closed=False)
     count, width = dump["num_tree_per_iteration"], len(table)
     nodes = [_breadth_first(tree["tree_structure"]) for tree in dump["tree_info"]]
-    parts = enumerate(zip(nodes, _thresholds(booster), strict=True))
+    parts = enumerate(zip(nodes, _thresholds(booster.model_to_string(**rounds)), strict=True))
     trees = [_tree(own, limits, number % count, width) for number, (own, limits) in parts]
     note_codes(table, trees)
     x = table.floats().cast(np.float32) if _narrows(table) else table.floats()
@@ -38,6 +42,8 @@ def answer(model: Any, table: Table) -> Answer:
         x = concat([x, x.replace(~(abs(x) > _ZERO), np.nan)])
     is_linear = any(node.get("leaf_coeff") for own in nodes for node in own)
     raw = _linear_leaves(x, trees, nodes, count) if is_linear else sum_trees(x, trees, count)
+    if params.get("raw_score"):
+        return Answer(raw, raw)
     raw = raw / (len(trees) // count) if dump["average_output"] else raw
     value = _link(raw, *dump.get("objective", "custom").split())
     if not hasattr(model, "predict_proba"):
@@ -79,7 +85,9 @@ def _categories(booster: Any, dump: Any, table: Table) -> dict[int, Sequence[Any
     described = [dump["feature_infos"].get(name, {}) for name in dump["feature_names"]]
     split = {i for i, info in enumerate(described) if info.get("values")}
     numbered = {i for i in declared or () if isinstance(i, int)}
-    for features in (strings, strings | split, strings | numbered):
+    dtypes = [getattr(column.traced, "dtype", None) for column in table.columns]
+    cast = {i for i, dtype in enumerate(dtypes) if hasattr(dtype, "categories")}
+    for features in (cast, strings, strings | split, strings | numbered):
         if len(features) == len(stored):
             return dict(zip(sorted(features), stored, strict=True))
     advice = "Encode them in a pipeline, or let them hold strings."
@@ -119,13 +127,13 @@ def _linear_leaves(x: Tensor, trees: Sequence[Tree], nodes: Sequence[Any], count
     return each.reshape(0, len(trees) // count, count).reduce("Sum")
 
 
-def _thresholds(booster: Any) -> list[np.ndarray]:
+def _thresholds(text: str) -> list[np.ndarray]:
     """Each tree's, by split. The JSON dump has 1e300 for infinity, so they come from the text.
 
     A threshold among the values that count as zero moves to the edge of those.
     """
     found = []
-    for line in re.findall(r"^threshold=(.*)$", booster.model_to_string(), re.MULTILINE):
+    for line in re.findall(r"^threshold=(.*)$", text, re.MULTILINE):
         limits = np.array(line.split(), np.float64)
         edge = np.where(limits < 0, np.nextafter(-_ZERO, -np.inf), _ZERO)
         found.append(np.where(np.abs(limits) <= _ZERO, edge, limits))

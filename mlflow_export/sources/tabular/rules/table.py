@@ -228,6 +228,11 @@ def _is_of_library(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in LIBRARIES
 
 
+def library_class(estimator: Any) -> Any:
+    """Its class, or the nearest that it inherits from scikit-learn or a booster; or None."""
+    return next(filter(_is_of_library, type(estimator).__mro__), None)
+
+
 def is_custom(estimator: Any, methods: Iterable[str] = _METHODS) -> bool:
     kinds = (kind for kind in type(estimator).__mro__ if not _is_of_library(kind))
     return any(name in vars(kind) for kind in kinds for name in methods)
@@ -291,9 +296,7 @@ class Translation:
         with self.builder.named(type(estimator).__name__):
             if self.is_traced and not was_guarded and rule is not rules.custom:
                 method = "transform" if transforms else "predict"
-                self.is_guarded = not is_custom(estimator) and finite.guard(
-                    estimator, table, method
-                )
+                self.is_guarded = finite.guard(library_class(estimator), estimator, table, method)
             try:
                 return rule(estimator, table)
             except Exception:
