@@ -89,7 +89,7 @@ class Answer:
 
     def _values(self, form: Form) -> np.ndarray:
         if "echo" in form:
-            return np.asarray(pd.DataFrame(self._data)[form["echo"]], object)
+            return np.asarray(pd.DataFrame(self._data)[form["echo"]], form.get("dtype", object))
         values = self._outputs[form["output"]]
         if values.dtype.kind == "U":
             values = unspelled(values, RESERVED)

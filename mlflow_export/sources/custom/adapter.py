@@ -120,8 +120,9 @@ class PyfuncAdapter(DraftedAdapter):
         def finish(value: Any) -> Answers:
             columns = zip(given.names or (), given.columns, strict=False)
             echoes = {stand_ins.cell_at(table, own).expr: name for name, own in columns}
-            echoes = {expr: name for expr, name in echoes.items() if expr.dtype.kind in "OM"}
-            return Answers({spec.name for spec in self.inputs}, echoes).describe(value)
+            echoes = {expr: name for expr, name in echoes.items() if expr.dtype.kind in "OMi"}
+            found = Answers({spec.name for spec in self.inputs}, echoes).describe(value)
+            return found if found.outputs else Answers(found.taken, {}).describe(value)
 
         owner = [implementation := private.implementation(loaded), vars(implementation)]
         self._answers = stand_ins.follow_on(given, owner, run, finish, calling.call_model)

@@ -36,7 +36,7 @@ from mlflow_export.tracing.symbols.expressions import INT, OBJECT, TRUE, Expr, c
 
 @dataclass
 class Answers:
-    """Collects forms and outputs. A string or a date that is only passed on is no output."""
+    """Collects forms and outputs. A column that is only passed on, such as an id, is no output."""
 
     taken: set[str]
     echoes: Mapping[Expr, Any]
@@ -55,7 +55,7 @@ class Answers:
         if len(self.forms) > 1:
             self._when = TRUE
             self.choice = self._output("answer", np.array(chosen, object))
-        if not self.outputs:
+        if not self.outputs and not self.echoes:
             raise Blocked("The answer computes nothing from the input", "Return the predictions.")
         return self
 

@@ -33,6 +33,7 @@ def customers(count, seed):
     return pd.DataFrame(
         {
             "id": [f"c{seed}-{number}" for number in range(count)],
+            "account": rng.integers(10**11, 10**12, count),
             "bill": rng.normal(60, 25, count).round(2),
             "months": rng.integers(1, 72, count),
             "plan": rng.choice(["basic", " Plus", "GOLD", "other"][: 3 + seed], count),
@@ -57,7 +58,7 @@ class Churn(mlflow.pyfunc.PythonModel):
         risk = self.model.predict_proba(features(model_input))[:, 1]
         if params["form"] == "scores":
             return risk
-        answer = model_input[["id"]].assign(risk=risk.round(params["digits"]))
+        answer = model_input[["id", "account"]].assign(risk=risk.round(params["digits"]))
         answer["action"] = np.where(risk > params["threshold"], "call", "wait")
         return answer
 
