@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+import warnings
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.runtime.dates import NOT_A_TIME, PER_SECOND
@@ -54,6 +57,43 @@ def draw_dates(
         ticks = from_days(days, units[name]) + seconds * PER_SECOND[units[name]]
         drawn[name] = ticks.reshape(rows, 1)
     return drawn
+
+
+def draw_date_texts(
+    formats: Mapping[str, str | None],
+    seen: Tensors | None,
+    rows: int,
+    rng: np.random.Generator,
+    cautious: bool,
+) -> Tensors:
+    """A column has one layout, that of its real texts, since pandas reads a batch in one."""
+    layouts, real = {}, {}
+    for name, own in formats.items():
+        if seen is None:
+            layouts[name] = own or ("%Y-%m-%d" if cautious else "%Y-%m-%d %H:%M:%S")
+        elif layout := _layout_of(texts := seen[name].ravel().tolist(), own):
+            layouts[name] = layout
+            real[name] = _read(texts, layout).as_unit("s").asi8
+    specs = [TensorSpec(name=name, dtype="int64", shape=(-1, 1), unit="s") for name in layouts]
+    return {
+        name: np.array(pd.to_datetime(ticks.ravel(), unit="s").strftime(layouts[name]), str)[
+            :, None
+        ]
+        for name, ticks in draw_dates(specs, real or None, rows, rng).items()
+    }
+
+
+def _layout_of(texts: list[str], given: str | None) -> str | None:
+    first = next((text for text in texts if re.search(r"\d", text)), "")
+    with warnings.catch_warnings(action="ignore"):
+        guessed = pd.tseries.api.guess_datetime_format(first)
+    zone = re.search(r"(Z|[+-][\d:]+)?$", first)
+    layouts = (own.replace("%z", zone[0] if zone else "") for own in (given, guessed) if own)
+    return next((own for own in layouts if _read(texts, own).notna().any()), None)
+
+
+def _read(texts: list[str], layout: str) -> pd.DatetimeIndex:
+    return pd.to_datetime(texts, format=layout, errors="coerce")
 
 
 def _days(ticks: np.ndarray | None, unit: str) -> np.ndarray:

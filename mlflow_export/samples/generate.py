@@ -11,7 +11,7 @@ import numpy as np
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.column_types import whole_range
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.samples.dates import draw_dates, units_of
+from mlflow_export.samples.dates import draw_date_texts, draw_dates, units_of
 from mlflow_export.samples.frames import within_types
 
 # Rows up to this size are features, each with its own range; larger ones are signals or images.
@@ -40,6 +40,8 @@ class Hints:
     """A feature's mean and spread in training, for when few real rows are known."""
     split: Collection[Cell] = ()
     """The features that trees split on, whose thresholds have rows of their own in the check."""
+    date_formats: Mapping[str, str | None] = field(default_factory=dict)
+    """The columns of strings that the model reads dates from. None stands for ISO 8601."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,11 @@ class Generator:
     ) -> Tensors:
         """`cautious` keeps to values that nearly any model accepts."""
         dates = draw_dates(self.inputs, self.seen, rows, self.rng)
+        dates |= draw_date_texts(self.hints.date_formats, self.seen, rows, self.rng, cautious)
         drawn = {
-            s.name: dates[s.name] if s.unit else self._draw(s, (rows, *shapes[s.name]), cautious)
+            s.name: dates[s.name]
+            if s.name in dates
+            else self._draw(s, (rows, *shapes[s.name]), cautious)
             for s in self.inputs
         }
         known = 0 if self.seen is None else len(next(iter(self.seen.values())))

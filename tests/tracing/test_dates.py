@@ -289,11 +289,46 @@ def test_one_rows_dates(frame):
     assert_follows(lambda X: X["a"].apply(lambda a: a.month), frame)
 
 
+def test_one_value_has_its_own_type(frame):
+    starts = {1: dt.date(2020, 1, 31), 7: dt.date(2021, 5, 6), 9: None}
+    names = ["", *"JFMAMJJASOND"]
+
+    def start(n):
+        own = starts.get(n % 10)
+        return own.weekday() if own else -1
+
+    functions = columns(
+        lambda X: X["a"].apply(lambda a: isinstance(a, pd.Timestamp)),
+        lambda X: X["a"].apply(lambda a: isinstance(a.date(), dt.datetime)),
+        lambda X: X["a"].apply(lambda a: 1 if a else 0),
+        lambda X: X["a"].apply(lambda a: hasattr(a.date(), "hour")),
+        lambda X: X["a"].apply(lambda a: (a - a.replace(day=1, hour=0, microsecond=0)).seconds),
+        lambda X: X["a"].apply(lambda a: a.round("h").hour),
+        lambda X: X["a"].dt.month.apply(lambda m: names[m] if m > 0 else ""),
+        lambda X: (X["a"] - X["a"].dt.normalize()).apply(bool),
+        lambda X: X["n"].apply(start),
+        lambda X: (pd.to_datetime(X["a"].values) - AS_OF).days,
+        lambda X: pd.to_numeric(X["a"]),
+    )
+    assert_follows(functions, frame.dropna())
+    assert_follows(lambda X: X["a"].apply(lambda a: isinstance(a, pd.Timestamp)), frame)
+
+
+def test_a_format_with_an_offset():
+    data = pd.DataFrame({"s": ["2024-01-01T23:30:00Z", "2024-01-01T01:00:00+05:30", "x", None]})
+
+    def hours(X):
+        return pd.to_datetime(X["s"], format="%Y-%m-%dT%H:%M:%S%z", utc=True).dt.hour
+
+    assert assert_follows_each(hours, data) == [0, 1, 3]
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
         (lambda X: (pd.Timestamp.now() - X["a"]).dt.days, "clock"),
         (lambda X: X["a"] < "today", "clock"),
+        (lambda X: X["a"].apply(lambda a: getattr(a, "value", 0)), "Timestamp.value"),
         (lambda X: X["a"] < "12:00", "clock"),
         (lambda X: (X["a"] - X["a"].min()).dt.days, "other rows"),
         (lambda X: (X["a"] + pd.offsets.BDay(2)).dt.day, "BusinessDay"),

@@ -56,6 +56,13 @@ def recipe_nodes(graph: ir.Graph) -> list[ir.Node]:
     return [node for node in graph if node.domain == DOMAIN]
 
 
+def date_formats(graph: ir.Graph) -> dict[str, str | None]:
+    """The string inputs that dates are read from, each with its format; None for ISO 8601."""
+    recipes = filter(None, (recipe_of(node.outputs[0]) for node in recipe_nodes(graph)))
+    steps = ((recipe.input, step) for recipe in recipes for step in recipe.steps)
+    return {name: s["format"] for name, s in steps if s["op"] == "date" and not s["unit"]}
+
+
 def recipe_of(value: ir.Value | None) -> Recipe | None:
     """How `value` comes from the graph's inputs, if it is one column and a recipe can say so."""
     columns = columns_of(value)

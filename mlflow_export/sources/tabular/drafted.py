@@ -15,6 +15,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
+from mlflow_export.graphs.onnx.recipes import date_formats
 from mlflow_export.graphs.onnx.splits import split_values
 from mlflow_export.records.manifest import Blanks, TensorSpec
 from mlflow_export.runtime.batching import count_rows, join_rows, take_rows
@@ -68,7 +69,13 @@ class DraftedAdapter(Adapter):
         typical = {cell: _range_of(values) for cell, values in self._split_values.items()}
         columns = [s.name for s in self.inputs if s.dtype == "string" and s.shape[1:] == (1,)]
         words = {name: notes.guesses.get((name, 0), ()) for name in columns if notes.is_traced}
+        graph = self._draft.model.graph
+        names = {
+            value.name: spec.name for value, spec in zip(graph.inputs, self.inputs, strict=False)
+        }
+        formats = {names[name]: own for name, own in date_formats(graph).items()}
         return generate.Hints(
+            date_formats={name: own for name, own in formats.items() if name in columns},
             choices={name: [w for w in own if isinstance(w, str)] for name, own in words.items()},
             feature_choices=notes.choices,
             typical=typical | notes.typical,

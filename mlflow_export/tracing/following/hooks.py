@@ -73,8 +73,9 @@ def attribute(owner: Any, name: str) -> Any:
 
 
 def _traced_attribute(owner: Traced, name: str) -> Any:
-    if (rule := rule_for(rules.ATTRIBUTES, owner, name)) is not None:
-        return rule(owner)
+    rule = rule_for(rules.ATTRIBUTES, owner, name)
+    if rule is not None and (found := rule(owner)) is not NotImplemented:
+        return found
     if rule_for(rules.METHODS, owner, name) is not None:
         return Method(owner, name)
     if (rule := rule_for(rules.ATTRIBUTES, owner, rules.ANY_NAME)) is not None and (

@@ -116,6 +116,8 @@ def impurity(function: Any, args: Sequence[Any]) -> Blocked | None:
         return None
     if name == "timestamp" and module.startswith("pandas"):
         return None
+    if module == "mlflow.models.model_config" and name in ("get", "to_dict"):
+        return None  # the settings are logged with the model
     if module == "posixpath" and name in ("join", "basename", "dirname", "splitext"):
         return None
     if causes:

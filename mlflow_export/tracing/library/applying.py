@@ -17,6 +17,7 @@ from mlflow_export.tracing.following.loops import applied
 from mlflow_export.tracing.following.rules import Method, function, method
 from mlflow_export.tracing.following.state import current
 from mlflow_export.tracing.following.values import (
+    WHOLE,
     Array,
     Cell,
     Frame,
@@ -33,7 +34,7 @@ from mlflow_export.tracing.following.values import (
 )
 from mlflow_export.tracing.library import casts, objects
 from mlflow_export.tracing.library.broadcasting import as_array, closed, is_by_row, is_masked
-from mlflow_export.tracing.symbols.expressions import FLOAT, OBJECT
+from mlflow_export.tracing.symbols.expressions import FLOAT, INT, OBJECT
 
 
 def python_value(cell: Cell) -> Any:
@@ -84,7 +85,10 @@ def map_function(
     skips = na_action == "ignore" or isinstance(cell.dtype, pd.CategoricalDtype)
 
     def run() -> Any:
-        return value if skips and call(pd.isna, value) else call(func, value, *args, **kwargs)
+        own = value
+        if cell.dtype is WHOLE and not call(pd.isna, value):
+            own = scalar(Cell(cell.expr.replace(cell.expr.is_nan(), 0).cast(INT), int))
+        return own if skips and call(pd.isna, own) else call(func, own, *args, **kwargs)
 
     return table_from(applied(func, run, series.rows), series.label, series.rows)
 

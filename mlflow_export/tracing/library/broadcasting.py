@@ -223,7 +223,9 @@ def elementwise(
             return _of_frames(function, operands, by_row, union)
         if labels := [own.label for own in operands if isinstance(own, Series)]:
             cell = _applied(function, [column_of(own) for own in operands])
-            return Series(cell, labels[0] if len(set(labels)) == 1 else None, shared_rows(operands))
+            kinds = {type(own) for own in operands if isinstance(own, Series)}
+            kind = kinds.pop() if len(kinds) == 1 and cell.expr.op == "time" else Series  # an index
+            return kind(cell, labels[0] if len(set(labels)) == 1 else None, shared_rows(operands))
         if any(isinstance(own, (Array, RowList, *_SEQUENCES)) for own in operands):
             result = _of_arrays(function, operands)
             return result if result.exprs.ndim else scalar(result.flat_cells()[0])

@@ -13,7 +13,7 @@ from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following.rules import function, method
 from mlflow_export.tracing.following.state import assuming, fail, genuine, really
 from mlflow_export.tracing.following.values import WHOLE, Array, Cell, Frame, Row, Scalar, Series
-from mlflow_export.tracing.library import objects, texts, time_reading
+from mlflow_export.tracing.library import objects, texts, time_casts
 from mlflow_export.tracing.library.broadcasting import array_of, elementwise, is_masked
 from mlflow_export.tracing.library.operators import truth
 from mlflow_export.tracing.symbols.expressions import (
@@ -57,7 +57,7 @@ def cast(cell: Cell, wanted: Any, by_pandas: bool) -> Cell:
     if dtype == OBJECT:
         return Cell(as_objects(cell), OBJECT)
     if dtype.kind in "mM" or expr.dtype.kind in "mM":
-        return time_reading.cast(cell, dtype, by_pandas)
+        return time_casts.cast(cell, dtype, by_pandas)
     if isinstance(dtype, pd.StringDtype) or dtype.kind == "U":
         return _strings(cell, dtype, by_pandas)
     if dtype.kind not in "biuf" or dtype == np.float16:
@@ -180,7 +180,7 @@ def put(mask: Expr, new: Cell, old: Cell, upcasts: bool = True) -> Cell:
     if new.expr.op == "unknown" or old.expr.op == "unknown":
         return Cell(unknown(mask.blockers | new.expr.blockers | old.expr.blockers), FLOAT)
     if ours.kind in "mM":
-        return time_reading.put(mask, new, old)
+        return time_casts.put(mask, new, old)
     if isinstance(old.dtype, pd.CategoricalDtype) and old.dtype.categories is not None:
         is_new = ~objects.is_among(new.expr, [*old.dtype.categories, np.nan])
         fail(mask & is_new, TypeError("the value is not one of the categories"))
@@ -281,7 +281,7 @@ def _to_numeric(values: Any, errors: str = "raise", downcast: Any = None) -> Any
 
     def of_cell(cell: Cell) -> Cell:
         if cell.expr.dtype != OBJECT:
-            return cell
+            return cast(cell, INT, by_pandas=True) if cell.expr.dtype.kind in "mM" else cell
         number = objects.numeric(objects.each(cell.expr, known, other))
         return Cell(number, number.dtype)
 

@@ -216,6 +216,8 @@ def _negated(flag: Any) -> bool:
 
 def truth(expr: Expr) -> Expr:
     def of_leaf(leaf: Expr) -> Expr:
+        if leaf.op == "time":
+            return time_operators.truth(leaf)
         return ~objects.is_among(leaf, [""]) if leaf.dtype == OBJECT else leaf.cast(BOOL)
 
     return objects.test(expr, bool, of_leaf) if expr.dtype == OBJECT else of_leaf(expr)

@@ -37,20 +37,17 @@ from mlflow_export.tracing.following.values import (
     scalar,
     traced_in,
 )
-from mlflow_export.tracing.library import batch, casts, objects, strings
+from mlflow_export.tracing.library import batch, casts, objects, strings, times
 from mlflow_export.tracing.library.operators import truth
 from mlflow_export.tracing.symbols import numbers
 from mlflow_export.tracing.symbols.expressions import BOOL, FLOAT, INT, OBJECT, TRUE, Expr, all_of
+from mlflow_export.tracing.symbols.times import Time
 
-_SAMPLES = {
-    "b": True,
-    "i": 1,
-    "u": 1,
-    "f": 1.5,
-    "O": "",
-    "M": pd.Timestamp(0),
-    "m": pd.Timedelta(0),
-}
+_SAMPLES = {"b": True, "i": 1, "u": 1, "f": 1.5, "O": ""}
+
+
+def _sample(leaf: Expr) -> Any:
+    return times.example(Time.of(leaf)) if leaf.dtype.kind in "mM" else _SAMPLES[leaf.dtype.kind]
 
 
 def _one(value: Any, name: str) -> Cell:
@@ -157,10 +154,10 @@ def _type_of(value: Any) -> Any:
         return scipy.sparse.csr_matrix
     if not isinstance(value, Scalar):
         return value.stands_for if isinstance(value, Traced) else type(value)
-    expr, dtype = value.cell.expr, value.cell.dtype
+    expr, dtype = times.boxed(value.cell.expr), value.cell.dtype
     if expr.dtype.kind in "biuf":
         return dtype if isinstance(dtype, type) else expr.dtype.type
-    kinds = objects.each(expr, type, lambda leaf: type(_SAMPLES[leaf.dtype.kind]))
+    kinds = objects.each(expr, type, lambda leaf: type(_sample(leaf)))
     *first, last = dict.fromkeys(objects.options(kinds) or ())
     return next((kind for kind in first if decide(objects.is_among(kinds, [kind]))), last)
 
@@ -179,7 +176,7 @@ def _isinstance(value: Any, kinds: Any) -> Any:
         return value
     if isinstance(value, Scalar) and value.cell.expr.dtype == OBJECT:
         known = lambda item: isinstance(item, kinds)  # noqa: E731
-        found = objects.test(value.cell.expr, known, lambda leaf: known(_SAMPLES[leaf.dtype.kind]))
+        found = objects.test(times.boxed(value.cell.expr), known, lambda leaf: known(_sample(leaf)))
         return decide(found)
     return really(issubclass, _type_of(value), kinds)
 
@@ -195,9 +192,9 @@ def _is(left: Any, right: Any) -> Any:
         "other",
     ):
         raise Blocked("`is` compares two values", "Use ==.")
-    expr = value.cell.expr
+    expr = times.boxed(value.cell.expr)
     if expr.dtype != OBJECT and value.cell.dtype is not bool:
-        return other is pd.NaT and expr.op == "time" and decide(objects.missing(expr))
+        return False
 
     def of_leaf(leaf: Expr) -> Any:
         return leaf.dtype == BOOL and type(other) is bool and leaf.equals(other)

@@ -71,6 +71,12 @@ def operate(
     return Cell(own, WHOLE if is_whole else own.dtype)
 
 
+def truth(expr: Expr) -> Expr:
+    """Only a duration of zero is false. NaT is true."""
+    time = Time.of(expr)
+    return TRUE if time.is_moment else time.missing | ~time.is_at(Time(time.dtype))
+
+
 def _is_time(cell: Cell) -> bool:
     if cell.expr.op == "const" and cell.expr.dtype == OBJECT:
         return objects.kind_of(cell.expr.data) == "time"

@@ -1,16 +1,14 @@
-"""`Series.dt`, and the same attributes of one value.
+"""The parts of moments and durations, and `Series.dt`.
 
 A part with a small range is a table of pandas' own results, so whatever follows it is exact too.
 """
 
 from __future__ import annotations
 
-import collections
 import datetime
 import functools
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,27 +16,24 @@ import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following.rules import attribute, method
-from mlflow_export.tracing.following.state import assuming, decide, fail, genuine, really
+from mlflow_export.tracing.following.state import assuming, fail, genuine, really
 from mlflow_export.tracing.following.values import (
     WHOLE,
     Accessor,
     BatchValue,
     Cell,
     Frame,
-    Scalar,
     Series,
     blocked,
-    scalar,
 )
 from mlflow_export.tracing.library import batch, objects, times
 from mlflow_export.tracing.library.time_reading import TimeIndex
 from mlflow_export.tracing.symbols import calendars
-from mlflow_export.tracing.symbols.expressions import FALSE, FLOAT, INT, OBJECT, Expr, const
+from mlflow_export.tracing.symbols.expressions import FALSE, FLOAT, INT, OBJECT, Expr
 from mlflow_export.tracing.symbols.times import BILLION, DAY, Time, from_value
 
 Cycle = Callable[[Time], tuple[Expr, pd.DatetimeIndex]]
 """Gives real moments, and the place of the one that has the same parts."""
-_IsoDate = collections.namedtuple("_IsoDate", "year week weekday")
 _SECOND = from_value(pd.Timedelta(seconds=1))
 
 
@@ -91,15 +86,15 @@ _NUMBERS: dict[str, Callable[[Time], Expr]] = {
 }
 
 
-def _tabulated(cycle: Cycle, time: Time, part: Callable[[Any], Any]) -> Cell:
-    """`part` takes the `dt` of a real column."""
+def _tabulated(cycle: Cycle, time: Time, ask: Callable[[Any], Any]) -> Cell:
+    """`ask` takes the `dt` of a real column."""
     place, moments = cycle(time)
     if time.missing is not FALSE:
         place, moments = (
             place.replace(time.missing, len(moments)),
             moments.insert(len(moments), pd.NaT),
         )
-    values = part(pd.Series(moments).dt)
+    values = ask(pd.Series(moments).dt)
     if values.dtype.kind == "O":
         return Cell(place.look_up(values.tolist(), OBJECT), values.dtype)
     return Cell(place.look_up(values.to_numpy()), WHOLE if values.dtype == FLOAT else values.dtype)
@@ -157,6 +152,10 @@ _CHANGES: dict[str, Callable[..., Time]] = {
 }
 
 
+_METHODS = {"day_name", "month_name", "isocalendar", "strftime", "total_seconds", *_CHANGES}
+PARTS = {*_CYCLES, *_NUMBERS, *_METHODS}
+
+
 def _written(time: Time, date_format: str) -> Cell:
     fields = set(re.findall("%-?(.)", date_format)) - {"%"}
     cycle = next((own for known, own in _WRITTEN.items() if fields <= set(known)), None)
@@ -166,7 +165,7 @@ def _written(time: Time, date_format: str) -> Cell:
     return _tabulated(cycle, time, lambda real: real.strftime(date_format))
 
 
-def _part(name: str, time: Time, /, *args: Any, **kwargs: Any) -> Cell:
+def part(name: str, time: Time, /, *args: Any, **kwargs: Any) -> Cell:
     if name in ("day_name", "month_name"):
         return _tabulated(_CYCLES[name], time, lambda real: getattr(real, name)(*args, **kwargs))
     if name == "isoweekday":
@@ -185,7 +184,7 @@ def _part(name: str, time: Time, /, *args: Any, **kwargs: Any) -> Cell:
     return Cell(own.over(_SECOND, time.unit), FLOAT)
 
 
-def _iso_date(time: Time) -> list[Expr]:
+def iso_date(time: Time) -> list[Expr]:
     year, week = calendars.iso_week(time.days)
     return [year, week.look_up(range(54)), calendars.weekday(time.days).look_up(range(1, 8))]
 
@@ -207,11 +206,11 @@ def _of_column(name: str, owner: Times | TimeIndex, /, *args: Any, **kwargs: Any
     time = Time.of(series.cell.expr)
     really(getattr, pd.Series([times.example(time)]).dt, name)
     if name == "isocalendar":
-        parts = (own.cast(FLOAT).replace(time.missing, np.nan) for own in _iso_date(time))
+        parts = (own.cast(FLOAT).replace(time.missing, np.nan) for own in iso_date(time))
         real = pd.Series([times.example(time)]).dt.isocalendar()
         return Frame(tuple(real), tuple(map(Cell, parts, real.dtypes)), series.rows)
     with assuming(series.rows.mask):
-        cell = _part(name, time, *args, **kwargs)
+        cell = part(name, time, *args, **kwargs)
     is_index = isinstance(owner, TimeIndex) and cell.expr.dtype.kind in "mM"
     return (TimeIndex if is_index else Series)(cell, series.label, series.rows)
 
@@ -225,46 +224,6 @@ def _tz(owner: Times | TimeIndex) -> Any:
     return BatchValue(blocked(OtherRows("The zone of a column of texts", "Pass utc=True.")))
 
 
-def _settled(value: Scalar) -> Expr:
-    """The one leaf that it is on this branch."""
-    expr = value.cell.expr
-    while expr.dtype == OBJECT and expr.op in ("Where", "box"):
-        expr = expr.args[0] if expr.op == "box" else expr.args[1 if decide(expr.args[0]) else 2]
-    return const(pd.NaT) if expr.op == "time" and decide(Time.of(expr).missing) else expr
-
-
-def _of_value(name: str, is_called: bool, value: Scalar, /, *args: Any, **kwargs: Any) -> Any:
-    def known(item: Any) -> Any:
-        found = getattr(item, name)
-        return found(*args, **kwargs) if is_called else found
-
-    leaf = _settled(value)
-    if leaf.op == "const":
-        return really(known, leaf.data)
-    if leaf.op == "lookup" and leaf.dtype == OBJECT and name != "timestamp":
-        return scalar(objects.by_python(objects.each(leaf, known, id)))
-    if leaf.op != "time":
-        if objects.kinds(leaf) & {"time"}:
-            raise Blocked(f"{name} is asked of a table's date", "Convert it with pd.to_datetime.")
-        raise genuine(AttributeError(f"a text or a number has no attribute '{name}'"))
-    time = replace(Time.of(leaf), missing=FALSE)
-    really(getattr, times.example(time), name)
-    if name == "isocalendar":
-        return _IsoDate(*(scalar(Cell(own, int)) for own in _iso_date(time)))
-    if name in ("tz", "tzinfo"):
-        is_unknown = time.zone is None and decide(time.zoned)
-        return (
-            BatchValue(blocked(Blocked("A text's own zone is used"))) if is_unknown else time.zone
-        )
-    return scalar(objects.by_python(_part(name, time, *args, **kwargs).expr))
-
-
-_METHODS = {"day_name", "month_name", "isocalendar", "strftime", "total_seconds", *_CHANGES}
-_OF_ONE = {"isoweekday", "toordinal", "timestamp", "to_pydatetime", "week", "weekofyear"}
-for _name in {*_CYCLES, *_NUMBERS, *_METHODS} - _OF_ONE:
+for _name in PARTS - {"isoweekday", "toordinal", "to_pydatetime", "week", "weekofyear"}:
     _register = method if _name in _METHODS - {"date"} else attribute
     _register(_name, Times, TimeIndex)(functools.partial(_of_column, _name))
-for _name in {*_CYCLES, *_NUMBERS, *_METHODS, *_OF_ONE, "tz", "tzinfo"} - {"round"}:
-    _is_called = callable(getattr(pd.Timestamp, _name, None)) or _name == "total_seconds"
-    _register = method if _is_called else attribute
-    _register(_name, Scalar)(functools.partial(_of_value, _name, _is_called))

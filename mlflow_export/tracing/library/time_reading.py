@@ -1,9 +1,10 @@
-"""Making moments and durations of texts, numbers and each other."""
+"""`to_datetime` and `to_timedelta`."""
 
 from __future__ import annotations
 
 import datetime
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,6 @@ from mlflow_export.tracing.following.values import (
     Frame,
     Scalar,
     Series,
-    cell_of,
     scalar,
     traced_in,
 )
@@ -42,7 +42,8 @@ from mlflow_export.tracing.symbols.expressions import (
 from mlflow_export.tracing.symbols.times import ZERO, Time, nanoseconds_in
 
 _OF_TEXT = pd.to_datetime(["2001-02-03 04:05:06"]).dtype
-_CLOCK = {"hour": "h", "minute": "m", "second": "s"}
+CLOCK = {"hour": "h", "minute": "m", "second": "s"}
+_ZONED_ISO = re.compile(r"%Y-%m-%d([T ])%H:%M:%S(\.%f)?%z")
 _FIRST_ROW = (
     "pd.to_datetime has errors='coerce' and no format. pandas then takes the layout from a batch's "
     "first date and makes NaT of other layouts, while the export reads each row alone. "
@@ -59,7 +60,13 @@ class TimeIndex(Series):
 def parsed(text: Expr, layout: str | None = None, coerces: bool = False) -> Time:
     """For a leaf. Without a layout it is ISO 8601."""
     if text.op == "digits":
-        return _of_digits(text.args[0], layout, coerces)
+        return _of_digits(text.args[0], layout)
+    if layout is not None and (zoned_iso := _ZONED_ISO.fullmatch(layout)):
+        time, fraction = parsed(text, None, coerces), r"\.[0-9]+" if zoned_iso[2] else ""
+        pattern = f".{{10}}{zoned_iso[1]}.{{8}}{fraction}(Z|[+-]..:?..)"
+        fits = stepped(text, {"op": "fullmatch", "pattern": pattern})
+        times.limit(~fits & ~time.missing, f"A date is not written as {layout}")
+        return time
     days, second, nanosecond, zoned, offset, status = (
         stepped(text, {"op": "date", "part": part, "format": layout})
         for part in ("days", "second", "nanosecond", "zoned", "offset", "status")
@@ -76,17 +83,17 @@ def parsed(text: Expr, layout: str | None = None, coerces: bool = False) -> Time
     return time if has_clock else replace(time, seconds=ZERO)
 
 
-def _of_digits(number: Expr, layout: str | None, coerces: bool) -> Time:
+def _of_digits(number: Expr, layout: str | None) -> Time:
     if layout not in ("%Y%m%d", "%Y%m", "%Y") or number.dtype.kind != "i":
         raise Blocked("A number is read as a date", "Use integers, and format='%Y%m%d'.")
     own = number.cast(INT)
     own = {"%Y": own * 10_000 + 101, "%Y%m": own * 100 + 1}.get(layout, own)
-    time, is_wrong = _assembled(own // 10_000, own // 100 % 100, own % 100)
+    time, is_wrong = assembled(own // 10_000, own // 100 % 100, own % 100)
     times.limit(is_wrong, f"A number is not a date written as {layout}")
     return time
 
 
-def _assembled(year: Expr, month: Expr, day: Expr) -> tuple[Time, Expr]:
+def assembled(year: Expr, month: Expr, day: Expr) -> tuple[Time, Expr]:
     """And where there is no such day."""
     first, last = dates.NANOSECOND_YEARS if _OF_TEXT == "M8[ns]" else (1000, 9999)
     times.limit((year < first) | (year > last), f"A year is not from {first} to {last}")
@@ -97,15 +104,10 @@ def _assembled(year: Expr, month: Expr, day: Expr) -> tuple[Time, Expr]:
 
 
 def _of_columns(frame: Frame, errors: str) -> Time:
-    found = really(
-        pd.to_datetime,
-        pd.DataFrame(
-            [[1999 if "year" in str(label).lower() else 1 for label in frame.labels]],
-            columns=list(frame.labels),
-        ),
-    )
+    example = {label: [1999 if "year" in str(label).lower() else 1] for label in frame.labels}
+    found = really(pd.to_datetime, pd.DataFrame(example))
     numbers = {str(label).lower().removesuffix("s"): c.expr for label, c in frame.pairs()}
-    if set(numbers) - {"year", "month", "day", *_CLOCK} or any(
+    if set(numbers) - {"year", "month", "day", *CLOCK} or any(
         own.dtype.kind not in "iuf" for own in numbers.values()
     ):
         raise Blocked("A date is assembled of texts, or of fractions of a second", "Use integers.")
@@ -117,18 +119,18 @@ def _of_columns(frame: Frame, errors: str) -> Time:
         is_odd = (own < 0) | (own > most) | ~own.equals(own.cast(INT))
         times.limit(is_odd, "A year, month or day is a fraction, or has too many digits")
         parts.append(own.cast(INT))
-    time, is_wrong = _assembled(*parts)
+    time, is_wrong = assembled(*parts)
     if errors != "coerce":
         fail(is_wrong, ValueError("cannot assemble the dates"))
     time = replace(time, dtype=found.dtype, missing=missing | is_wrong)
-    for name in (name for name in _CLOCK if name in numbers):
+    for name in (name for name in CLOCK if name in numbers):
         time = time.plus(
-            time_operators.periods(numbers[name], nanoseconds_in(_CLOCK[name]), time.dtype)
+            time_operators.periods(numbers[name], nanoseconds_in(CLOCK[name]), time.dtype)
         )
     return times.in_range(time)
 
 
-def _of_number(number: Expr, reader: Callable[[Any], Any]) -> Time:
+def of_number(number: Expr, reader: Callable[[Any], Any]) -> Time:
     """`reader` is linear, so two real results give its start and its period."""
     if number.dtype == BOOL:
         raise Blocked("Truth values are read as dates")
@@ -136,22 +138,22 @@ def _of_number(number: Expr, reader: Callable[[Any], Any]) -> Time:
     dtype, period = np.dtype(f"{real.dtype.kind}8[{real.dt.unit}]"), (later - start).value
     unit = next((u for u in dates.PER_SECOND if nanoseconds_in(u) == period), None)
     if unit is not None and _is_input(number):
-        time = replace(times.counted(number, unit), dtype=dtype)
-        times.limit(abs(time.days) > 3_000_000, "A count of time units spans more than 8,000 years")
+        time, is_far = times.counted(number, unit)
     else:
-        time = time_operators.periods(number, period, dtype)
-    return times.in_range(time.plus(times.constant(start, time).in_utc()))
+        time, is_far = time_operators.periods(number, period, dtype), FALSE
+    time = replace(time, dtype=dtype).plus(times.constant(start, time).in_utc())
+    years = 290 if time.unit == "ns" else 8000
+    is_far |= abs(time.days) > years * 365
+    times.limit(is_far & ~time.missing, f"A count of time units spans more than {years:,} years")
+    return time
 
 
 def _is_input(number: Expr) -> bool:
-    if number.op != "input" or number.dtype != INT or number.data.is_param:
-        return False
-    return (
-        number.data.matrix.value.is_graph_input() or recipe_of(number.data.matrix.value) is not None
-    )
+    is_column = number.op == "input" and number.dtype == INT and not number.data.is_param
+    return is_column and recipe_of(number.data.matrix.value) is not None
 
 
-def _column(expr: Expr, real: Callable[[Any], Any], other: Callable[[Expr], Time]) -> Time:
+def read_column(expr: Expr, real: Callable[[Any], Any], other: Callable[[Expr], Time]) -> Time:
     """`real` reads a real column, and `other` an open text, a number or a time."""
 
     def known(item: Any) -> Any:
@@ -166,14 +168,14 @@ def _column(expr: Expr, real: Callable[[Any], Any], other: Callable[[Expr], Time
 
 def _read(values: Any, real: Callable[..., Any], other: Callable[[Expr], Time]) -> Any:
     if isinstance(values, Scalar):
-        return _one(values, real, other)
+        return read_one(values, real, other)
     series = values if isinstance(values, Series) else current().call(pd.Series, values)
-    result = elementwise(lambda cell: times.cell(_column(cell.expr, real, other)), series)
+    result = elementwise(lambda cell: times.cell(read_column(cell.expr, real, other)), series)
     is_column = type(values) is Series
     return result if is_column else TimeIndex(result.cell, result.label, result.rows)
 
 
-def _one(value: Scalar, real: Callable[[Any], Any], other: Callable[[Expr], Time]) -> Any:
+def read_one(value: Scalar, real: Callable[[Any], Any], other: Callable[[Expr], Time]) -> Any:
     def known(item: Any) -> Any:
         result = real(item)
         if isinstance(item, str) and isinstance(result, datetime.date):
@@ -191,7 +193,7 @@ def _as_moment(leaf: Expr) -> Time:
 
 
 @function(pd.to_datetime)
-def _to_datetime(arg: Any, errors: str = "raise", **settings: Any) -> Any:
+def to_datetime(arg: Any, errors: str = "raise", **settings: Any) -> Any:
     layout, utc = settings.get("format"), settings.get("utc")
     layout = None if layout in ("ISO8601", "mixed") else layout
     if errors not in ("raise", "coerce") or traced_in(settings) or not settings.get("exact", True):
@@ -202,7 +204,7 @@ def _to_datetime(arg: Any, errors: str = "raise", **settings: Any) -> Any:
         if leaf.dtype.kind in "mM":
             time = _as_moment(leaf)
         elif leaf.dtype != OBJECT:
-            time = _of_number(leaf, real) if not layout else _of_digits(leaf, layout, False)
+            time = of_number(leaf, real) if not layout else _of_digits(leaf, layout)
         elif (settings.get("dayfirst") and not layout) or {"unit", "origin"} & set(settings):
             raise Blocked("Texts are read with dayfirst, unit or origin", "Pass their format.")
         else:
@@ -222,165 +224,19 @@ def _to_datetime(arg: Any, errors: str = "raise", **settings: Any) -> Any:
 
 @function(pd.DatetimeIndex)
 def _datetime_index(data: Any) -> TimeIndex:
-    own = _to_datetime(data, format="mixed")
+    own = to_datetime(data, format="mixed")
     return TimeIndex(own.cell, own.label, own.rows)
 
 
 @function(pd.to_timedelta)
-def _to_timedelta(arg: Any, unit: str | None = None, errors: str = "raise") -> Any:
+def to_timedelta(arg: Any, unit: str | None = None, errors: str = "raise") -> Any:
     real = functools.partial(pd.to_timedelta, unit=unit, errors=errors)
 
     def other(leaf: Expr) -> Time:
         if leaf.dtype == OBJECT or leaf.dtype.kind == "M":
             raise Blocked("A text or a date is read as a duration", "Pass a number and its unit.")
         return (
-            replace(Time.of(leaf), family=None)
-            if leaf.dtype.kind == "m"
-            else _of_number(leaf, real)
+            replace(Time.of(leaf), family=None) if leaf.dtype.kind == "m" else of_number(leaf, real)
         )
 
     return _read(arg, real, other)
-
-
-def _duration(kind: Any, *args: Any, **amounts: Any) -> Any:
-    if kind is pd.Timedelta and args:
-        return _to_timedelta(*args, **amounts)
-    amounts |= dict(zip(("days", "seconds", "microseconds"), args, strict=False))
-    real = really(kind, **dict.fromkeys(amounts, 1))
-    total = times.like(Time(np.dtype("m8[us]")), real)
-    for name, amount in amounts.items():
-        number, period = objects.numeric(cell_of(amount).expr), pd.Timedelta(**{name: 1}).value
-        fail(number.is_nan(), ValueError("cannot convert NaN to a duration"))
-        total = total.plus(time_operators.periods(number, period, total.dtype))
-    return Scalar(times.cell(times.in_range(replace(total, missing=FALSE))))
-
-
-def _moment(kind: Any, *args: Any, **parts: Any) -> Any:
-    if kind is pd.Timestamp and len(args) == 1:
-        zone = parts.pop("tz", None)
-        own = _to_datetime(args[0], **parts)
-        if zone is not None:
-            raise Blocked("pd.Timestamp is given a zone", "Call tz_localize or tz_convert.")
-        return own
-    names = ("year", "month", "day", *_CLOCK)
-    given = dict(zip(names[: len(args)], args, strict=True)) | parts
-    real = really(kind, **dict.fromkeys(given, 1) | {"year": 2000})
-    numbers = {name: objects.natural(cell_of(own).expr) for name, own in given.items()}
-    if set(given) - set(names) or any(own.dtype.kind not in "iu" for own in numbers.values()):
-        raise Blocked("A date is made of what may not be integers", "Call int() on its parts.")
-    year, month, day, hour, minute, second = (numbers.get(n, ZERO).cast(INT) for n in names)
-    time, is_wrong = _assembled(year, month, day)
-    for own, end in ((hour, 24), (minute, 60), (second, 60)):
-        is_wrong |= (own < 0) | (own >= end)
-    fail(is_wrong, ValueError("a part of a date is out of range"))
-    seconds = (hour * 3600 + minute * 60 + second).replace(is_wrong, 0)
-    return Scalar(times.cell(times.like(replace(time, seconds=seconds), real)))
-
-
-for _kind in (pd.Timedelta, datetime.timedelta):
-    function(_kind)(functools.partial(_duration, _kind))
-for _kind in (pd.Timestamp, datetime.datetime, datetime.date):
-    function(_kind)(functools.partial(_moment, _kind))
-
-
-def _by_python(real: Any, family: type, value: Scalar, *layout: str) -> Any:
-    def other(leaf: Expr) -> Time:
-        if leaf.dtype != OBJECT:
-            raise genuine(TypeError("a date is read from what is not a text"))
-        time = parsed(leaf, *layout)
-        fail(time.missing, ValueError("a text is not a date"))
-        if family is datetime.date:
-            times.limit(stepped(leaf, {"op": "length"}) > 10, "A date has a time of day")
-            time = replace(time.naive(), seconds=ZERO, nanoseconds=ZERO)
-        elif any("%f" in own for own in layout):
-            is_long = stepped(leaf, {"op": "search", "pattern": "[0-9]{7}"})
-            times.limit(is_long, "A date has more than six digits in a row")
-        return replace(time.floored(1000), dtype=np.dtype("M8[us]"), missing=FALSE, family=family)
-
-    return _one(value, lambda item: real(item, *layout), other)
-
-
-for _real in (datetime.datetime.strptime, datetime.datetime.fromisoformat):
-    function(_real)(functools.partial(_by_python, _real, datetime.datetime))
-function(datetime.date.fromisoformat)(
-    functools.partial(_by_python, datetime.date.fromisoformat, datetime.date)
-)
-
-
-def cast(cell: Cell, dtype: Any, by_pandas: bool) -> Cell:
-    """To or from a moment or a duration."""
-    if cell.expr.dtype.kind not in "mM":
-        return times.cell(_cast_to_time(cell, dtype, by_pandas))
-    time = Time.of(cell.expr)
-    if by_pandas:
-        time = times.like(time, pd.Series([times.example(time)]))
-        really(
-            pd.Series([times.example(time)]).dt.tz_localize(time.zone).astype
-            if time.zone
-            else pd.Series([times.example(time)]).astype,
-            dtype,
-        )
-    if dtype == INT or (dtype == np.float64 and not by_pandas):
-        return Cell(time_operators.as_integer(time).cast(dtype), dtype)
-    if dtype.kind != time.dtype.kind:
-        raise Blocked(f"A date or a duration is cast to {dtype}", "Take its parts with .dt.")
-    return times.cell(_in_type(time, dtype, by_pandas))
-
-
-def _in_type(time: Time, dtype: Any, by_pandas: bool) -> Time:
-    if isinstance(dtype, pd.DatetimeTZDtype):
-        own = _in_type(time.in_utc(), np.dtype(f"M8[{dtype.unit}]"), by_pandas)
-        return times.converted(own, dtype.tz)
-    if by_pandas:
-        fail(time.zoned & ~time.missing, TypeError("astype cannot remove a zone"))
-    if (unit := np.datetime_data(dtype)[0]) in ("Y", "M"):
-        raise Blocked(f"A cast to {dtype}", "Take the year and the month with .dt.")
-    own = replace(time.in_utc(), family=None)
-    if unit == "generic" or (dtype == time.dtype and unit != "us"):
-        return own
-    own = replace(own.floored(nanoseconds_in(unit)), dtype=dtype)
-    return own if time.unit == "ns" else times.in_range(own)
-
-
-def _cast_to_time(cell: Cell, dtype: Any, by_pandas: bool) -> Time:
-    if not by_pandas or not isinstance(dtype, np.dtype):
-        raise Blocked(f"Texts or numbers are cast to {dtype}", "Use pd.to_datetime.")
-    really(pd.Series([None], dtype=object).astype, dtype)
-
-    def real(values: pd.Series) -> Any:
-        return values.astype(dtype)
-
-    def other(leaf: Expr) -> Time:
-        if leaf.dtype.kind in "mM":
-            return _in_type(Time.of(leaf), dtype, by_pandas)
-        if leaf.dtype != OBJECT:
-            return _of_number(leaf, real)
-        if dtype.kind == "m":
-            raise Blocked("A text is read as a duration", "Pass a number to pd.to_timedelta.")
-        time = parsed(leaf)
-        own = _in_type(time, dtype, by_pandas)
-        times.limit(~own.nanoseconds.equals(time.nanoseconds), f"A date is finer than {dtype}")
-        return own
-
-    return _column(cell.expr, real, other)
-
-
-def put(mask: Expr, new: Cell, old: Cell) -> Cell:
-    """A column of times with `new` where `mask` holds. Other values make it one of objects."""
-    time, kinds = Time.of(old.expr), objects.kinds(new.expr) - objects.MISSING
-    if kinds == {"text"} and new.expr.op != "const":
-        raise Blocked("Texts are put among dates", "Read them with pd.to_datetime first.")
-    if new.expr.op == "const" and kinds <= {"text"}:
-        try:
-            own = times.constant(new.expr.data, time)
-        except ValueError:
-            own = None
-    else:
-        own = times.joined(new.expr) if kinds == {"time"} else None
-    if own is None:
-        return Cell(where(mask, new.expr.cast(OBJECT), old.expr.cast(OBJECT)), OBJECT)
-    if own.zone is not None and time.zone is not None:
-        own = times.converted(own, time.zone)
-    if own.is_at(own.floored(nanoseconds_in(time.unit))) is TRUE:
-        own = replace(own, dtype=time.dtype)
-    return times.cell(times.either(mask, own, time))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_export.runtime.dates import MISSING, PER_SECOND
+from mlflow_export.runtime.dates import MISSING, PER_SECOND, UNKNOWN
 from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following.state import fail, really
 from mlflow_export.tracing.following.values import Cell
@@ -38,17 +38,18 @@ PYTHONS = (datetime.datetime, datetime.date, datetime.timedelta)
 
 def date_at(place: Place, unit: str) -> Cell:
     """The cell of an input that counts `unit` since 1970."""
-    return cell(counted(make("input", INT, data=place), unit))
+    return cell(counted(make("input", INT, data=place), unit)[0])
 
 
-def counted(count: Expr, unit: str) -> Time:
-    """An input is split before it reaches a target that lacks int64."""
+def counted(count: Expr, unit: str) -> tuple[Time, Expr]:
+    """An input is split before it reaches a target that lacks int64. Also where that fails."""
     days, second, nanosecond, status = (
         make("recipe", INT, count, data=({"op": "date", "part": part, "unit": unit},))
         for part in ("days", "second", "nanosecond", "status")
     )
     fraction = ZERO if unit == "s" else nanosecond
-    return Time(np.dtype(f"M8[{unit}]"), days, second, fraction, missing=status.equals(MISSING))
+    time = Time(np.dtype(f"M8[{unit}]"), days, second, fraction, missing=status.equals(MISSING))
+    return time, status.equals(UNKNOWN)
 
 
 def cell(time: Time) -> Cell:
@@ -60,6 +61,16 @@ def cell(time: Time) -> Cell:
 def for_numpy(own: Cell) -> Cell:
     """`Series.values` is in UTC."""
     return cell(Time.of(own.expr).in_utc()) if own.expr.op == "time" else own
+
+
+def boxed(expr: Expr) -> Expr:
+    """With NaT, which has a type of its own, as a leaf of its own."""
+
+    def other(leaf: Expr) -> Expr:
+        is_gap = leaf.args[-1] if leaf.op == "time" else FALSE
+        return leaf.cast(OBJECT).replace(is_gap, pd.NaT)
+
+    return objects.each(expr, lambda item: item, other) if "time" in objects.kinds(expr) else expr
 
 
 def example(time: Time) -> Any:
@@ -163,7 +174,8 @@ def either(condition: Expr, yes: Time, no: Time) -> Time:
     limit(is_mixed, "Dates with and without a zone are put in one column")
     dtype, zone = np.result_type(yes.dtype, no.dtype), no.zone or yes.zone
     arms = (replace(own, dtype=dtype, zone=zone, family=no.family).expr for own in (yes, no))
-    return Time.of(where(condition, *arms))
+    chosen = Time.of(where(condition, *arms))
+    return chosen if yes.dtype == no.dtype else in_range(chosen)
 
 
 def joined(expr: Expr) -> Time | None:

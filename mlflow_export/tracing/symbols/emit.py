@@ -28,6 +28,7 @@ from mlflow_export.tracing.symbols.expressions import (
     ordered,
 )
 from mlflow_export.tracing.symbols.stretching import stretched
+from mlflow_export.tracing.symbols.times import Time
 
 _WIDE = 16  # from here on, like operations on several columns become one node
 _JUMPING = ("Where", "Less", "Greater", "GreaterOrEqual", "Equal", "Floor", "Ceil", "Round", "Fmod")
@@ -161,7 +162,8 @@ class Emitter:
         elif expr.op == "part":
             self._places[expr] = self._blocks[expr.args[0]][expr.data]
         elif expr.op in ("time", "box"):  # a step that is followed takes the formula instead
-            self._places[expr] = self.places(expr.args[:1])[0]
+            own = Time.of(expr).ticks() if expr.op == "time" else expr.args[0]
+            self._places[expr] = self.places([own])[0]
         elif expr.op == "input":
             place: Place = expr.data
             if place.matrix.builder is not self.builder:

@@ -201,6 +201,8 @@ def _simplified(op: str, dtype: np.dtype, args: Sequence[Expr], data: Any) -> Ex
         return _looked_up(args[0], data)
     if op not in ELEMENTWISE:
         return None
+    if op not in ("Where", "box") and any(arg.dtype.kind in "mM" for arg in args):
+        raise TypeError("a date or a duration is used as a number")
     if op == "Where" and (chosen := _chosen(dtype, *args)) is not None:
         return chosen
     if all(arg.op in ("const", "lookup") for arg in args):

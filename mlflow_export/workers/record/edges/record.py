@@ -17,6 +17,7 @@ import onnx_ir as ir
 from mlflow_export.comparison.compare import differing_rows
 from mlflow_export.comparison.scales import Scales, magnitudes, output_scales
 from mlflow_export.graphs.onnx.files import weight_bytes
+from mlflow_export.graphs.onnx.recipes import date_formats
 from mlflow_export.graphs.onnx.sites import MAY_DROP_NAN
 from mlflow_export.graphs.onnx.sizing import sizing_inputs
 from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
@@ -39,7 +40,7 @@ from mlflow_export.workers.record.edges.kinds import Edge, EdgeMaker
 from mlflow_export.workers.record.edges.noise import NoiseGauge, code_columns, require_rows, weigh
 from mlflow_export.workers.record.edges.rejections import Rejections
 from mlflow_export.workers.record.edges.sizes import dynamic_axes, other_sizes
-from mlflow_export.workers.record.edges.strings import string_edges, text_dates
+from mlflow_export.workers.record.edges.strings import string_edges
 from mlflow_export.workers.record.recorder import Recorder, as_tensors
 
 _SEED = 11
@@ -102,7 +103,7 @@ class EdgeRecorder:
                 aimed = [edge.inputs for edge in edges if edge.kind in ("boundary", "dates")]
                 usual = [case.inputs for case in ordinary]
                 edges += branch_edges(graph, usual, aimed, self._rng, scratch)
-            self._calls = replace(self._calls, text_dates=text_dates(graph.graph))
+            self._calls = replace(self._calls, text_dates=tuple(date_formats(graph.graph)))
             self.gauge = replace(self.gauge, calls=self._calls)
         edges = [edge for edge in edges if edge.kind not in self._skip]
         affordable = _affordable_test(

@@ -68,13 +68,6 @@ def string_edges(
     ]
 
 
-def text_dates(graph: ir.Graph) -> tuple[str, ...]:
-    """The string inputs that dates are read from."""
-    recipes = filter(None, (recipe_of(node.outputs[0]) for node in recipe_nodes(graph)))
-    dated = (r for r in recipes if any(s["op"] == "date" and not s["unit"] for s in r.steps))
-    return tuple(dict.fromkeys(recipe.input for recipe in dated))
-
-
 def _in_turn(sources: Sequence[Iterator[Cells]], most: int) -> list[Cells]:
     """Distinct ones, taking one from each source before a second from any."""
     turns = (cells for turn in itertools.zip_longest(*sources) for cells in turn if cells)
