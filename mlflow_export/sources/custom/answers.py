@@ -107,6 +107,8 @@ class Answers:
             items = [
                 self._column(cell, key if isinstance(key, str) else name) for key, cell in pairs
             ]
+            if value.rows.key is not None:
+                raise Blocked("The answer's index holds a column", "Call reset_index() on it.")
             kind, keys = type(value).__name__.lower(), _plain([key for key, _ in pairs])
             return {"kind": kind, "keys": keys, "items": items, "renumbered": value.rows.renumbered}
         if isinstance(value, RowList):

@@ -112,6 +112,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _own(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    package, name = (function.__module__ or "").partition(".")[0], function.__qualname__
+    rule = rules.REPLACED.get(f"{package}.{name}")
+    if rule is not None and (result := followed(rule, name, args, kwargs)) is not NotImplemented:
+        return result
     twin = followed(current().rewritten, "the function", [function], {}, changes=True)
     return twin if isinstance(twin, Unknown) else seen(really(twin, *args, **kwargs))
 

@@ -21,6 +21,8 @@ ALWAYS: set[Any] = set()
 METHODS: dict[tuple[type, str], Rule] = {}
 """By a stand-in's class; or by a real class, for when an argument is traced."""
 ATTRIBUTES: dict[tuple[type, str], Rule] = {}
+REPLACED: dict[str, Rule] = {}
+"""For Python functions that would else be followed, by their package and qualified name."""
 ANY_NAME = "*"
 """A rule under this name takes the name after the subject, and serves where no other does."""
 ARGUMENT = "*argument"
@@ -39,6 +41,11 @@ def method(names: str, *kinds: type) -> Callable[[Decorated], Decorated]:
 
 def attribute(names: str, *kinds: type) -> Callable[[Decorated], Decorated]:
     return _registering(ATTRIBUTES, [(kind, name) for kind in kinds for name in names.split()])
+
+
+def instead_of(*names: str) -> Callable[[Decorated], Decorated]:
+    """Where the rule gives NotImplemented, the function is followed after all."""
+    return _registering(REPLACED, names)
 
 
 def _registering(table: dict[Any, Rule], keys: Sequence[Any]) -> Callable[[Decorated], Decorated]:

@@ -74,16 +74,29 @@ class Rows:
     mask: Expr = TRUE
     renumbered: bool = False
     """They count from 0, whatever the index of the caller's frame."""
+    key: tuple[Any, Expr, Any] | None = None
+    """The name, values and type of the column that labels them, as after `set_index`."""
 
     def shared_with(self, other: Rows, by_label: bool = False) -> Rows:
         if blockers := self.mask.blockers | other.mask.blockers:
             return Rows(unknown(blockers, BOOL))
+        if by_label:
+            self.require_same_key(other)
         if self.mask is not other.mask or (by_label and self != other and self.mask is not TRUE):
             raise Blocked(
                 "Two different selections of rows are combined",
                 "Compute on all rows, and choose among the results with np.where.",
             )
         return self
+
+    def require_same_key(self, other: Rows) -> None:
+        if (self.key and self.key[1]) is not (other.key and other.key[1]):
+            advice = "Take .to_numpy() of the one, or give it the other's index."
+            raise OtherRows("Matching rows by an index that holds a column's values", advice)
+
+
+NO_ROWS = Rows(renumbered=True)
+"""This very object marks `pd.DataFrame()`, which takes the rows of its first column."""
 
 
 class Traced:

@@ -31,6 +31,7 @@ from mlflow_export.tracing.following.values import (
     row_count,
     row_position,
     scalar,
+    traced_in,
 )
 from mlflow_export.tracing.library import casts, objects
 from mlflow_export.tracing.library.broadcasting import as_array, closed, is_by_row, is_masked
@@ -113,6 +114,8 @@ def _apply(
         columns = [
             call(func, Series(c, label, frame.rows), *args, **kwargs) for label, c in frame.pairs()
         ]
+        if not traced_in(columns) and all(map(np.isscalar, columns)):  # such as a test of types
+            return pd.Series(columns, list(frame.labels))
         if not all(isinstance(own, Series | Array | Unknown) for own in columns):
             raise OtherRows("A summary of each column")
         return call(
@@ -131,7 +134,15 @@ def _apply(
 
 @method("agg aggregate", Frame)
 def _aggregate(frame: Frame, func: Any, axis: Any = 0) -> Any:
-    return _apply(frame, func, axis)
+    if not isinstance(func, list | tuple):
+        return _apply(frame, func, axis)
+    if is_by_row(axis):
+        raise OtherRows("A summary of each column")
+    columns = {getattr(own, "__name__", own): _apply(frame, own, axis) for own in func}
+    if len(columns) < len(func):
+        raise Blocked("Two functions of agg have one name", "Give each a name of its own.")
+    joined = current().call(pd.DataFrame, columns)
+    return joined.holding(as_array(joined).flat_cells())
 
 
 @method("pipe", Series, Frame)

@@ -9,8 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy.stats
 
-from mlflow_export.tracing.blockers import FIT_IT, OtherRows
+from mlflow_export.tracing.blockers import FIT_IT, Blocked, OtherRows
 from mlflow_export.tracing.following.rules import attribute, function, method
 from mlflow_export.tracing.following.values import (
     Array,
@@ -32,23 +34,30 @@ from mlflow_export.tracing.symbols.expressions import TRUE, Expr, unknown
 
 ONE_ROW = Expr("const", TRUE.dtype, (), TRUE.data)
 """The mask of a table that is made of one row (`one_row.py`). It is true, but is not `TRUE`."""
-_HISTORY = "Compute it before the model, and pass it as a column."
+HISTORY = "Compute it before the model, and pass it as a column."
+_FILL = "Fill with a value stored by fit()."
 _KEEP_ROWS = "Keep every row in its place, and mark rows with a column instead."
 # These give a table like the one that they are called on.
 _MIXING = {
-    **dict.fromkeys(("shift", "diff", "pct_change", "cumprod", "cummax", "cummin"), _HISTORY),
-    **dict.fromkeys(("ffill", "bfill", "interpolate"), "Fill with a value stored by fit()."),
+    **dict.fromkeys(("shift", "diff", "pct_change", "cumprod", "cummax", "cummin"), HISTORY),
+    **dict.fromkeys(("ffill", "bfill", "interpolate"), _FILL),
     **dict.fromkeys(("sort_values", "sort_index", "dropna", "drop_duplicates"), _KEEP_ROWS),
     **dict.fromkeys(("head", "tail", "sample", "nlargest", "nsmallest", "explode"), _KEEP_ROWS),
     "rank": "Store quantiles in fit(), and look the value up with np.searchsorted.",
 }
 _SUMMARIES = {
-    **dict.fromkeys(("rolling", "expanding", "ewm", "resample", "duplicated"), _HISTORY),
-    **dict.fromkeys(("unique", "mode", "quantile", "describe", "corr", "cov", "skew"), FIT_IT),
+    **dict.fromkeys(("rolling", "expanding", "ewm", "resample", "duplicated"), HISTORY),
+    **dict.fromkeys(("mode", "quantile", "describe", "corr", "cov", "skew"), FIT_IT),
+    **dict.fromkeys(("kurt", "kurtosis", "sem", "corrwith", "autocorr"), FIT_IT),
+    **dict.fromkeys(("melt", "stack", "unstack", "pivot", "transpose"), _KEEP_ROWS),
     **dict.fromkeys(
         ("groupby", "value_counts", "factorize", "pivot_table"),
         "Store the table in fit(), and look rows up in it with map or merge.",
     ),
+}
+_MIRRORED = {
+    **{operator.lt: operator.gt, operator.le: operator.ge, operator.eq: operator.eq},
+    **{operator.gt: operator.lt, operator.ge: operator.le, operator.ne: operator.ne},
 }
 
 
@@ -72,12 +81,20 @@ def operate(real: Callable[..., Any], operands: Sequence[Any]) -> Any:
         return replace(first, holds=first.holds | last.holds)
     if hasattr(first, "compared") and not isinstance(last, Unknown):
         return first.compared(real, last)
+    if hasattr(last, "compared") and not isinstance(first, Unknown) and real in _MIRRORED:
+        return last.compared(_MIRRORED[real], first)
+    if real is operator.add and all(isinstance(own, Count) for own in operands):
+        return count_of(first.holds | last.holds)
+    return _of_count(real, first, last)
+
+
+def _of_count(real: Callable[..., Any], first: Any, last: Any) -> Any:
     count, other = (first, last) if isinstance(first, Count) else (last, first)
     if not isinstance(count, Count):
         return NotImplemented
     if real is operator.mul and isinstance(other, list) and len(other) == 1 and count.rows:
         return RowList(other[0], count.rows)
-    if real not in (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge):
+    if real not in _MIRRORED:
         return NotImplemented
     if isinstance(other, Count) and count.rows and other.rows and count.holds is other.holds:
         return real(1, 1)
@@ -89,7 +106,7 @@ def operate(real: Callable[..., Any], operands: Sequence[Any]) -> Any:
     return one if count.holds is TRUE or none == one else somewhere(count.holds, negated=none)
 
 
-def tainted(table: Any, error: OtherRows) -> Any:
+def tainted(table: Any, error: Blocked) -> Any:
     """A table of the same columns, so that the code after it can be followed for more blockers."""
     blockers = blocked(error) | blockers_in(table)
     if isinstance(table, Series):
@@ -99,19 +116,26 @@ def tainted(table: Any, error: OtherRows) -> Any:
     return Unknown(blockers)
 
 
-def _mixing(name: str, table: Any, *args: Any, **kwargs: Any) -> Any:
+def mixing(name: str, table: Any, *args: Any, **kwargs: Any) -> Any:
     if name in _SUMMARIES:
         raise OtherRows(name, _SUMMARIES[name])
     return tainted(table, OtherRows(name, _MIXING[name]))
 
 
 for _name in (*_MIXING, *_SUMMARIES):
-    method(_name, Series, Frame)(functools.partial(_mixing, _name))
+    method(_name, Series, Frame)(functools.partial(mixing, _name))
 
 
-@function(np.unique, np.percentile, np.quantile, np.nanpercentile, np.histogram, np.roll, np.cov)
-def _of_all_rows(*args: Any, **kwargs: Any) -> Any:
-    raise OtherRows("This function")
+def _of_all_rows(name: str, *args: Any, **kwargs: Any) -> Any:
+    raise OtherRows(name)
+
+
+for _name in ("histogram", "cov", "corrcoef", "bincount"):
+    function(getattr(np, _name))(functools.partial(_of_all_rows, f"np.{_name}"))
+for _name in ("crosstab", "pivot_table", "merge_asof"):
+    function(getattr(pd, _name))(functools.partial(_of_all_rows, f"pd.{_name}"))
+for _name in ("zscore", "rankdata", "mode", "iqr", "zmap"):
+    function(getattr(scipy.stats, _name))(functools.partial(_of_all_rows, f"stats.{_name}"))
 
 
 @method("any", Somewhere)
@@ -140,7 +164,7 @@ def _range(*ends: Any) -> Any:
     return Unknown(blockers_in(ends)) if blockers_in(ends) else NotImplemented
 
 
-@function(np.arange)
+@function(np.arange, pd.RangeIndex)
 def _arange(*ends: Any) -> Any:
     return _range(*ends)
 

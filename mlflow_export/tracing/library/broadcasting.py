@@ -161,10 +161,18 @@ def _for_column(value: Any, frame: Frame, place: int, by_row: bool) -> Cell:
     return column_of(value)
 
 
+def _by_name(values: dict[Any, Any], labels: pd.Index) -> pd.Series:
+    if len(values) != len(labels):
+        raise genuine(ValueError("The dict has another length than the frame has columns"))
+    return pd.Series(values, labels)
+
+
 def _of_frames(function: Function, operands: Sequence[Any], by_row: bool, union: bool) -> Frame:
     operands = [closed(own) if isinstance(own, Frame) else own for own in operands]
     first = next(own for own in operands if isinstance(own, Frame))
     labels = pd.Index(first.labels)
+    if union and not by_row:
+        operands = [_by_name(own, labels) if isinstance(own, dict) else own for own in operands]
     for own in operands if union else ():
         if isinstance(own, Frame) or (isinstance(own, pd.Series) and not by_row):
             other = pd.Index(own.labels) if isinstance(own, Frame) else own.index

@@ -1,25 +1,26 @@
-"""Making frames and columns, and arranging their columns."""
+"""Making frames and columns, and reading their attributes."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mlflow_export.tracing.blockers import Blocked, OtherRows
+from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following import calls
-from mlflow_export.tracing.following.memory import memory
 from mlflow_export.tracing.following.rules import attribute, function, method
-from mlflow_export.tracing.following.state import current, genuine, really
+from mlflow_export.tracing.following.state import current, genuine
 from mlflow_export.tracing.following.values import (
+    NO_ROWS,
     Array,
     Cell,
     Frame,
     Index,
+    Position,
     Row,
     RowList,
     Rows,
@@ -35,28 +36,30 @@ from mlflow_export.tracing.following.values import (
 )
 from mlflow_export.tracing.library import casts, objects, times
 from mlflow_export.tracing.library.applying import python_value, table_from
-from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of, is_by_row
-from mlflow_export.tracing.library.indexing import set_column, warn_of_index
+from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of
+from mlflow_export.tracing.library.indexing import set_column
 from mlflow_export.tracing.library.one_row import as_batch
-from mlflow_export.tracing.library.tables import dummy_named
-from mlflow_export.tracing.symbols.expressions import TRUE
+from mlflow_export.tracing.symbols.expressions import OBJECT, const
 
 
-def _without_rows(frame: Frame) -> pd.DataFrame:
-    """A real frame of the same types, whose columns are numbered."""
-    return pd.DataFrame({n: pd.Series([], dtype=c.dtype) for n, c in enumerate(frame.cells)})
-
-
-def _rows_for(data: Any, index: Any) -> Rows:
-    if index is None:
-        own = [value for value in traced_in(data) if hasattr(value, "rows")]
-        labelled = [value.rows for value in own if isinstance(value, Series | Frame)]
-        return labelled[0] if labelled else Rows(own[0].rows.mask if own else TRUE, renumbered=True)
-    if isinstance(index, RowList) and index.item.rows == index.rows:  # range(len(X))
+def rows_labelled(index: Any) -> Rows:
+    if isinstance(index, RowList) and isinstance(index.item, Position):  # range(len(X))
         return Rows(index.rows.mask, renumbered=True)
+    if isinstance(index, Series | Array):
+        cell = column_of(index)
+        return Rows(index.rows.mask, key=(getattr(index, "label", None), cell.expr, cell.dtype))
     if not isinstance(index, Index):
         raise Blocked("The rows are given other labels", "Pass index=X.index, or no index.")
     return index.rows
+
+
+def _rows_for(data: Any, index: Any) -> Rows:
+    if index is not None:
+        return rows_labelled(index)
+    tables = [own for own in traced_in(data) if isinstance(getattr(own, "rows", None), Rows)]
+    if labelled := [own.rows for own in tables if isinstance(own, Series | Frame)]:
+        return labelled[0]
+    return Rows(tables[0].rows.mask, renumbered=True) if tables else NO_ROWS  # type: ignore[attr-defined]
 
 
 @function(pd.DataFrame, pd.DataFrame.from_records, pd.DataFrame.from_dict, always=True)
@@ -72,49 +75,58 @@ def new_frame(
         data, index = single, None
     if type(data) is Unknown and columns is None:
         return data
-    frame, names = Frame((), (), _rows_for(data, index)), None if columns is None else list(columns)
-    if isinstance(data, RowList):
-        is_flat = not isinstance(data.item, list | tuple | dict | Row | Array)
-        item = [data.item] if is_flat else data.item
-        item = current().call(list, item) if isinstance(item, Array) else item
-        parts = table_from(item, None, frame.rows, expands=True)
-        data = (
-            parts
-            if isinstance(data.item, dict | Row) or names is None
-            else parts.with_pairs(zip(names, parts.cells, strict=True))
-        )
-    elif isinstance(data, Series):
-        data = _to_frame(data)
-    elif isinstance(data, Array) or (isinstance(data, list | tuple) and traced_in(data)):
-        array = as_array(data)
-        if array.axis != 0 or array.exprs.ndim > 2 or array.is_sparse:
-            raise Blocked("A frame is made whose rows are not the batch's", "Keep the rows first.")
-        vectors = [replace(array, exprs=own) for own in array.exprs.reshape(1, -1).T]
-        if names is not None and len(names) != len(vectors):
-            raise genuine(
-                ValueError("The array has another number of columns than there are names")
-            )
-        cells = tuple(map(column_of, vectors))
-        data = Frame(
-            tuple(names or range(len(cells))), cells, Rows(array.rows.mask, frame.rows.renumbered)
-        )
-    if isinstance(data, Frame):
-        frame.rows.shared_with(data.rows)
-        frame = replace(data, rows=frame.rows)
-        frame = (
-            frame
-            if names is None or tuple(names) == frame.labels
-            else reindex(frame, columns=names)
-        )
+    rows, names = _rows_for(data, index), None if columns is None else list(columns)
+    if isinstance(data, Series | Frame):
+        frame = _of_table(data, rows, names)
+    elif isinstance(data, RowList):
+        frame = _of_list(data, rows, names)
+    elif isinstance(data, Array | list | tuple) and traced_in(data):
+        frame = _of_array(as_array(data), rows, names)
     else:
-        given = (
-            data
-            if isinstance(data, Mapping)
-            else dict.fromkeys(names or (), np.nan if data is None else data)
-        )
-        for label in given if names is None else names:
-            set_column(frame, label, given.get(label, np.nan))
+        if not isinstance(data, Mapping):
+            data = dict.fromkeys(names or (), np.nan if data is None else data)
+        frame, absent = Frame((), (), rows), Series(Cell(const(np.nan), OBJECT), None, rows)
+        for label in data if names is None else names:
+            set_column(frame, label, data.get(label, absent))
     return frame if dtype is None else casts.astype(frame, dtype)
+
+
+def _of_table(table: Series | Frame, rows: Rows, names: list[Any] | None) -> Frame:
+    """pandas looks the rows and the columns up by their labels."""
+    if isinstance(table, Series):
+        if names is not None and table.label not in (None, *names):
+            raise Blocked("A named column is made a frame of another name", "Use to_frame(name).")
+        table = to_frame(table, names[0] if names and table.label is None else None)
+    if rows != table.rows:
+        table = current().call(calls.Method(table, "reindex"), index=row_index(rows))
+    if names is None or tuple(names) == table.labels:
+        return table.clone()
+    return current().call(calls.Method(table, "reindex"), columns=names)
+
+
+def _of_list(items: RowList, rows: Rows, names: list[Any] | None) -> Frame:
+    rows, item = rows.shared_with(items.rows), items.item
+    if isinstance(item, Array):
+        item = current().call(list, item)
+    frame = table_from(
+        item if isinstance(item, list | tuple | dict | Row) else [item], None, rows, True
+    )
+    if isinstance(item, dict | Row):
+        return _of_table(frame, rows, names)
+    return _named(frame.cells, rows, names or getattr(item, "_fields", None))
+
+
+def _of_array(array: Array, rows: Rows, names: list[Any] | None) -> Frame:
+    if array.axis != 0 or array.exprs.ndim > 2 or array.is_sparse:
+        raise Blocked("A frame is made whose rows are not the batch's", "Keep the rows first.")
+    vectors = [replace(array, exprs=own) for own in array.exprs.reshape(1, -1).T]
+    return _named(tuple(map(column_of, vectors)), rows.shared_with(array.rows), names)
+
+
+def _named(cells: tuple[Cell, ...], rows: Rows, names: Sequence[Any] | None) -> Frame:
+    if names is not None and len(names) != len(cells):
+        raise genuine(ValueError("The data has another number of columns than there are names"))
+    return Frame(tuple(names or range(len(cells))), cells, rows)
 
 
 @function(pd.Series)
@@ -124,48 +136,31 @@ def _new_series(
     if isinstance(data, Array) and data.axis is None:
         data = current().call(list, data)
     if isinstance(data, dict | list | tuple) and not traced_in(index):
-        labels = data if isinstance(data, dict) else range(len(data)) if index is None else index
-        values = data.values() if isinstance(data, dict) else data
-        return Row(Frame(tuple(labels), tuple(map(cell_of, values))))
+        return _new_row(data, index, dtype)
     if type(data) is Unknown and index is None:
         return data
     frame = Frame((), (), _rows_for(data, index))
     set_column(frame, 0, np.nan if data is None else data)
-    series = Series(
-        frame.cells[0], getattr(data, "label", None) if name is None else name, frame.rows
-    )
+    label = getattr(data, "label", None) if name is None else name
+    series = Series(frame.cells[0], label, frame.rows)
     return series if dtype is None else casts.astype(series, dtype)
 
 
+def _new_row(data: Any, index: Any, dtype: Any) -> Row:
+    if isinstance(data, dict):
+        index = list(data if index is None else index)
+        data = [data.get(label, np.nan) for label in index]
+    names = None if index is None else list(index)
+    row = Row(_named(tuple(map(cell_of, data)), Rows(), names))
+    if all(cell.expr.dtype.kind in "iuf" for cell in row.frame.cells):
+        row = Row(row.frame.holding(as_array(row).flat_cells()))
+    return row if dtype is None else casts.astype(row, dtype)
+
+
 @method("to_frame", Series)
-def _to_frame(series: Series, name: Any = None) -> Frame:
+def to_frame(series: Series, name: Any = None) -> Frame:
     label = next(own for own in (name, series.label, 0) if own is not None)
     return Frame((label,), (series.cell,), series.rows)
-
-
-@function(pd.concat)
-def _concat(
-    objs: Any, axis: Any = 0, ignore_index: bool = False, keys: Any = None, **settings: Any
-) -> Any:
-    if isinstance(objs, Mapping):
-        keys, objs = list(objs), list(objs.values())
-    if is_by_row(axis):
-        raise OtherRows("Concatenating rows", "Assign to the rows of one frame with .loc[mask].")
-    if any(type(own) is Unknown for own in objs) or set(settings) - {"copy", "sort", "join"}:
-        raise Blocked("pd.concat cannot be followed with these arguments")
-    unnamed = iter(range(len(objs)))
-    frames = [
-        _to_frame(own, keys[n] if keys else next(unnamed) if own.label is None else None)
-        if isinstance(own, Series) else own
-        for n, own in enumerate(objs)
-    ]  # fmt: skip
-    frames = [own for own in frames if own.labels or own.dummies] or frames
-    rows = functools.reduce(lambda a, b: a.shared_with(b, by_label=True), (f.rows for f in frames))
-    if len({own.rows for own in frames}) > 1:
-        warn_of_index()
-    dummies = tuple(own for frame in frames for own in frame.dummies)
-    joined = Frame((), (), rows, dummies).with_pairs(pair for own in frames for pair in own.pairs())
-    return replace(joined, labels=tuple(range(len(joined.labels)))) if ignore_index else joined
 
 
 @method("copy", Series, Frame, Row)
@@ -214,125 +209,6 @@ def _to_numpy(table: Any, dtype: Any = None, na_value: Any = np.nan) -> Any:
     if not objects.is_absent(na_value):
         table = current().call(calls.Method(table, "fillna"), na_value)
     return as_array(table) if dtype is None else casts.array_as(as_array(table), dtype)
-
-
-@method("__setattr__", Series, Frame)
-def _set_attribute(table: Any, name: str, value: Any) -> None:
-    memory().require_own(table)
-    if name == "index":
-        table.rows = replace(_rows_for(None, value), mask=table.rows.shared_with(value.rows).mask)
-    elif name == "name" and isinstance(table, Series):
-        table.label = value
-    elif name == "columns":
-        table.become(_set_axis(table, value, axis=1))
-    elif name in table.labels:
-        set_column(table, name, value)
-    else:
-        raise Blocked(f"The attribute {name} is set on a frame")
-
-
-@method("set_axis", Frame)
-def _set_axis(frame: Frame, labels: Any, axis: Any = 0) -> Frame:
-    frame = closed(frame)
-    if is_by_row(axis):
-        return replace(frame, rows=_rows_for(None, labels))
-    return frame.with_pairs(really(list, zip(labels, frame.cells, strict=True)))
-
-
-@method("reset_index", Series, Frame)
-def _reset_index(table: Any, drop: bool = False) -> Any:
-    if not drop:
-        raise OtherRows("The index", "Pass drop=True.")
-    return replace(table, rows=Rows(table.rows.mask, renumbered=True))
-
-
-@method("assign", Frame)
-def _assign(frame: Frame, **columns: Any) -> Frame:
-    frame = frame.clone()
-    for label, value in columns.items():
-        is_function = callable(value) and not isinstance(value, Unknown)
-        set_column(frame, label, current().call(value, frame) if is_function else value)
-    return frame
-
-
-@method("insert", Frame)
-def _insert(frame: Frame, loc: int, column: Any, value: Any) -> None:
-    if column in frame.labels:
-        raise genuine(ValueError(f"cannot insert {column}, already exists"))
-    set_column(frame, column, value)
-    *pairs, new = frame.pairs()
-    frame.become(frame.with_pairs([*pairs[:loc], new, *pairs[loc:]]))
-
-
-def _rearranged(name: str, frame: Frame, /, *args: Any, **kwargs: Any) -> Frame:
-    """pandas' own method, on one row that holds each column's place."""
-    if traced_in([args, kwargs]):
-        raise OtherRows(f"{name} of rows", "Keep every row, and choose among results with a mask.")
-    sample = pd.DataFrame([range(len(frame.labels))], ["the row"], list(frame.labels))
-    if frame.dummies and name != "drop":
-        frame = closed(frame)
-        sample[frame.labels[-1]] = len(frame.labels) - 1
-    result = current().call(getattr(sample, name), *args, **kwargs)
-    if isinstance(result, Unknown) or list(result.index) != ["the row"]:
-        raise Blocked(f"{name} changes the rows", "Pass columns= or axis=1.")
-    return frame.with_pairs(
-        zip(result.columns, (frame.cells[n] for n in result.iloc[0]), strict=True)
-    )
-
-
-for _name in ("drop", "rename", "filter", "add_prefix", "add_suffix"):
-    method(_name, Frame)(functools.partial(_rearranged, _name))
-
-
-@method("sort_index", Frame)
-def _sort_index(frame: Frame, axis: Any = 0, ascending: bool = True) -> Frame:
-    if is_by_row(axis):
-        raise OtherRows("sort_index", "Keep every row in its place.")
-    return _rearranged("sort_index", frame, axis=1, ascending=ascending)
-
-
-@method("rename", Series)
-def _rename(series: Series, index: Any) -> Series:
-    if callable(index) or isinstance(index, Mapping):
-        raise Blocked("The rows are given other labels")
-    return replace(series, label=index, owner=None)
-
-
-@method("select_dtypes", Frame)
-def _select_dtypes(frame: Frame, include: Any = None, exclude: Any = None) -> Frame:
-    frame = closed(frame)
-    places = really(_without_rows(frame).select_dtypes, include, exclude).columns
-    lost = [n for n, cell in enumerate(frame.cells) if cell.expr.op == "unknown"]  # of any type
-    return frame.with_pairs(frame.pairs()[place] for place in sorted({*places, *lost}))
-
-
-@method("reindex", Frame)
-def reindex(
-    frame: Frame,
-    labels: Any = None,
-    columns: Any = None,
-    axis: Any = None,
-    fill_value: Any = np.nan,
-) -> Frame:
-    if columns is None and (axis is None or is_by_row(axis)):
-        raise OtherRows("reindex of rows", "Pass columns=.")
-    filling, known = casts.typed(cell_of(fill_value)), dict(frame.pairs())
-    is_zero = objects.kind_of(fill_value) in objects.NUMBERS and fill_value == 0
-
-    def column(label: Any) -> Cell:
-        dummy = None if label in known else dummy_named(frame, label)
-        if dummy is not None and not is_zero:
-            raise OtherRows("Whether a dummy is 0 or missing", "Pass fill_value=0.")
-        return known.get(label, filling) if dummy is None else dummy
-
-    wanted = labels if columns is None else columns
-    return replace(frame.with_pairs((label, column(label)) for label in wanted), dummies=())
-
-
-@method("squeeze", Series, Frame)
-def _squeeze(table: Any, axis: Any = None) -> Any:
-    is_column = isinstance(table, Frame) and len(table.labels) == 1
-    return Series(table.cells[0], table.labels[0], table.rows) if is_column else table
 
 
 def _of_type(test: Any, value: Any) -> Any:

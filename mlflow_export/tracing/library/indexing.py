@@ -15,6 +15,7 @@ from mlflow_export.tracing.following.memory import memory
 from mlflow_export.tracing.following.rules import Method, attribute, method
 from mlflow_export.tracing.following.state import assuming, current, genuine, really
 from mlflow_export.tracing.following.values import (
+    NO_ROWS,
     Accessor,
     Array,
     Cell,
@@ -36,7 +37,7 @@ from mlflow_export.tracing.library.batch import is_own_row
 from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of
 from mlflow_export.tracing.library.cleaning import as_mask
 from mlflow_export.tracing.library.tables import dummy_named
-from mlflow_export.tracing.symbols.expressions import BOOL, FALSE, FLOAT, TRUE, Expr, unknown
+from mlflow_export.tracing.symbols.expressions import BOOL, FLOAT, TRUE, Expr, unknown
 
 COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _ALL = slice(None)
@@ -63,7 +64,11 @@ def mask_of(key: Any, table: Any) -> Expr:
         return TRUE
     if type(key) is Unknown:
         return unknown(key.blockers, BOOL)
+    if isinstance(key, Index | Series) and isinstance(table, Series | Frame):
+        table.rows.require_same_key(key.rows)
     if isinstance(key, Index):
+        if key.rows.key is not None:
+            raise OtherRows("Choosing rows by labels that may repeat", "Choose them with a mask.")
         return TRUE if key.rows.mask is table.rows.mask else key.rows.mask
     if not isinstance(key, Series | Array | RowList):
         raise OtherRows("Choosing rows by their position", "Choose them with a mask.")
@@ -187,6 +192,8 @@ def _aligned(value: Any, rows: Rows) -> Cell:
     """`value` as a column for `rows`. pandas fills in for the rows that a Series lacks."""
     if isinstance(value, Frame | Array) and as_array(value).exprs.shape == (1, 1):
         value = _spread(value, [None], by_label=False)[0]
+    if isinstance(value, Series):
+        rows.require_same_key(value.rows)
     cell = casts.typed(column_of(value))
     if not isinstance(value, Series | Array | RowList) or value.rows.mask is rows.mask:
         if isinstance(value, Series) and value.rows != rows:
@@ -206,9 +213,21 @@ def warn_of_index() -> None:
     )
 
 
+def _first_rows(value: Any) -> Rows:
+    if isinstance(value, Series | Frame):
+        return value.rows
+    if isinstance(value, Array | RowList):
+        return Rows(value.rows.mask, renumbered=True)
+    if isinstance(value, Unknown):
+        return Rows(renumbered=True)
+    raise Blocked("A frame without rows gets a single value", "Make it with index=X.index.")
+
+
 def set_column(frame: Frame, label: Any, value: Any) -> None:
-    if not frame.labels and isinstance(value, Series) and frame.rows == Rows(renumbered=True):
-        frame.rows = value.rows
+    if isinstance(value, Index) and value.rows.key is not None:
+        value = current().call(getattr, value, "values")
+    if frame.rows is NO_ROWS:
+        frame.rows = _first_rows(value)
     cell = _aligned(value, frame.rows)
     is_zero = cell.expr.op == "const" and cell.expr.dtype.kind in "biuf" and not cell.expr.data
     # The code adds the dummies that the batch lacks, and so has each of them either way.
@@ -337,18 +356,6 @@ def _from_list(items: RowList, key: Any) -> Any:
 def _into_list(items: RowList, key: Any, value: Any) -> None:
     _from_list(items, key)
     items.item = value
-
-
-@method("reindex", Series)
-def _reindex(series: Series, index: Any, fill_value: Any = np.nan) -> Series:
-    if not isinstance(index, Index) or index.rows.renumbered != series.rows.renumbered:
-        raise OtherRows("reindex of rows", "Pass the index of the frame that it comes from.")
-    if series.rows.renumbered and series.rows != index.rows:
-        index.rows.shared_with(series.rows, by_label=True)
-    cell, lacks = series.cell, ~series.rows.mask
-    if lacks is not FALSE and series.rows != index.rows:
-        cell = casts.put(lacks, cell_of(fill_value), cell)
-    return Series(cell, series.label, index.rows)
 
 
 @method("__getitem__", Index)

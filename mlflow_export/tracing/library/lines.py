@@ -183,15 +183,6 @@ for _name in ("sum", "prod", "min", "max"):
     _along_a_row(f"cum{_name}", 0)(functools.partial(_running_in_frame, _name))
 
 
-def _carried(step: int, frame: Frame) -> Frame:
-    filled = itertools.accumulate(_numbers_of(frame)[::step], lambda a, b: b.replace(b.is_nan(), a))
-    return _holding(frame, list(filled)[::step])
-
-
-_along_a_row("ffill", 0)(functools.partial(_carried, 1))
-_along_a_row("bfill", 0)(functools.partial(_carried, -1))
-
-
 def _shifted(frame: Frame, periods: int = 1) -> Frame:
     places = range(len(frame.cells))
     return frame.holding(

@@ -43,6 +43,7 @@ from mlflow_export.tracing.symbols.expressions import (
     FLOAT,
     INT,
     OBJECT,
+    TRUE,
     Expr,
     all_of,
     any_of,
@@ -237,7 +238,14 @@ class Extreme(BatchValue):
 
     def compared(self, real: Any, limit: Any) -> Any:
         beyond = (operator.lt, operator.le) if self.name == "min" else (operator.gt, operator.ge)
-        return _of_table("any", real(self.series, limit)) if real in beyond else NotImplemented
+        if real in beyond:
+            return _of_table("any", real(self.series, limit))
+        is_order = real in (operator.lt, operator.le, operator.gt, operator.ge)
+        if not is_order or self.rows.mask is not TRUE:
+            return NotImplemented
+        error = ValueError(f"The {self.name} of a batch without values is NaN")
+        fail(self.series.cell.expr.is_nan(), error, is_limit=True)
+        return _of_table("all", real(self.series, limit))
 
 
 for _name in (*_NAMES, "any", "all"):
