@@ -82,6 +82,8 @@ class Answer:
             if dtype == "category":
                 dtype = pd.CategoricalDtype(item["categories"], item["ordered"])
             values = self._values(item)
+            if dtype == "bool" and (gaps := pd.isna(values)).any():  # a test of None gives None
+                values, dtype = np.where(gaps, values, (values == 1).astype(object)), object
             columns.append(pd.Series(values, index, dtype=values.dtype).astype(dtype))
         if form["kind"] == "series":
             return columns[0].rename(form["keys"][0])

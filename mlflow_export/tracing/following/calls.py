@@ -94,6 +94,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return Unknown(function.blockers | blockers_in([args, kwargs]))
     if isinstance(function, Method):
         return _method(function.subject, function.name, settled(args), settled(kwargs))
+    if (rule := rule_for(rules.METHODS, function, "__call__")) is not None:
+        return followed(rule, purity.name_of(function), [function, *settled(args)], kwargs)
     owner = function.__self__ if isinstance(function, types.MethodType) else None
     plain = _unwrapped(function.__func__ if owner is not None else function)
     if purity.is_own_function(plain):
@@ -116,6 +118,9 @@ def _own(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     rule = rules.REPLACED.get(f"{package}.{name}")
     if rule is not None and (result := followed(rule, name, args, kwargs)) is not NotImplemented:
         return result
+    is_comprehension = function.__code__.co_name in ("<genexpr>", "<listcomp>")
+    if is_comprehension and (rule := rule_for(rules.METHODS, args[0], "__comprehension__")):
+        return followed(rule, "a comprehension", [args[0], function], {})
     twin = followed(current().rewritten, "the function", [function], {}, changes=True)
     return twin if isinstance(twin, Unknown) else seen(really(twin, *args, **kwargs))
 

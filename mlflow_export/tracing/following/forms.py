@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked
+from mlflow_export.tracing.following.purity import is_own_class
 from mlflow_export.tracing.following.values import (
     PYTHON_TYPES,
     Array,
@@ -27,12 +28,16 @@ from mlflow_export.tracing.following.values import (
 from mlflow_export.tracing.symbols.expressions import OBJECT, Expr, as_objects, where
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Form:
     kind: type
     """`object` for one value."""
     details: Any = None
     items: tuple[Form, ...] = ()
+
+
+def is_dataclass(value: Any) -> bool:
+    return dataclasses.is_dataclass(type(value)) and is_own_class(type(value))
 
 
 def split(value: Any) -> tuple[Form, list[Cell]]:
@@ -61,8 +66,12 @@ def _form(value: Any, cells: list[Cell]) -> Form:
     if isinstance(value, dict):
         return Form(dict, tuple(value), tuple(_form(item, cells) for item in value.values()))
     if isinstance(value, list | tuple):
-        kind = list if isinstance(value, list) else tuple
+        is_named = hasattr(value, "_make")
+        kind = type(value) if is_named else list if isinstance(value, list) else tuple
         return Form(kind, items=tuple(_form(item, cells) for item in value))
+    if is_dataclass(value):
+        names = tuple(getattr(value, "__dict__", 0) or (f.name for f in dataclasses.fields(value)))
+        return Form(type(value), names, tuple(_form(getattr(value, n), cells) for n in names))
     if isinstance(value, Traced) and not isinstance(value, Scalar | Unknown):
         raise Blocked("The result is not a table, an array, a list or a dict")
     cells.append(cell_of(value))
@@ -98,7 +107,14 @@ def _assembled(form: Form, cells: Iterator[Cell]) -> Any:
         return RowList(items[0], form.details)
     if form.kind is dict:
         return dict(zip(form.details, items, strict=True))
-    return scalar(next(cells)) if form.kind is object else form.kind(items)
+    if dataclasses.is_dataclass(form.kind):
+        instance = object.__new__(form.kind)
+        for name, item in zip(form.details, items, strict=True):
+            object.__setattr__(instance, name, item)
+        return instance
+    if form.kind is object:
+        return scalar(next(cells))
+    return getattr(form.kind, "_make", form.kind)(items)
 
 
 def chosen(condition: Expr, yes: Cell, no: Cell) -> Cell:

@@ -23,8 +23,10 @@ from mlflow_export.tracing.following.rules import Method, followed, rule_for
 from mlflow_export.tracing.following.state import block, current, genuine, really
 from mlflow_export.tracing.following.values import (
     Accessor,
+    Cell,
     RowList,
     Scalar,
+    Series,
     Traced,
     Unknown,
     blocked,
@@ -172,9 +174,12 @@ def _identical(negated: int, left: Any, right: Any) -> bool:
     return (left is right) != bool(negated)
 
 
-def _contains(negated: int, value: Any, container: Any) -> bool:
+def _contains(negated: int, value: Any, container: Any) -> Any:
+    """No branch is taken yet, so `any(word in text for word in words)` is one way through."""
     own = own_method(container, "__contains__")
     found = call(own, value) if own else call(operator.contains, container, value)
+    if isinstance(found, Scalar) and found.cell.dtype is bool:
+        return Scalar(Cell(found.cell.expr ^ bool(negated), bool))
     return bool(found) != bool(negated)
 
 
@@ -184,13 +189,17 @@ def iterate(value: Any) -> Any:
     if id(value) in memory().lasting and isinstance(value, Iterator):
         memory().may_change(value)
         value = seen(value)
+    if rule_for(rules.METHODS, value, "__loop__") is not None:
+        return call(Method(value, "__loop__"))
     if isinstance(value, Traced):
         value = call(list, value)
     return each_row(value) if isinstance(value, RowList) else value
 
 
 def _unpacked(count: int, value: Any) -> Any:
-    if isinstance(value, Traced):
+    if rule_for(rules.METHODS, value, "__unpack__") is not None:
+        value = call(Method(value, "__unpack__"), count)
+    elif isinstance(value, Traced):
         value = call(tuple, value)
     return [value] * count if isinstance(value, Unknown) else value
 
@@ -229,6 +238,8 @@ def _call(keywords: Sequence[str], *slots: Any) -> Any:
 def _call_unpacking(_: None, *slots: Any) -> Any:
     function = slots[1] if slots[0] is NULL else slots[0]
     args, kwargs = settled(slots[2]), slots[3] if len(slots) > 3 else {}
+    if function is zip and isinstance(args, Series):
+        args = call(list, args)
     if function is zip and isinstance(args, RowList):
         return [RowList(own, args.rows) for own in args.item]
     return call(function, *args, **kwargs)

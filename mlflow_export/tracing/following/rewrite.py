@@ -33,6 +33,7 @@ _REPLACED_STATEMENTS = {
 }
 # Instructions whose operand, or result, passes through a hook first.
 _BEFORE = ("GET_ITER", "BEFORE_WITH", "UNPACK_SEQUENCE", "GET_YIELD_FROM_ITER")
+_TESTS = ("POP_JUMP_IF_TRUE", "POP_JUMP_IF_FALSE", "UNARY_NOT")
 _AFTER = ("IMPORT_FROM",)
 _REFUSED = ("MATCH_CLASS", "MATCH_SEQUENCE", "MATCH_MAPPING", "LOAD_BUILD_CLASS", "GET_AWAITABLE")
 _PAIRS = {
@@ -121,6 +122,8 @@ class Rewriter:
             return [(), *hook(name if name in _AFTER else "BUILT", arg, 1)]
         if name in _REFUSED:
             return [*hook("REFUSED", name, 0), *drop, ()]
+        if name in _TESTS and sys.version_info >= (3, 13):  # `in` may have given a stand-in
+            return [("TO_BOOL",), ()]
         if name.endswith(("_IF_NONE", "_IF_NOT_NONE")):
             return [*hook("MAYBE_NONE", None, 1), ()]
         if name in ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_DEREF"):

@@ -33,13 +33,15 @@ from mlflow_export.tracing.following.values import (
     scalar,
     traced_in,
 )
-from mlflow_export.tracing.library import casts, objects
+from mlflow_export.tracing.library import casts, objects, records
 from mlflow_export.tracing.library.broadcasting import as_array, closed, is_by_row, is_masked
 from mlflow_export.tracing.symbols.expressions import FLOAT, INT, OBJECT
 
 
 def python_value(cell: Cell) -> Any:
     """As `tolist` gives it."""
+    if records.is_packed(cell.expr):
+        return records.unpacked(cell.expr)
     return scalar(objects.by_python(casts.as_objects(cell) if is_masked(cell.dtype) else cell.expr))
 
 
@@ -50,12 +52,12 @@ def row_of(frame: Frame) -> Row:
     if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
         cells = as_array(frame).flat_cells()
     else:
-        cells = [cell_of(python_value(cell)) for cell in frame.cells]
+        cells = [c if records.is_packed(c.expr) else cell_of(python_value(c)) for c in frame.cells]
     return Row(Frame(frame.labels, tuple(cells)))
 
 
 def column_from(item: Any) -> Cell:
-    return objects.inferred(cell_of(item).expr)
+    return records.packed(item) if records.is_record(item) else objects.inferred(cell_of(item).expr)
 
 
 def table_from(item: Any, label: Any, rows: Rows, expands: bool = False) -> Any:
@@ -79,19 +81,27 @@ def map_function(
     call = current().call
     if isinstance(func, np.ufunc):
         return call(func, series)
+    skips = na_action == "ignore" or isinstance(series.cell.dtype, pd.CategoricalDtype)
+
+    def run(value: Any) -> Any:
+        return value if skips and call(pd.isna, value) else call(func, value, *args, **kwargs)
+
+    return on_values(series, func, run)
+
+
+def on_values(series: Series, func: Any, run: Callable[[Any], Any]) -> Any:
+    """The table of what `run`, which calls `func`, gives for each value."""
     cell = series.cell
     if is_masked(cell.dtype) and cell.dtype.kind != "b":  # it goes through an array of floats
         cell = Cell(cell.expr, FLOAT)
-    value = python_value(cell)
-    skips = na_action == "ignore" or isinstance(cell.dtype, pd.CategoricalDtype)
 
-    def run() -> Any:
-        own = value
-        if cell.dtype is WHOLE and not call(pd.isna, value):
-            own = scalar(Cell(cell.expr.replace(cell.expr.is_nan(), 0).cast(INT), int))
-        return own if skips and call(pd.isna, own) else call(func, own, *args, **kwargs)
+    def run_on_value() -> Any:
+        value = python_value(cell)
+        if cell.dtype is WHOLE and not current().call(pd.isna, value):
+            value = scalar(Cell(cell.expr.replace(cell.expr.is_nan(), 0).cast(INT), int))
+        return run(value)
 
-    return table_from(applied(func, run, series.rows), series.label, series.rows)
+    return table_from(applied(func, run_on_value, series.rows), series.label, series.rows)
 
 
 @method("map applymap", Frame)
@@ -239,17 +249,3 @@ def _along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> 
         raise OtherRows("apply_along_axis over the rows")
     run = functools.partial(current().call, func1d, row_item(array), *args, **kwargs)
     return as_array(RowList(applied(func1d, run, array.rows), array.rows))
-
-
-@method("__call__", np.vectorize)
-def _vectorized(vectorized: Any, *columns: Any) -> Any:
-    """Without `otypes` NumPy casts every result to the type of the first row's."""
-    function: Callable[..., Any] = vectorized.pyfunc
-    lists = current().call(zip, *columns)
-    item = applied(function, lambda: current().call(function, *lists.item), lists.rows)
-    result = as_array(RowList(item, lists.rows))
-    if vectorized.otypes:
-        return casts.array_as(result, vectorized.otypes[0])
-    if result.dtype.kind == "f" and any(e.op == "Where" for e in result.exprs.flat):
-        raise OtherRows("The type of np.vectorize's result", "Pass otypes=[float].")
-    return result

@@ -13,7 +13,7 @@ from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following.rules import function, method
 from mlflow_export.tracing.following.state import assuming, fail, genuine, really
 from mlflow_export.tracing.following.values import WHOLE, Array, Cell, Frame, Row, Scalar, Series
-from mlflow_export.tracing.library import objects, texts, time_casts
+from mlflow_export.tracing.library import numerals, objects, texts, time_casts
 from mlflow_export.tracing.library.broadcasting import array_of, elementwise, is_masked
 from mlflow_export.tracing.library.operators import truth
 from mlflow_export.tracing.symbols.expressions import (
@@ -63,6 +63,8 @@ def cast(cell: Cell, wanted: Any, by_pandas: bool) -> Cell:
     if dtype.kind not in "biuf" or dtype == np.float16:
         raise Blocked(f"A cast to {dtype}", "Cast to float32, float64, int64, bool or str.")
     if is_masked(dtype):
+        if isinstance(cell.dtype, pd.StringDtype):
+            texts.require_plain_numbers(expr, dtype)
         return Cell(_nullable(cell, dtype), dtype)
     if dtype == BOOL:
         if is_masked(cell.dtype):
@@ -137,10 +139,10 @@ def as_text(expr: Expr, known: Callable[[Any], Any] = str) -> Expr:
             return leaf.cast(INT).look_up(["False", "True"], OBJECT)
         if leaf.dtype.kind in "iu":
             return make("digits", OBJECT, leaf.cast(INT))
+        if leaf.dtype.kind == "f":
+            return numerals.decimal(leaf).replace(leaf.is_nan(), known(np.nan))
         if leaf.dtype != OBJECT:
-            raise Blocked(
-                "A float or a time is written as text", "Keep it a number, or cast it to int."
-            )
+            raise Blocked("A time is written as text", "Use its parts as numbers.")
         return leaf
 
     return objects.each(expr, known, other)

@@ -34,7 +34,7 @@ from mlflow_export.tracing.following.values import (
     scalar,
     traced_in,
 )
-from mlflow_export.tracing.library import casts, objects, times
+from mlflow_export.tracing.library import casts, objects, records, times
 from mlflow_export.tracing.library.applying import python_value, table_from
 from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of
 from mlflow_export.tracing.library.indexing import set_column
@@ -105,6 +105,8 @@ def _of_table(table: Series | Frame, rows: Rows, names: list[Any] | None) -> Fra
 
 
 def _of_list(items: RowList, rows: Rows, names: list[Any] | None) -> Frame:
+    if names is None or not isinstance(items.item, tuple):
+        items = replace(items, item=records.by_field(items.item))
     rows, item = rows.shared_with(items.rows), items.item
     if isinstance(item, Array):
         item = current().call(list, item)

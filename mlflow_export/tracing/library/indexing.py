@@ -181,6 +181,8 @@ def _spread(value: Any, labels: Sequence[Any], by_label: bool) -> list[Any]:
         parts = [replace(array, exprs=column) for column in array.exprs.T]  # type: ignore[misc]
     elif isinstance(value, list | tuple | np.ndarray):
         parts = list(value)
+    elif (rule := rules.rule_for(rules.METHODS, value, "__unpack__")) is not None:
+        parts = rule(value, len(labels))
     else:
         return [value] * len(labels)
     if len(parts) != len(labels):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import enum
+import itertools
 import operator
 import types
 from collections.abc import Mapping, Sequence
@@ -14,7 +16,7 @@ import pandas as pd
 from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following import hooks
 from mlflow_export.tracing.following.rules import METHODS, Method, function, method, rule_for
-from mlflow_export.tracing.following.state import assuming, current, decide, fail, genuine
+from mlflow_export.tracing.following.state import assuming, current, decide, fail, genuine, really
 from mlflow_export.tracing.following.values import (
     Cell,
     Scalar,
@@ -25,31 +27,13 @@ from mlflow_export.tracing.following.values import (
     scalar,
     traced_in,
 )
-from mlflow_export.tracing.library import objects, python, strings
+from mlflow_export.tracing.library import objects, strings
 from mlflow_export.tracing.library.broadcasting import array_of, as_array
-from mlflow_export.tracing.symbols.expressions import BOOL, INT, OBJECT, Expr, const
+from mlflow_export.tracing.library.keys import joint_position
+from mlflow_export.tracing.symbols.expressions import BOOL, INT, OBJECT, Expr
 
 _RAISES = object()
-
-
-def joint_position(exprs: Sequence[Expr], keys: Sequence[Any]) -> Expr:
-    """The place of several values together among the tuples `keys`, or their number."""
-    usable = {
-        key: n
-        for n, key in reversed(list(enumerate(keys)))
-        if isinstance(key, tuple) and len(key) == len(exprs)
-    }
-    place, codes = const(0, INT), [0] * len(usable)
-    for part, expr in enumerate(exprs):
-        column = pd.Series([key[part] for key in usable], dtype=object)
-        own, distinct = pd.factorize(column, use_na_sentinel=False)
-        pairs = np.array(codes, INT) * (len(distinct) + 1) + own
-        known, codes = np.unique(pairs, return_inverse=True)
-        joint = place * (len(distinct) + 1) + objects.position(expr, list(distinct))
-        place = objects.position(joint, known.tolist())
-    found = np.full(len(usable) + 1, len(keys))
-    found[codes] = list(usable.values())
-    return place.look_up(found)
+_MANY = 16
 
 
 def from_constant(container: Any, key: Any) -> Any:
@@ -60,7 +44,7 @@ def from_constant(container: Any, key: Any) -> Any:
     if isinstance(container, pd.Series) or (isinstance(table, pd.Series) and indexer != "iloc"):
         series = container if table is None else table
         if isinstance(key, Scalar | tuple):
-            return looked_up(dict(series.items()), key)
+            return looked_up(series, key)
     if isinstance(table, pd.DataFrame) and indexer != "iloc" and isinstance(key, tuple):
         return from_constant(table[key[1]], key[0])
     if not isinstance(container, np.ndarray | pd.Index):
@@ -86,52 +70,111 @@ method("take", np.ndarray, pd.Index)(lambda table, indices, axis=0: from_constan
 
 
 def _place_among(key: Any, keys: Sequence[Any]) -> Expr:
-    """By Python's equality, for which NaN is never a key."""
-    if not isinstance(key, tuple):
-        usable = [object() if objects.kind_of(own) == "nan" else own for own in keys]
-        place = objects.position(key.cell.expr, usable, blanks_alike=False)
-        is_nan = objects.test(
-            key.cell.expr, lambda item: objects.kind_of(item) == "nan", Expr.is_nan
-        )
-        return place.replace(is_nan, len(keys)) if None in keys else place
-    return joint_position([cell_of(part).expr for part in key], keys)
+    """As Python finds it: NaN only as the very object `np.nan`, which a column of strings holds."""
+    if isinstance(key, tuple):
+        return joint_position([cell_of(part).expr for part in key], keys)
+    if not isinstance(key, Scalar):
+        raise Blocked("A dict or a list is asked for a whole column", "Use Series.map, or isin.")
+    expr = key.cell.expr
+    place = objects.position(expr, [object() if objects.is_absent(own) else own for own in keys])
+    for number, own in reversed(list(enumerate(keys))):
+        if expr.dtype == OBJECT and any(own is blank for blank in (None, np.nan, pd.NA)):
+            place = place.replace(objects.is_blank(expr, own), number)
+    return place
 
 
-def looked_up(table: Mapping[Any, Any], key: Any, default: Any = _RAISES) -> Any:
+def looked_up(table: Mapping[Any, Any] | pd.Series, key: Any, default: Any = _RAISES) -> Any:
     if blockers := blockers_in(key):
         return Unknown(blockers)
-    if not all(isinstance(own, Scalar) for own in traced_in(key)):
-        raise Blocked("A dict is asked for a whole column", "Use Series.map.")
-    place, values = _place_among(key, list(table)), list(table.values())
-    found = place.look_up([True] * len(values) + [False])
+    keys = list(table.keys())
+    if not isinstance(table, pd.Series):
+        place, values = _place_among(key, keys), list(table.values())
+    elif not table.index.is_unique:
+        raise Blocked("The table has a key twice", "Drop the duplicates in fit().")
+    elif isinstance(key, Scalar):
+        blanks_alike = table.index.dtype != OBJECT
+        place, values = objects.position(key.cell.expr, keys, blanks_alike), table.tolist()
+    else:
+        place, values = _place_among(key, keys), table.tolist()
     if default is _RAISES:
-        fail(~found, KeyError("the key is not in the table"))
+        fail(~_is_found(place, keys), KeyError("the key is not in the table"))
         default = values[0]
-    return picked(place, [*values, default])
+    found = picked(place, [*values, default])
+    if isinstance(table, pd.Series) and isinstance(found, Scalar) and table.dtype.kind in "iuf":
+        is_alike = found.cell.expr.dtype == table.dtype
+        return Scalar(Cell(found.cell.expr, table.dtype)) if is_alike else found
+    return found
+
+
+def _is_found(place: Expr, keys: Sequence[Any]) -> Expr:
+    return place.look_up([True] * len(keys) + [False])
 
 
 def picked(place: Expr, values: Sequence[Any]) -> Any:
     """One of `values`, by a branch for each unless they are plain."""
     *first, last = values
-    if all(objects.kind_of(value) != "other" for value in first) and not isinstance(
-        last, dict | list | tuple
-    ):
-        if not isinstance(last, Traced):
-            return scalar(objects.by_python(place.look_up(values, OBJECT)))
-        return (
-            picked(place, [*first, first[0]])
-            if first and decide(place.look_up([True] * len(first) + [False]))
-            else last
-        )
-    flags = np.eye(len(values), dtype=bool)
-    return next((v for n, v in enumerate(first) if decide(place.look_up(flags[n]))), last)
+    if all(_is_plain(value) for value in values):
+        return scalar(objects.by_python(place.look_up(values, OBJECT)))
+    if all(_is_plain(value) for value in first):
+        is_found = first and decide(_is_found(place, first))
+        return picked(place, [*first, first[0]]) if is_found else last
+    if (alike := _picked_by_part(place, values)) is not NotImplemented:
+        return alike
+    places = np.arange(len(values))
+    return next((v for n, v in enumerate(first) if decide(place.look_up(places == n))), last)
+
+
+def _is_plain(value: Any) -> bool:
+    return not isinstance(value, Traced | enum.Enum) and (
+        objects.kind_of(value) != "other" if pd.api.types.is_scalar(value) else False
+    )
+
+
+def _picked_by_part(place: Expr, values: Sequence[Any]) -> Any:
+    """For tuples or dicts that are all of one form, which may be too many for a branch each."""
+    *first, last = values
+    kind = type(first[0])
+    if kind not in (tuple, list, dict) or any(type(own) is not kind for own in first):
+        return NotImplemented
+    parts = [own if kind is dict else dict(enumerate(own)) for own in first]
+    if len(parts) < _MANY or any(list(own) != list(parts[0]) for own in parts):
+        return NotImplemented
+    if not decide(_is_found(place, first)):
+        return last
+    found = {key: picked(place, [own[key] for own in (*parts, parts[0])]) for key in parts[0]}
+    return found if kind is dict else kind(found.values())
 
 
 @method("get", dict, pd.Series, types.MappingProxyType)
 def _get(table: Any, key: Any, default: Any = None) -> Any:
     if not traced_in(key):
         return table.get(key, default)
-    return looked_up(dict(table.items()), key, default)
+    return looked_up(table, key, default)
+
+
+@method("index", list, tuple)
+def _index(items: Sequence[Any], value: Any) -> Any:
+    if traced_in(items):
+        return NotImplemented
+    place = _place_among(value, items)
+    fail(~_is_found(place, items), ValueError("the value is not in the list"))
+    return scalar(Cell(place.look_up([*range(len(items)), 0]), int))
+
+
+@method("__call__", enum.EnumType)
+def _member(kind: Any, value: Any) -> Any:
+    if not traced_in(value):
+        return really(kind, value)
+    if issubclass(kind, enum.Flag) or "_missing_" in vars(kind):
+        raise Blocked("An Enum finds its members by its own code", "Look them up in a dict.")
+    place = _place_among(value, [own.value for own in kind])
+    found = picked(place, [*kind, None])
+    if found is None:
+        raise genuine(ValueError(f"the value is not a valid {kind.__name__}"))
+    return found
+
+
+method("__getitem__", enum.EnumType)(lambda kind, name: looked_up(kind.__members__, name))
 
 
 method("__getitem__", dict)(lambda table, key: _getitem(table, key))
@@ -166,6 +209,8 @@ def checked_index(index: Expr, size: int) -> Expr:
 def _contains(container: Any, value: Any) -> Any:
     if isinstance(container, Scalar) and isinstance(value, str):
         return strings.holds(container, value)
+    if isinstance(container, Scalar):
+        raise Blocked("One value of the row is looked for in another", "Look for a constant.")
     if isinstance(container, Traced):
         return current().call(Method(container, "__contains__"), value)
     if isinstance(container, dict) and not traced_in(value):
@@ -173,8 +218,14 @@ def _contains(container: Any, value: Any) -> Any:
     if blockers := blockers_in(value):
         return Unknown(blockers)
     if isinstance(container, str):
-        return python.finite(operator.contains, container, value)
+        return _is_part(value, container)
     keys = list(container.index if isinstance(container, pd.Series) else container)
     if traced_in(keys):
         return value in keys
-    return scalar(Cell(_place_among(value, keys).look_up([True] * len(keys) + [False]), bool))
+    return scalar(Cell(_is_found(_place_among(value, keys), keys), bool))
+
+
+def _is_part(value: Scalar, whole: str) -> Any:
+    ends = itertools.combinations_with_replacement(range(len(whole) + 1), 2)
+    parts = sorted({whole[start:stop] for start, stop in ends})
+    return strings.on_value(value, whole.__contains__, lambda text: objects.is_among(text, parts))

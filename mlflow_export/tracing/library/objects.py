@@ -8,7 +8,6 @@ of a table is done by the real function, so only boxes and texts need rules.
 from __future__ import annotations
 
 import datetime
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -42,7 +41,16 @@ NOTHING = const(type("Nothing", (float,), {})("nan"))
 """In place of a value whose computation raises."""
 ON_TIMES: dict[str, Any] = {}
 """`inferred` and `position` for moments and durations, which `times.py` builds on this module."""
+FINDERS: dict[str, Callable[[Expr, Sequence[str]], Expr]] = {}
+"""For a leaf that is no string in a graph, by its operation: its place among distinct texts."""
 _FEW_KEYS = 32
+_KINDS: dict[str, Any] = {
+    "text": str,
+    "time": datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64,
+    "bool": bool | np.bool_,
+    "int": int | np.integer,
+    "float": float | np.floating,
+}
 
 
 def text_at(place: Place) -> Expr:
@@ -58,22 +66,18 @@ def with_blanks(text: Expr) -> Expr:
 
 
 def is_absent(value: Any) -> bool:
-    return pd.isna(value) is True or pd.isna(value) is np.True_
+    return (found := pd.isna(value)) is True or found is np.True_
 
 
 def kind_of(value: Any) -> str:
-    if is_absent(value):
-        return (
-            "none" if value is None else "nan" if isinstance(value, float | np.floating) else "na"
-        )
-    kinds: dict[str, Any] = {
-        **{"bool": bool | np.bool_, "int": int | np.integer, "float": float | np.floating},
-        **{"text": str, "time": datetime.date | datetime.timedelta | np.datetime64},
-    }
-    is_time = isinstance(value, np.timedelta64)
-    return (
-        "time" if is_time else next((k for k, t in kinds.items() if isinstance(value, t)), "other")
-    )
+    if not is_absent(value):
+        return next((kind for kind, own in _KINDS.items() if isinstance(value, own)), "other")
+    return "none" if value is None else "nan" if isinstance(value, _KINDS["float"]) else "na"
+
+
+def plain(text: str) -> str:
+    """`str` would give the name of a member of an Enum of strings."""
+    return str.__str__(text)
 
 
 def leaves(expr: Expr) -> Iterator[Expr]:
@@ -202,6 +206,16 @@ def missing(expr: Expr) -> Expr:
     return expr.args[-1] if expr.op == "time" else expr.is_nan()
 
 
+def is_blank(expr: Expr, blank: Any) -> Expr:
+    """Whether an object is that one of None, NaN and NA."""
+    return test(expr, lambda item: kind_of(item) == kind_of(blank), lambda _: False)
+
+
+def present(expr: Expr) -> Expr:
+    """For where the source has raised for a missing value."""
+    return each(expr, lambda item: NOTHING.data if is_absent(item) else item, lambda leaf: leaf)
+
+
 def natural(expr: Expr) -> Expr:
     """As numbers, where the objects are numbers of one kind, or may be missing."""
     own = kinds(expr) if expr.dtype == OBJECT else {"other"}
@@ -221,7 +235,7 @@ def inferred(expr: Expr) -> Cell:
         return ON_TIMES["inferred"](expr)  # type: ignore[no-any-return]
     if own - MISSING != {"text"} or STR == OBJECT:
         return Cell(expr, OBJECT)
-    return Cell(each(expr, lambda item: np.nan if is_absent(item) else item, lambda t: t), STR)
+    return Cell(each(expr, lambda own: np.nan if is_absent(own) else plain(own), lambda t: t), STR)
 
 
 def by_python(expr: Expr) -> Cell:
@@ -253,9 +267,9 @@ def numeric(expr: Expr) -> Expr:
 
 
 def position(expr: Expr, keys: Sequence[Any], blanks_alike: bool = True) -> Expr:
-    """Its place among `keys` by Python's equality, or their number. NaN finds a missing key.
+    """Its place among `keys` by Python's equality, or their number.
 
-    None finds None, and with `blanks_alike` any missing key.
+    None finds None, and a float's NaN finds NaN; with `blanks_alike` they find any missing key.
     """
     places: dict[Any, int] = {}
     for place, key in enumerate(keys):
@@ -265,20 +279,23 @@ def position(expr: Expr, keys: Sequence[Any], blanks_alike: bool = True) -> Expr
     def known(item: Any) -> int:
         if not is_absent(item):
             return places.get(item, len(keys))
-        others = absent if blanks_alike or item is not None else []
+        is_alike = blanks_alike or (item is not None and expr.dtype == OBJECT)
+        others = absent if is_alike else []
         return places.get((kind_of, kind_of(item)), [*others, len(keys)][0])
 
     def other(leaf: Expr) -> Expr:
         if leaf.dtype.kind in "mM":
             return ON_TIMES["position"](leaf, keys, known(pd.NaT))  # type: ignore[no-any-return]
-        if leaf.op == "digits":
-            whole = (k for k in places if isinstance(k, str) and re.fullmatch("0|-?[1-9][0-9]*", k))
-            return _among_numbers(leaf.args[0], {int(key): places[key] for key in whole}, len(keys))
         if leaf.dtype != OBJECT:
             numbers = {key: place for key, place in places.items() if kind_of(key) in NUMBERS}
             return _among_numbers(leaf, numbers, len(keys)).replace(leaf.is_nan(), known(np.nan))
-        texts = {str(key): place for key, place in places.items() if isinstance(key, str)}
-        found = make("place", INT, leaf, data=tuple(texts)) if texts else const(0, INT)
+        texts = {plain(key): place for key, place in places.items() if isinstance(key, str)}
+        if not texts:
+            return const(len(keys), INT)
+        if leaf.op in FINDERS:
+            found = FINDERS[leaf.op](leaf, list(texts))
+        else:
+            found = make("place", INT, leaf, data=tuple(texts))
         return found.look_up([*texts.values(), len(keys)])
 
     return unboxed(each(expr, known, other), INT)

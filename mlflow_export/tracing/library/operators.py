@@ -55,10 +55,18 @@ def operate(ufunc: Any, cells: Sequence[Cell], by_pandas: bool) -> Cell:
     if any(isinstance(cell.dtype, pd.CategoricalDtype) for cell in cells):
         cells = _of_categories(ufunc, cells)
     if any(cell.expr.dtype == OBJECT for cell in cells):
+        if ufunc is np.add and all(cell.dtype is BOOL for cell in cells):
+            return _either_test(*(cell.expr for cell in cells))
         return _on_objects(ufunc, cells, by_pandas)
     if all(isinstance(cell.dtype, type) for cell in cells) and ufunc in OPERATORS:
         return _by_python(ufunc, [cell.expr for cell in cells])
     return _on_numbers(ufunc, cells, by_pandas)
+
+
+def _either_test(first: Expr, second: Expr) -> Cell:
+    """Truth values add up to True. A test of strings has objects only in a batch with None."""
+    has_gap = objects.missing(first) | objects.missing(second)
+    return Cell((truth(first) | truth(second)).cast(OBJECT).replace(has_gap, np.nan), BOOL)
 
 
 def _on_numbers(ufunc: Any, cells: Sequence[Cell], by_pandas: bool) -> Cell:

@@ -1,16 +1,14 @@
-"""Python's built-in functions and `math`."""
+"""Python's built-in functions."""
 
 from __future__ import annotations
 
-import bisect
 import copy
 import functools
-import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import scipy.sparse
 
@@ -18,7 +16,14 @@ from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following import calls
 from mlflow_export.tracing.following.forms import chosen
 from mlflow_export.tracing.following.loops import applied
-from mlflow_export.tracing.following.rules import Method, attribute, function, method
+from mlflow_export.tracing.following.rules import (
+    METHODS,
+    Method,
+    attribute,
+    function,
+    method,
+    rule_for,
+)
 from mlflow_export.tracing.following.state import current, decide, fail, genuine, really
 from mlflow_export.tracing.following.values import (
     Array,
@@ -39,7 +44,6 @@ from mlflow_export.tracing.following.values import (
 )
 from mlflow_export.tracing.library import batch, casts, objects, strings, times
 from mlflow_export.tracing.library.operators import truth
-from mlflow_export.tracing.symbols import numbers
 from mlflow_export.tracing.symbols.expressions import BOOL, FLOAT, INT, OBJECT, TRUE, Expr, all_of
 from mlflow_export.tracing.symbols.times import Time
 
@@ -50,7 +54,7 @@ def _sample(leaf: Expr) -> Any:
     return times.example(Time.of(leaf)) if leaf.dtype.kind in "mM" else _SAMPLES[leaf.dtype.kind]
 
 
-def _one(value: Any, name: str) -> Cell:
+def one_cell(value: Any, name: str) -> Cell:
     if not isinstance(value, Scalar | Unknown):
         if isinstance(value, Array) and value.axis is None and value.exprs.size == 1:
             return value.flat_cells()[0]
@@ -69,83 +73,40 @@ def _bool(value: Any) -> Any:
         return bool(batch.somewhere(value.rows.mask))
     if not isinstance(value, Traced):
         return len(value) > 0
+    if (rule := rule_for(METHODS, value, "__bool__")) is not None:
+        return rule(value)
     if isinstance(value, Series | Frame | Row):
         raise genuine(ValueError("The truth value of a Series or a DataFrame is ambiguous"))
-    return decide(truth(_one(value, "bool").expr))
+    return decide(truth(one_cell(value, "bool").expr))
 
 
 @function(float)
 def _float(value: Any) -> Any:
-    cell = _one(value, "float")
+    cell = one_cell(value, "float")
     is_none = objects.test(cell.expr, lambda item: item is None or item is pd.NA, lambda _: False)
     fail(is_none, TypeError("float() is given None"))
     return scalar(Cell(casts.cast(cell, FLOAT, by_pandas=True).expr, float))
 
 
 @function(int)
-def _int(value: Any) -> Any:
+def as_int(value: Any) -> Any:
     if isinstance(value, BatchValue):
         return value
-    return scalar(Cell(casts.cast(_one(value, "int"), INT, by_pandas=True).expr, int))
+    return scalar(Cell(casts.cast(one_cell(value, "int"), INT, by_pandas=True).expr, int))
 
 
 @function(str, format)
 def _str(value: Any, spec: str = "") -> Any:
     if not isinstance(value, Scalar):
         raise Blocked("A table is written as text")
-    if spec not in ("", "d", "s"):
+    expr = value.cell.expr
+    if re.fullmatch("(0[0-9]+)?d?", spec) and expr.dtype.kind in "iu":
+        digits = Scalar(Cell(casts.as_text(expr), OBJECT))
+        width = int(spec.rstrip("d") or 0)
+        return current().call(Method(digits, "zfill"), width) if width else scalar(digits.cell)
+    if spec:
         return finite(format, value, spec)
-    return scalar(Cell(casts.as_text(value.cell.expr), OBJECT))
-
-
-@function(round)
-def _round(value: Any, ndigits: int | None = None) -> Any:
-    if not isinstance(value, Scalar):
-        return current().call(Method(value, "round"), ndigits or 0)
-    number = _number(value)
-    if ndigits is None:
-        return _int(Scalar(Cell(numbers.rounded(number, 0), float)))
-    is_numpy = isinstance(value.cell.dtype, np.dtype) and value.cell.dtype != OBJECT
-    rounded = (numbers.rounded if is_numpy else numbers.rounded_by_python)(
-        number, operator.index(ndigits)
-    )
-    return scalar(Cell(rounded, value.cell.dtype) if is_numpy else objects.by_python(rounded))
-
-
-def _number(value: Any) -> Expr:
-    expr = _one(value, "A function of math").expr if traced_in(value) else cell_of(value).expr
-    if expr.dtype == OBJECT:
-        is_none = objects.test(expr, lambda item: item is None or item is pd.NA, lambda _: False)
-        fail(is_none, TypeError("must be a real number"))
-    return objects.numeric(expr)
-
-
-def _math(ufunc: Any, *values: Any) -> Any:
-    if ufunc is np.log and len(values) == 2:
-        return _math(ufunc, values[0]) / _math(ufunc, values[1])
-    args = [_number(value).cast(FLOAT) for value in values]
-    result = numbers.computed(ufunc, args, ufunc.resolve_dtypes((*[FLOAT] * len(args), None))[-1])
-    if ufunc in (np.floor, np.ceil, np.trunc):
-        return _int(scalar(Cell(result, float)))
-    if ufunc not in (np.fabs, np.radians, np.degrees, np.tanh, np.arctan, np.arctan2, np.hypot):
-        is_finite = all_of(~arg.is_inf() & ~arg.is_nan() for arg in args)
-        overflows = ufunc in (np.exp, np.expm1, np.power, np.sinh, np.cosh)
-        fail(result.is_nan() & all_of(~a.is_nan() for a in args), ValueError("math domain error"))
-        error = OverflowError("math range error") if overflows else ValueError("math domain error")
-        fail(result.is_inf() & is_finite, error)
-    return scalar(objects.by_python(result))
-
-
-for _name, _real in vars(math).items():
-    _own = {
-        "pow": "power",
-        "asin": "arcsin",
-        "acos": "arccos",
-        "atan": "arctan",
-        "atan2": "arctan2",
-    }
-    if _own.get(_name, _name) in {*numbers.FORMULAS} - {"remainder"}:
-        function(_real)(functools.partial(_math, getattr(np, _own.get(_name, _name))))
+    return scalar(Cell(casts.as_text(expr), OBJECT))
 
 
 def _type_of(value: Any) -> Any:
@@ -175,8 +136,11 @@ def _isinstance(value: Any, kinds: Any) -> Any:
     if type(value) is Unknown:
         return value
     if isinstance(value, Scalar) and value.cell.expr.dtype == OBJECT:
-        known = lambda item: isinstance(item, kinds)  # noqa: E731
-        found = objects.test(times.boxed(value.cell.expr), known, lambda leaf: known(_sample(leaf)))
+        found = objects.test(
+            times.boxed(value.cell.expr),
+            lambda item: isinstance(item, kinds),
+            lambda leaf: isinstance(_sample(leaf), kinds),
+        )
         return decide(found)
     return really(issubclass, _type_of(value), kinds)
 
@@ -259,10 +223,14 @@ def _map(mapper: Any, *values: Any) -> Any:
 
 @function(sum)
 def _sum(values: Any, start: Any = 0) -> Any:
+    if (rule := rule_for(METHODS, values, "__sum__")) is not None:
+        return start + rule(values)
     return functools.reduce(operator.add, _each_of(values, "The sum"), start)
 
 
 def _quantifier(wanted: bool, values: Any) -> Any:
+    if (rule := rule_for(METHODS, values, "__quantifier__")) is not None:
+        return rule(values, wanted)
     if isinstance(items := listed(values), RowList):
         holds = truth(cell_of(items.item).expr) ^ (not wanted)
         return batch.somewhere(holds & items.rows.mask, negated=not wanted)
@@ -324,22 +292,6 @@ def finite(real: Any, /, *args: Any, **kwargs: Any) -> Any:
     return scalar(objects.by_python(objects.each(value.cell.expr, known, id)))
 
 
-def _bisect(inclusive: bool, edges: Any, value: Scalar) -> Any:
-    number = _number(value)
-    count = numbers.count_below(number, edges, inclusive)
-    return scalar(Cell(count if inclusive else count.replace(number.is_nan(), 0), int))
-
-
-function(bisect.bisect_left)(functools.partial(_bisect, False))
-function(bisect.bisect_right)(functools.partial(_bisect, True))
-
-
 @method("item tolist", Scalar)
 def _item(value: Scalar) -> Any:
     return scalar(objects.by_python(value.cell.expr))
-
-
-@method("is_integer", Scalar)
-def _is_integer(value: Scalar) -> Any:
-    number = _number(value).cast(FLOAT)
-    return scalar(Cell(number.equals(number.apply("Floor")) & ~number.is_inf(), bool))

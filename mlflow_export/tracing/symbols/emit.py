@@ -18,6 +18,7 @@ from mlflow_export.graphs.onnx.curves import note_curves
 from mlflow_export.graphs.onnx.lowering.simple import position_in
 from mlflow_export.graphs.onnx.splits import mark_branch
 from mlflow_export.runtime.blanks import RESERVED, kind_of
+from mlflow_export.tracing.blockers import Blocker
 from mlflow_export.tracing.symbols.expressions import (
     ELEMENTWISE,
     INT,
@@ -30,6 +31,8 @@ from mlflow_export.tracing.symbols.expressions import (
 from mlflow_export.tracing.symbols.stretching import stretched
 from mlflow_export.tracing.symbols.times import Time
 
+UNWRITTEN = "tracing.unwritten"
+"""In the `meta` of a text that no graph can write: the blocker, for if the graph needs it."""
 _WIDE = 16  # from here on, like operations on several columns become one node
 _JUMPING = ("Where", "Less", "Greater", "GreaterOrEqual", "Equal", "Floor", "Ceil", "Round", "Fmod")
 _RISING_FROM = {"Log": 0, "Log10": 0, "Log2": 0, "Log1p": -1, "Sqrt": 0}
@@ -185,6 +188,10 @@ class Emitter:
         if expr.op == "lookup":
             is_text = expr.dtype == OBJECT
             return first.look_up(as_objects(map(spelled, expr.data)) if is_text else expr.data)
+        if isinstance(expr.data, Blocker):
+            stand_in = self.builder.node("StringConcat", [first], [OBJECT])[0]
+            stand_in.value.meta[UNWRITTEN] = expr.data
+            return stand_in
         if expr.op == "digits":
             return first.cast(OBJECT)
         if expr.op == "recipe":

@@ -11,6 +11,7 @@ An operation is named for its ONNX operator, or is one of these:
 | `block`, `part` | several columns, written by the function `data[0]`; one of those |
 | `recipe` | what the steps in `data` make of a text or a date |
 | `digits` | a whole number as a text |
+| `padded`, `decimal`, `joined` | texts that are only looked up (`library/numerals.py`) |
 | `box` | the argument, as a Python object |
 | `time` | a moment or a duration: the parts of a `times.Time`, the last of which is `missing` |
 | `unknown` | what cannot be followed, because of the blockers in `data` |

@@ -55,6 +55,7 @@ from mlflow_export.sources.tabular.rules.table import (
     columns_of,
 )
 from mlflow_export.tracing.blockers import Refusal
+from mlflow_export.tracing.symbols.emit import UNWRITTEN
 
 _TRANSFORMERS = Rules(
     {
@@ -125,6 +126,8 @@ class Draft:
             self.model.graph.outputs.append(value)
         guards.attach(self.model)
         RemoveUnusedNodesPass()(self.model)
+        if unwritten := {node.outputs[0].meta.get(UNWRITTEN) for node in self.model.graph} - {None}:
+            raise Refusal(unwritten)
         used = {"", *(node.domain for node in self.model.graph.all_nodes())}
         for domain in set(self.model.opset_imports) - used:
             del self.model.opset_imports[domain]

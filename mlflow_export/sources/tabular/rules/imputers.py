@@ -10,6 +10,7 @@ import numpy as np
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
 from mlflow_export.runtime.blanks import is_missing, kind_of
 from mlflow_export.sources.tabular import private
+from mlflow_export.sources.tabular.rules import numerals
 from mlflow_export.sources.tabular.rules.blanks import as_keys, is_among, marked, spellings
 from mlflow_export.sources.tabular.rules.linear_and_kernel import dense
 from mlflow_export.sources.tabular.rules.neighbors import closeness
@@ -56,13 +57,19 @@ def _simple_imputer(model: Any, table: Table) -> Table:
         columns = columns_of(x.replace(missing, np.nan_to_num(fillings.astype(float))), len(table))
     else:
         pairs = [
-            _impute_column(table, c, marker, v)
-            for c, v in zip(table.columns, fillings, strict=True)
+            _imputed(table, c, marker, v) for c, v in zip(table.columns, fillings, strict=True)
         ]
-        columns = tuple(columns_of(values, 1)[0] for values, _ in pairs)
+        columns = tuple(column for column, _ in pairs)
         missing = concat([flags for _, flags in pairs])
     result = tuple(replace(columns[i], origin=table.columns[i].origin) for i in kept)
     return _with_indicator(model, replace(table, columns=result, names=None), missing)
+
+
+def _imputed(table: Table, column: Column, marker: Any, filling: Any) -> tuple[Column, Tensor]:
+    if numerals.is_numeral(column) and isinstance(marker, float) and isinstance(filling, str):
+        return numerals.filled(table, column, filling)
+    values, missing = _impute_column(table, column, marker, filling)
+    return columns_of(values, 1)[0], missing
 
 
 def _with_indicator(model: Any, table: Table, missing: Tensor) -> Table:

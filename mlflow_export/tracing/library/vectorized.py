@@ -1,0 +1,69 @@
+"""`np.vectorize`, which without `otypes` casts every result to the type of the first row's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mlflow_export.tracing.blockers import Blocked, OtherRows
+from mlflow_export.tracing.following.loops import applied
+from mlflow_export.tracing.following.rules import function, method
+from mlflow_export.tracing.following.state import current, really
+from mlflow_export.tracing.following.values import Cell, cell_of, traced_in
+from mlflow_export.tracing.library import casts, objects
+from mlflow_export.tracing.library.applying import python_value
+from mlflow_export.tracing.library.broadcasting import as_array, elementwise, shared_rows
+from mlflow_export.tracing.symbols.expressions import Expr, ordered
+
+# Made with the user's own function, which is followed when the result is called.
+function(np.vectorize, always=True)(np.vectorize)
+
+
+def _may_be_int(expr: Expr) -> bool:
+    """For a float: whether `max`, or a dict, may have chosen between it and an integer."""
+    if expr.op == "lookup":
+        return bool((expr.data % 1 == 0).any())
+    arms = expr.args[1:] if expr.op == "Where" else ()
+    return any(arm.op == "Cast" or (arm.op == "const" and arm.data % 1 == 0) for arm in arms)
+
+
+def _kinds(result: Any, given: Sequence[Cell]) -> set[str]:
+    expr = cell_of(result).expr
+    kinds = {"float" if kind == "nan" else kind for kind in objects.kinds(expr)}
+    inner = ordered([expr], {cell.expr for cell in given}) if kinds == {"float"} else ()
+    is_mixed = any(own.dtype.kind == "f" and _may_be_int(own) for own in inner)
+    return kinds | {"int"} if is_mixed else kinds
+
+
+@method("__call__", np.vectorize)
+def _vectorized(vectorized: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
+    call, own = current().call, vectorized.pyfunc
+    if vectorized.signature or vectorized.excluded or traced_in(kwargs):
+        raise Blocked("np.vectorize has a signature, or named columns", "Use apply.")
+    if not traced_in(args):
+        twin = np.vectorize(lambda *values: call(own, *values, **kwargs), vectorized.otypes)
+        return really(twin, *args)
+    operands = [as_array(arg) if traced_in(arg) else arg for arg in args]
+
+    def of_cells(*cells: Cell) -> Cell:
+        kinds: set[str] = set()
+
+        def run() -> Any:
+            result = call(own, *map(python_value, cells), **kwargs)
+            kinds.update(_kinds(result, cells))
+            return result
+
+        cell = cell_of(applied(own, run, shared_rows(operands)))
+        if vectorized.otypes:
+            kind = np.dtype(vectorized.otypes[0])
+            if kind.kind in "iu" and cell.expr.dtype.kind == "f":
+                casts.require_finite(cell.expr)
+            return casts.cast(replace(cell, dtype=cell.expr.dtype), kind, by_pandas=False)
+        if len(kinds) > 1 and not cell.expr.blockers:
+            raise OtherRows("The type of np.vectorize's result", "Pass otypes, such as [float].")
+        return casts.cast(cell, str if kinds == {"text"} else cell.expr.dtype, by_pandas=False)
+
+    return elementwise(of_cells, *operands)
