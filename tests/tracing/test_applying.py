@@ -174,7 +174,7 @@ def with_double(r):
     lambda d: d.s.apply(lambda v: v is None),
     lambda d: d.s.apply(lambda v: v is np.nan),
     lambda d: d.s.apply(lambda v: v != v),
-    lambda d: d.s.apply(lambda v: type(v) == float),
+    lambda d: d.s.apply(lambda v: type(v) is float),
     lambda d: d.s.apply(lambda v: 1 if v else 0),
     lambda d: d.s.apply(lambda v: v or "e"),
     lambda d: d.s.apply(lambda v: v in ["gold", None]),

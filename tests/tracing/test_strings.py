@@ -158,7 +158,7 @@ def test_a_group_is_right_or_beyond_a_limit(pattern):
 @pytest.mark.parametrize(
     ("function", "what"),
     [
-        (lambda d: d.s.str.split(expand=True).iloc[:, -1], "cannot be followed"),
+        (lambda d: d.s.str.split(expand=True).iloc[:, -1], "Which columns split"),
         (lambda d: d.s.str.extract("(a+b+)"), "A group is taken"),
         (lambda d: d.s.str.findall("a").str.len(), "findall"),
         (lambda d: d.s > d.t, "applied to strings"),

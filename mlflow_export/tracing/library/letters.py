@@ -18,8 +18,18 @@ from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following.loops import applied
 from mlflow_export.tracing.following.rules import method
 from mlflow_export.tracing.following.state import block, current
-from mlflow_export.tracing.following.values import Accessor, Cell, Rows, Scalar, cell_of
+from mlflow_export.tracing.following.values import (
+    Accessor,
+    Cell,
+    Rows,
+    Scalar,
+    Unknown,
+    blocked,
+    blockers_in,
+    cell_of,
+)
 from mlflow_export.tracing.library.phrases import as_string
+from mlflow_export.tracing.library.records import is_record
 from mlflow_export.tracing.library.strings import TESTS, length, on_value
 from mlflow_export.tracing.library.texts import do
 from mlflow_export.tracing.symbols.expressions import (
@@ -94,17 +104,18 @@ def _for_every(letter: Expr, exprs: Sequence[Expr]) -> list[np.ndarray]:
 
 
 @method("__comprehension__", Letters)
-def _comprehension(letters: Letters, function: Any) -> Yields:
+def _comprehension(letters: Letters, function: Any) -> Any:
     # Like no other formula, so that nothing that is known of the row decides a branch on it.
     letter = make("recipe", OBJECT, data=({"op": object()},))
 
-    def run() -> tuple[bool, bool, Any]:
+    def run() -> Any:
         items = list(current().call(function, iter([Scalar(Cell(letter, OBJECT))])))
         if not items:
             return False, False, 0
-        expr = cell_of(items[0]).expr
+        expr = cell_of(None if is_record(items[0]) else items[0]).expr
         if len(items) > 1 or (expr is not letter and expr.dtype.kind not in "bi"):
-            raise Blocked("A character is turned into something other than a count", _ADVICE)
+            error = Blocked("A character is turned into something other than a count", _ADVICE)
+            return Unknown(expr.blockers or blocked(error))
         return True, expr is letter, 0 if expr is letter else Scalar(Cell(expr.cast(INT), int))
 
     path = current().paths[-1]
@@ -115,6 +126,8 @@ def _comprehension(letters: Letters, function: Any) -> Yields:
             raise Blocked("What is asked of each character cannot be followed", _ADVICE)
     finally:
         path.guards = guards
+    if blockers := blockers_in(found):
+        return Unknown(blockers)
     return Yields(letters.text, *_for_every(letter, [cell_of(own).expr for own in found]))
 
 

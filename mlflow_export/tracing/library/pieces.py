@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows, here
-from mlflow_export.tracing.following.rules import attribute, method
+from mlflow_export.tracing.following.rules import ANY_NAME, attribute, method
 from mlflow_export.tracing.following.state import assuming, current, fail
 from mlflow_export.tracing.following.values import (
     Accessor,
@@ -199,6 +199,11 @@ def _expanded(split: Split, index: Any) -> Series:
     is_text = isinstance(series.cell.dtype, pd.StringDtype)
     expr = _piece(split, index, series.cell.dtype.na_value if is_text else None)
     return Series(Cell(expr, series.cell.dtype if is_text else OBJECT), index, series.rows)
+
+
+@attribute(ANY_NAME, Expanded)
+def _of_expanded(split: Expanded, name: str) -> Any:
+    raise OtherRows("Which columns split makes", "Pass n=, or take one as in [0].")
 
 
 @method("__unpack__", Expanded)

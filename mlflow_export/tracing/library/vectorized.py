@@ -49,19 +49,22 @@ def _vectorized(vectorized: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
     operands = [as_array(arg) if traced_in(arg) else arg for arg in args]
 
     def of_cells(*cells: Cell) -> Cell:
-        kinds: set[str] = set()
+        results = []
 
         def run() -> Any:
             result = call(own, *map(python_value, cells), **kwargs)
-            kinds.update(_kinds(result, cells))
+            results.append(result)
             return result
 
         cell = cell_of(applied(own, run, shared_rows(operands)))
+        if any(isinstance(result, tuple) for result in results):
+            raise Blocked("np.vectorize gives several arrays", "Use apply.")
         if vectorized.otypes:
             kind = np.dtype(vectorized.otypes[0])
             if kind.kind in "iu" and cell.expr.dtype.kind == "f":
                 casts.require_finite(cell.expr)
             return casts.cast(replace(cell, dtype=cell.expr.dtype), kind, by_pandas=False)
+        kinds = {kind for result in results for kind in _kinds(result, cells)}
         if len(kinds) > 1 and not cell.expr.blockers:
             raise OtherRows("The type of np.vectorize's result", "Pass otypes, such as [float].")
         return casts.cast(cell, str if kinds == {"text"} else cell.expr.dtype, by_pandas=False)
