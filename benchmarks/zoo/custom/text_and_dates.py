@@ -116,6 +116,48 @@ def markets():
     return estimator(model, ["city", "sku", "visits"], "tier", **PROBABILITIES)
 
 
+class CodesAsText(Stateless):
+    def transform(self, X):
+        account = X["customer_id"].astype(str).str.zfill(7)
+        return pd.DataFrame(
+            {
+                "visits": X["visits"].astype(str),
+                "branch": account.str[:2],
+                "years_region": (X["tenure"] // 12).astype(str) + "_" + X["region"],
+                "age": X["age"].astype(str),
+            }
+        )
+
+
+@member("strings, numbers as categories")
+def codes_as_text():
+    imputer = SimpleImputer(strategy="constant", fill_value="missing")
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    model = make_pipeline(CodesAsText(), imputer, encoder, LogisticRegression())
+    return estimator(model, ["customer_id", "visits", "tenure", "region", "age"], **PROBABILITIES)
+
+
+class Patterns(Stateless):
+    def transform(self, X):
+        X = X.copy()
+        email = X["email"].fillna("")
+        X[["family", "number"]] = X["sku"].str.split("-", n=1, expand=True)
+        X["term"] = X["term"].str.extract(r"(\d+)", expand=False).astype(float)
+        X["host"] = email.str.extract(r"@([a-z]+)\.", expand=False)
+        X["digits"] = email.apply(lambda text: sum(c.isdigit() for c in text))
+        X["words"] = X["city"].str.split().str.len()
+        X["capitals"] = X["city"].str.count("[A-Z]")
+        X["webmail"] = email.apply(lambda text: any(w in text for w in ["gmail", "yahoo"])) * 1
+        X["elsewhere"] = (~email.str.contains("corp")).astype(int)
+        return X.drop(columns=["sku", "number", "email", "city"])
+
+
+@member("strings, extract, counts and keywords")
+def patterns():
+    model = make_pipeline(Patterns(), by_type(), Ridge())
+    return estimator(model, ["sku", "email", "term", "city"], "spend")
+
+
 class DateParts(Stateless):
     def __init__(self, column="signup", reference="2025-01-01"):
         self.column = column

@@ -11,7 +11,7 @@ from typing import Any
 from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following.rules import METHODS, function, method, rule_for
 from mlflow_export.tracing.following.state import current, fail, genuine
-from mlflow_export.tracing.following.values import Accessor, Array, Row, Scalar
+from mlflow_export.tracing.following.values import Accessor, Array, Row, Scalar, traced_in
 from mlflow_export.tracing.library import matching, objects
 from mlflow_export.tracing.library.strings import on_value
 from mlflow_export.tracing.library.texts import PYTHON
@@ -21,7 +21,7 @@ from mlflow_export.tracing.symbols.expressions import OBJECT
 def as_string(value: Any, error: Exception) -> Any:
     """`value`, for which the source raises `error` unless it is a string."""
     if not isinstance(value, Scalar):
-        if objects.kind_of(value) not in ("text", "other"):
+        if not traced_in(value) and objects.kind_of(value) not in ("text", "other"):
             raise genuine(error)
         return value
     is_text = objects.test(
