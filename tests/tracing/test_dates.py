@@ -1,5 +1,6 @@
 """Dates and durations, operation by operation against pandas."""
 
+import calendar
 import datetime as dt
 
 import numpy as np
@@ -117,6 +118,8 @@ def test_durations(frame):
         lambda X: (X["a"] - X["b"]).clip(lower=pd.Timedelta(0), upper=day * 900).dt.days,
         lambda X: (X["a"] - X["b"]) > "30 days",
         lambda X: (X["a"].values - X["b"].values).astype("timedelta64[D]").astype(int),
+        lambda X: ((X["a"] - X["b"]) / 30).dt.total_seconds(),
+        lambda X: ((AS_OF - X["b"]) / 365.25).dt.total_seconds(),
         lambda X: X["a"].astype("int64"),
         lambda X: X["a"].astype("int64") // 10**9,
         lambda X: X["b"].astype("int64") // 10**9,
@@ -145,6 +148,7 @@ def test_moving_and_choosing_dates(frame):
         lambda X: X["a"].fillna(X["b"]),
         lambda X: X["b"].fillna("2020-05-06"),
         lambda X: X["b"].where(X["n"] > 0),
+        lambda X: X["a"].replace({pd.NaT: AS_OF, AS_OF: pd.NaT, np.inf: 0, "?": None}),
         lambda X: X["b"].mask(X["n"] > 0, AS_OF),
         lambda X: X["a"].clip(pd.Timestamp("1990-01-01"), AS_OF),
         lambda X: X[["a", "b"]].max(axis=1),
@@ -173,6 +177,8 @@ def test_comparisons(frame):
         lambda X: X["a"].dt.date < dt.date(2000, 12, 31),
         lambda X: X["a"].between("1999-12-31", AS_OF),
         lambda X: X["a"].isna(),
+        lambda X: np.isnat(X["a"].values),
+        lambda X: X["a"].clip(pd.Timestamp(0), AS_OF).dt.date.astype(str).isin(HOLIDAYS),
         lambda X: X["a"].isin(HOLIDAYS),
         lambda X: X["a"].isin([*holidays, AS_OF, pd.NaT]),
         lambda X: X["a"].dt.normalize().isin(holidays),
@@ -265,6 +271,7 @@ def test_dates_are_made_of_numbers():
     data = pd.DataFrame({"year": [2024, 2023, 1999, 2000], "month": [2, 2, 12, 13], "day": 29})
     assert assert_follows(lambda X: shown(pd.to_datetime(X)), data) == [0, 2]
     assert_follows(lambda X: shown(pd.to_datetime(X.assign(hour=30), errors="coerce")), data)
+    assert_follows(lambda X: shown(pd.to_datetime({"year": X["year"], "month": 2, "day": 1})), data)
     by_row = lambda X: X.apply(lambda r: dt.date(r.year, r.month, r.day).weekday(), axis=1)  # noqa: E731
     assert assert_follows(by_row, data) == [0, 2]
     data = pd.DataFrame({"n": [20240229, 19991231]})
@@ -307,11 +314,14 @@ def test_one_value_has_its_own_type(frame):
         lambda X: X["a"].dt.month.apply(lambda m: names[m] if m > 0 else ""),
         lambda X: (X["a"] - X["a"].dt.normalize()).apply(bool),
         lambda X: X["n"].apply(start),
+        lambda X: X["a"].map(pd.Timestamp.toordinal),
+        lambda X: X["a"].apply(lambda a: calendar.day_name[a.weekday()]),
         lambda X: (pd.to_datetime(X["a"].values) - AS_OF).days,
         lambda X: pd.to_numeric(X["a"]),
     )
     assert_follows(functions, frame.dropna())
     assert_follows(lambda X: X["a"].apply(lambda a: isinstance(a, pd.Timestamp)), frame)
+    assert_follows(lambda X: X["a"].map(dt.datetime.toordinal), frame)
 
 
 def test_a_format_with_an_offset():
@@ -327,6 +337,7 @@ def test_a_format_with_an_offset():
     ("function", "reason"),
     [
         (lambda X: (pd.Timestamp.now() - X["a"]).dt.days, "clock"),
+        (lambda X: X["a"].dt.time == dt.time(0), "dt.time"),
         (lambda X: X["a"] < "today", "clock"),
         (lambda X: X["a"].apply(lambda a: getattr(a, "value", 0)), "Timestamp.value"),
         (lambda X: X["a"] < "12:00", "clock"),

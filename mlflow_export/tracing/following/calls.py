@@ -194,7 +194,8 @@ def _library(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
     if function is not next and any(map(_is_lazy, args)):
         args = [followed(drained, "a generator", [a], {}, True) if _is_lazy(a) else a for a in args]
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "__call__")
-    if isinstance(function, types.MethodDescriptorType) and args:  # such as `str.lower`
+    is_unbound = isinstance(function, types.MethodDescriptorType)  # such as `str.lower`
+    if is_unbound and args and function not in rules.FUNCTIONS:
         return call(call(getattr, args[0], name), *args[1:], **kwargs)
     if type(owner) is list and name == "append":
         return followed(append, "append", [owner, *args], kwargs, changes=True)

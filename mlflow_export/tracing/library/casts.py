@@ -13,7 +13,7 @@ from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following.rules import function, method
 from mlflow_export.tracing.following.state import assuming, fail, genuine, really
 from mlflow_export.tracing.following.values import WHOLE, Array, Cell, Frame, Row, Scalar, Series
-from mlflow_export.tracing.library import numerals, objects, texts, time_casts
+from mlflow_export.tracing.library import numerals, objects, texts, time_casts, time_parts
 from mlflow_export.tracing.library.broadcasting import array_of, elementwise, is_masked
 from mlflow_export.tracing.library.operators import truth
 from mlflow_export.tracing.symbols.expressions import (
@@ -142,7 +142,7 @@ def as_text(expr: Expr, known: Callable[[Any], Any] = str) -> Expr:
         if leaf.dtype.kind == "f":
             return numerals.decimal(leaf).replace(leaf.is_nan(), known(np.nan))
         if leaf.dtype != OBJECT:
-            raise Blocked("A time is written as text", "Use its parts as numbers.")
+            return time_parts.as_text(leaf, known(pd.NaT))
         return leaf
 
     return objects.each(expr, known, other)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import calendar
 import collections
 import enum
 import itertools
@@ -33,6 +34,7 @@ from mlflow_export.tracing.library.keys import joint_position
 from mlflow_export.tracing.symbols.expressions import BOOL, INT, OBJECT, Expr
 
 _RAISES = object()
+_SEQUENCES: Any = (list, tuple, str, type(calendar.day_name), type(calendar.month_name))
 _MANY = 16
 
 
@@ -189,7 +191,7 @@ def _getitem(container: Any, key: Any) -> Any:
         return looked_up(container, key, _RAISES if factory is None else current().call(factory))
     if isinstance(container, Mapping):
         return looked_up(container, key)
-    if isinstance(container, list | tuple | str) and isinstance(key, Scalar):
+    if isinstance(container, _SEQUENCES) and isinstance(key, Scalar):
         return picked(checked_index(key.cell.expr, len(container)), list(container))
     return from_constant(container, key)
 

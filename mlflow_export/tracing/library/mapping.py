@@ -13,7 +13,7 @@ from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following.rules import method
 from mlflow_export.tracing.following.state import assuming, really
 from mlflow_export.tracing.following.values import Cell, Frame, Series, cell_of, traced_in
-from mlflow_export.tracing.library import casts, matching, objects, strings
+from mlflow_export.tracing.library import casts, matching, objects, strings, times
 from mlflow_export.tracing.library.applying import map_function
 from mlflow_export.tracing.library.broadcasting import is_masked
 from mlflow_export.tracing.library.cleaning import by_column
@@ -132,6 +132,11 @@ def _holding(cell: Cell, expr: Expr) -> Cell:
 
 def _replaced(cell: Cell, olds: Sequence[Any], news: Sequence[Any]) -> Cell:
     expr = cell.expr
+    if expr.dtype.kind in "mM":
+        for old, new in zip(olds, news, strict=True):
+            if not isinstance(old, str) or times.may_be_read(old, expr):
+                cell = casts.put(objects.is_among(expr, [old]), cell_of(new), cell)
+        return cell
     if expr.dtype != OBJECT:
         held = {"bool"} if expr.dtype.kind == "b" else {"int", "float"}
         held |= {"nan", "na"} if expr.dtype.kind == "f" else set()

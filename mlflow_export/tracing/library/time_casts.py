@@ -20,6 +20,7 @@ from mlflow_export.tracing.library.time_reading import (
     read_column,
 )
 from mlflow_export.tracing.symbols.expressions import (
+    FALSE,
     INT,
     OBJECT,
     TRUE,
@@ -84,6 +85,8 @@ def _cast_to_time(cell: Cell, dtype: Any, by_pandas: bool) -> Time:
 
 def put(mask: Expr, new: Cell, old: Cell) -> Cell:
     """A column of times with `new` where `mask` holds. Other values make it one of objects."""
+    if mask is FALSE:
+        return old
     time, kinds = Time.of(old.expr), objects.kinds(new.expr) - objects.MISSING
     if kinds == {"text"} and new.expr.op != "const":
         raise Blocked("Texts are put among dates", "Read them with pd.to_datetime first.")

@@ -56,12 +56,12 @@ def operate(
         if has_column and any("text" in objects.kinds(c.expr) for c in cells):
             raise Blocked("Dates meet a column of texts", "Read it with pd.to_datetime first.")
         return None
+    if ufunc in (np.isnat, np.isnan):
+        return Cell(objects.missing(cells[0].expr), BOOL)
     examples = [_example(cell, by_pandas) for cell in cells]
     result = really(real, *examples)
     if ufunc in _COMPARISONS:
         return Cell(_compared(ufunc, cells, examples), BOOL if by_pandas else bool)
-    if ufunc in (np.isnat, np.isnan):
-        return Cell(Time.of(cells[0].expr).missing, BOOL)
     if result is pd.NaT:
         return cell_of(result)
     own = _computed(ufunc, _operands(cells), result)
@@ -97,7 +97,7 @@ def _divided_count(ufunc: Any, ticks: Expr, divisor: Expr) -> Cell | None:
     else:
         own = (time.in_utc().whole_seconds() / (period // BILLION)).apply("Floor")
     is_whole = ufunc is np.floor_divide and divisor.dtype.kind == "i"
-    lowest = ufunc(np.iinfo(INT).min, divisor.data)
+    lowest = ufunc(np.iinfo(np.int64).min, divisor.data)
     return Cell(own.replace(time.missing, lowest), WHOLE if is_whole else FLOAT)
 
 
@@ -258,9 +258,21 @@ def _length(time: Time) -> int | None:
 
 def _scaled(ufunc: Any, time: Time, factor: Expr, result: Any) -> Time:
     typed, period = times.like(time, result), _length(time)
-    if ufunc is not np.multiply or not period or period % BILLION:
-        raise Blocked("A duration is multiplied or divided", "Compute on its total_seconds().")
-    return replace(periods(factor, period, typed.dtype), family=typed.family)
+    if ufunc is np.multiply and period and period % BILLION == 0:
+        return replace(periods(factor, period, typed.dtype), family=typed.family)
+    is_known = factor.op == "const" and 0 < abs(factor.data) < np.inf
+    if (
+        not is_known
+        or typed.family is not None
+        or (ufunc is np.true_divide) != (abs(factor.data) > 1)
+    ):
+        raise Blocked(
+            "A duration is made longer, or scaled by a column", "Use its total_seconds()."
+        )
+    ticks = replace(time, missing=FALSE).ticks().replace(time.missing, 0)
+    ticks = ticks.cast(FLOAT) if factor.dtype.kind == "f" else ticks
+    scaled = (ticks * factor if ufunc is np.multiply else ticks / factor).cast(INT)
+    return replace(from_count(scaled, nanoseconds_in(time.unit), time.dtype), missing=time.missing)
 
 
 def periods(number: Expr, nanoseconds: int, dtype: np.dtype) -> Time:

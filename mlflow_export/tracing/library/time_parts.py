@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
-from mlflow_export.tracing.following.rules import attribute, method
+from mlflow_export.tracing.following.rules import ANY_NAME, attribute, method
 from mlflow_export.tracing.following.state import assuming, fail, genuine, really
 from mlflow_export.tracing.following.values import (
     WHOLE,
@@ -165,6 +165,12 @@ def _written(time: Time, date_format: str) -> Cell:
     return _tabulated(cycle, time, lambda real: real.strftime(date_format))
 
 
+def as_text(leaf: Expr, if_missing: Any) -> Expr:
+    if (time := Time.of(leaf)).family is not datetime.date:
+        raise Blocked("A time is written as text", "Use strftime, or take its parts with .dt.")
+    return _written(time, "%Y-%m-%d").expr.replace(time.missing, if_missing)
+
+
 def part(name: str, time: Time, /, *args: Any, **kwargs: Any) -> Cell:
     if name in ("day_name", "month_name"):
         return _tabulated(_CYCLES[name], time, lambda real: getattr(real, name)(*args, **kwargs))
@@ -213,6 +219,12 @@ def _of_column(name: str, owner: Times | TimeIndex, /, *args: Any, **kwargs: Any
         cell = part(name, time, *args, **kwargs)
     is_index = isinstance(owner, TimeIndex) and cell.expr.dtype.kind in "mM"
     return (TimeIndex if is_index else Series)(cell, series.label, series.rows)
+
+
+@attribute(ANY_NAME, Times)
+def _other(owner: Times, name: str) -> Any:
+    really(getattr, pd.Series([times.example(Time.of(owner.subject.cell.expr))]).dt, name)
+    raise Blocked(f"Series.dt.{name} cannot be followed", "Compute it of the parts of the date.")
 
 
 @attribute("tz", Times, TimeIndex)

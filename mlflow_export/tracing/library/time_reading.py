@@ -199,6 +199,9 @@ def to_datetime(arg: Any, errors: str = "raise", **settings: Any) -> Any:
     if errors not in ("raise", "coerce") or traced_in(settings) or not settings.get("exact", True):
         raise Blocked("to_datetime has errors='ignore' or exact=False", "Use errors='coerce'.")
     real = functools.partial(pd.to_datetime, errors=errors, **settings)
+    really(real, pd.Series([np.nan]))  # raises for settings that this pandas lacks
+    if isinstance(arg, dict):
+        arg = current().call(pd.DataFrame, arg)
 
     def other(leaf: Expr) -> Time:
         if leaf.dtype.kind in "mM":

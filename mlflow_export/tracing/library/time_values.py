@@ -13,7 +13,7 @@ import pandas as pd
 from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following import hooks
 from mlflow_export.tracing.following.rules import ANY_NAME, Method, attribute, function, method
-from mlflow_export.tracing.following.state import decide, fail, genuine, really
+from mlflow_export.tracing.following.state import current, decide, fail, genuine, really
 from mlflow_export.tracing.following.values import (
     Accessor,
     BatchValue,
@@ -107,7 +107,7 @@ def _by_python(real: Any, family: type, value: Scalar, *layout: str) -> Any:
     def other(leaf: Expr) -> Time:
         if leaf.dtype != OBJECT:
             raise genuine(TypeError("a date is read from what is not a text"))
-        time = parsed(leaf, *layout)
+        time = parsed(leaf, layout[0] if layout else None)
         fail(time.missing, ValueError("a text is not a date"))
         if family is datetime.date:
             times.limit(stepped(leaf, {"op": "length"}) > 10, "A date has a time of day")
@@ -120,6 +120,7 @@ def _by_python(real: Any, family: type, value: Scalar, *layout: str) -> Any:
     return read_one(value, lambda item: real(item, *layout), other)
 
 
+_real: Any
 for _real in (datetime.datetime.strptime, datetime.datetime.fromisoformat):
     function(_real)(functools.partial(_by_python, _real, datetime.datetime))
 function(datetime.date.fromisoformat)(
@@ -197,6 +198,18 @@ def _replaced(time: Time, **changes: Any) -> Time:
     return replace(time, days=own.days, seconds=own.seconds)
 
 
+def _unbound(real: Any, value: Scalar) -> Any:
+    """On NaT it need not do what NaT's own method does."""
+    leaf = _settled(value.cell.expr)
+    if leaf.op == "const":
+        return really(real, leaf.data)
+    return current().call(_attribute(real.__name__, value))
+
+
+for _owner in (datetime.date, pd.Timestamp):
+    for _real in (_owner.toordinal, _owner.weekday, _owner.isoweekday):
+        function(_real)(functools.partial(_unbound, _real))
+function(pd.Timestamp.timestamp)(functools.partial(_unbound, pd.Timestamp.timestamp))
 for _name in {*dir(pd.Timestamp), *dir(pd.Timedelta)}:
     if not _name.startswith("_"):
         attribute(_name, Scalar)(functools.partial(_attribute, _name))

@@ -228,10 +228,17 @@ def position(leaf: Expr, keys: Sequence[Any], if_missing: int) -> Expr:
             by_clock.setdefault(clock, {}).setdefault(int(utc.days.data), place)
     found, utc = const(len(keys), INT), time.in_utc()
     for (zoned, second, nanosecond), days in by_clock.items():
-        place = objects.position(utc.days, list(days)).look_up([*days.values(), len(keys)])
+        own_place = objects.position(utc.days, list(days)).look_up([*days.values(), len(keys)])
         fits = utc.seconds.equals(second) & utc.nanoseconds.equals(nanosecond)
-        found = found.replace(fits & time.zoned.equals(zoned), place)
+        found = found.replace(fits & time.zoned.equals(zoned), own_place)
     return found if time.missing is FALSE else found.replace(time.missing, if_missing)
+
+
+def may_be_read(text: str, expr: Expr) -> bool:
+    try:
+        return (pd.Timestamp if Time.of(expr).is_moment else pd.Timedelta)(text) is not pd.NaT
+    except ValueError:
+        return False
 
 
 def keys_for_isin(expr: Expr, values: Any) -> list[Any]:
