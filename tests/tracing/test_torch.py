@@ -100,6 +100,34 @@ def test_a_module_called_for_each_row(torch, net):
     assert_follows(predict, ROWS, rtol=1e-5)
 
 
+def test_the_ways_to_take_rows_in_chunks(torch, net):
+    data = torch.utils.data
+
+    class Own(data.Dataset):
+        def __init__(self, rows):
+            self.values = rows.values
+
+        def __len__(self):
+            return len(self.values)
+
+        def __getitem__(self, place):
+            return torch.tensor(self.values[place], dtype=torch.float32), 0
+
+    @torch.no_grad()
+    def predict(rows):
+        x, first, second, third = torch.Tensor(rows.values), [], [], []
+        for (batch,) in data.DataLoader(data.TensorDataset(x), batch_size=4, shuffle=False):
+            first.append(net(batch))
+        for batch, _ in data.DataLoader(Own(rows), 2):
+            second.extend(net(batch).argmax(1).numpy())
+        for start in range(0, len(x), 4):
+            third.append(net(x[start : start + 4]).numpy())
+        each = torch.stack([net(row[None])[0] for row in x])
+        return [torch.cat(first).numpy(), np.array(second), np.vstack(third), each.numpy()]
+
+    assert_follows(predict, ROWS)
+
+
 def test_images(torch):
     nn = torch.nn
     net = nn.Sequential(nn.Conv2d(3, 2, 3, 4), nn.AdaptiveAvgPool2d(1), nn.Flatten())

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mlflow_export.sources.networks import loaders
 from mlflow_export.sources.networks.steps import TRIED_ROWS, Framework, mapped
 from mlflow_export.sources.networks.tensors import Tensor, for_one_value, recorded, tensor_of
 from mlflow_export.system import dotted
@@ -27,6 +28,7 @@ from mlflow_export.tracing.following.values import (
     scalar,
     traced_in,
 )
+from mlflow_export.tracing.library import chunks
 from mlflow_export.tracing.library.operators import OPERATORS
 
 _TORCH, _TENSORFLOW = (
@@ -54,7 +56,13 @@ def _called(
     framework: Framework, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     name = getattr(function, "__name__", "")
-    if name in ("DataLoader", "TensorDataset", "from_tensor_slices", "fit"):
+    if name == "TensorDataset":
+        return loaders.TensorDataset(args)
+    if name == "DataLoader":
+        return loaders.data_loader(framework, *args, **kwargs)
+    if args and isinstance(args[0], RowList) and isinstance(args[0].item, Tensor):
+        return _of_each_row(framework, name, *args, **kwargs)
+    if name == "from_tensor_slices":
         raise Blocked(f"{name} cannot be followed", "Call the model once, on all the rows.")
     if name == "convert_to_numpy":
         return mapped(_as_array, args[0])
@@ -67,17 +75,21 @@ def _called(
     if dtype is not NotImplemented and is_data:
         return tensor_of(framework, args[0], dtype, shares=name in ("from_numpy", "as_tensor"))
     if name not in _PREDICTING:
-        return recorded(framework, function, *mapped(_whole, (args, kwargs)))
+        return recorded(framework, function, args, kwargs)
     data = args[0] if args else kwargs["x"]
     if isinstance(data, list) and not all(getattr(own, "axis", 0) is not None for own in data):
         data = data if all(isinstance(own, Array) for own in data) else call(np.array, data)
     return mapped(_as_array, recorded(framework, function, [data], {}))
 
 
-def _whole(value: Any) -> Any:
-    if isinstance(value, RowList) and isinstance(value.item, Tensor):
-        raise Blocked("A list has a tensor for each row", "Append .numpy() or .item() of each.")
-    return value
+def _of_each_row(framework: Framework, name: str, items: RowList, dim: int = 0) -> Any:
+    """For a list that has a tensor for each row."""
+    tensor = loaders.stacked(framework, items)
+    if name in ("stack", "tensor") and not dim:
+        return tensor
+    if name in ("cat", "concat") and not dim and _shape(tensor)[1:2] == (1,):
+        return _item(tensor, (slice(None), 0))
+    raise Blocked(f"{name} is given a tensor for each row", "Stack them along the first axis.")
 
 
 def _as_array(value: Any) -> Any:
@@ -132,6 +144,8 @@ def _method(tensor: Tensor, name: str, /, *args: Any, **kwargs: Any) -> Any:
     step = tensor.step
     if name in ("any", "all") and not (args or kwargs or step.by_row):
         return call(Method(tensor.array(), name))
+    if name == "split" and len(args) == 1 and type(args[0]) is int and not (kwargs or step.by_row):
+        return chunks.in_chunks(loaders.chunk_of(tensor))
     if name in ("gt", "ge", "lt", "le", "add", "sub", "mul", "div"):
         args = tuple(for_one_value(own, tensor) for own in args)
     result = recorded(step.framework, _Named(name), [tensor, *args], kwargs)
@@ -162,6 +176,8 @@ def _set_item(tensor: Tensor, key: Any, value: Any) -> None:
 @method("__getitem__", Tensor)
 def _item(tensor: Any, key: Any) -> Any:
     keys = traced_in(key)
+    if isinstance(tensor, Tensor) and chunks.is_chunk(key, tensor.rows.mask):
+        return loaders.chunk_of(tensor)
     framework = next(own for own in (tensor, *keys) if isinstance(own, Tensor)).step.framework
     if any(isinstance(own, Position | RowList | Scalar) or _is_mask(own) for own in keys):
         found = call(operator.getitem, *mapped(_one_value, mapped(_as_array, (tensor, key))))

@@ -53,6 +53,8 @@ _TRAINING = ("fit", "partial_fit", "fit_transform", "fit_predict", "set_params",
 # These only move values about, or use the operators of the stand-ins.
 _TRANSPARENT = (dict, list, tuple, slice, reversed, callable, functools.partial, functools.reduce)
 _TRANSPARENT_MODULES = ("collections", "itertools")
+EXTEND = "extend"
+"""The key in `rules.FUNCTIONS` of the rule for `list.extend` in a loop over rows or chunks."""
 FINITE = "finite"
 """The key in `rules.FUNCTIONS` of the rule for a pure function that has none of its own."""
 
@@ -199,13 +201,15 @@ def _library(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         return call(call(getattr, args[0], name), *args[1:], **kwargs)
     if type(owner) is list and name == "append":
         return followed(append, "append", [owner, *args], kwargs, changes=True)
+    if type(owner) is list and name == "extend" and loops().open and isinstance(args[0], Traced):
+        return followed(rules.FUNCTIONS[EXTEND], "extend", [owner, *args], kwargs, changes=True)
     described = purity.name_of(function)
     if (target := _changed_by(function, owner, name, args, kwargs)) is not None:
         allowed = followed(memory().may_change, described, [target], {}, changes=True)
         if allowed is not True:
             return seen(target) if allowed is False else allowed
     args, kwargs = settled(tuple(args)), settled(kwargs)
-    is_traced = any(
+    is_traced = described == "torch.DataLoader" or any(
         traced_in(a) for a in (*args, *kwargs.values()) if id(a) not in memory().lasting
     )
     changes = target is not None
@@ -214,7 +218,6 @@ def _library(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
             result = followed(functools.partial(first, own, function), described, args, kwargs)
             if result is not NotImplemented:
                 return result
-            break
     rule = rules.FUNCTIONS.get(function) if isinstance(function, Hashable) else None
     if rule is not None and (is_traced or function in rules.ALWAYS):
         result = followed(rule, described, args, kwargs, changes)

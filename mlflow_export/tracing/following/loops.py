@@ -208,7 +208,9 @@ def _close(own: Loops, turn: Turn) -> None:
         trace.blockers |= effects.blockers
         return
     for number, item in effects["appended"].items():
-        shared[number].append(Filled(RowList(item, turn.rows)))
+        shared[number].append(
+            item if isinstance(item, Filled) else Filled(RowList(item, turn.rows))
+        )
     for table, changed in zip(tables, effects["tables"], strict=True):
         table.become(changed)
 

@@ -29,7 +29,9 @@ from mlflow_export.tracing.following.values import (
     blockers_in,
     row_count,
     row_position,
+    traced_in,
 )
+from mlflow_export.tracing.library import chunks
 from mlflow_export.tracing.symbols.expressions import TRUE, Expr, unknown
 
 ONE_ROW = Expr("const", TRUE.dtype, (), TRUE.data)
@@ -161,6 +163,9 @@ def _is_empty(table: Series | Frame) -> Any:
 def _range(*ends: Any) -> Any:
     if isinstance(ends[-1], Count) and ends[-1].rows and ends[:-1] in ((), (0,)):
         return RowList(row_position(ends[-1].rows), ends[-1].rows)
+    is_all = len(ends) == 3 and isinstance(ends[1], Count) and ends[1].holds is TRUE
+    if is_all and not traced_in(ends[::2]) and ends[0] == 0 and ends[2] > 0:
+        return chunks.starts(ends[2])
     return Unknown(blockers_in(ends)) if blockers_in(ends) else NotImplemented
 
 

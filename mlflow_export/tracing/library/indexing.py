@@ -31,7 +31,7 @@ from mlflow_export.tracing.following.values import (
     scalar,
     traced_in,
 )
-from mlflow_export.tracing.library import casts, picked
+from mlflow_export.tracing.library import casts, chunks, picked
 from mlflow_export.tracing.library.applying import python_value, row_of
 from mlflow_export.tracing.library.batch import is_own_row
 from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of
@@ -62,6 +62,8 @@ def mask_of(key: Any, table: Any) -> Expr:
     """The rows of `table` that `key` chooses."""
     if is_everything(key := picked.as_mask(key)):
         return TRUE
+    if chunks.is_chunk(key, table.rows.mask):
+        return chunks.CHUNK
     if type(key) is Unknown:
         return unknown(key.blockers, BOOL)
     if isinstance(key, Index | Series) and isinstance(table, Series | Frame):
