@@ -12,12 +12,14 @@ ROWS = pd.DataFrame(np.random.default_rng(0).normal(size=(7, 2)), columns=["a", 
 def test_the_results_of_chunks_are_joined():
     def predict(rows):
         frames, arrays, values = [], [], []
+        filled = np.zeros(len(rows))
         for start in range(0, len(rows), 3):
             chunk = rows.iloc[start : min(start + 3, len(rows))]
             frames.append(chunk.assign(c=chunk.a * 2))
             arrays.append(np.exp(rows.values[start : start + 3]))
             values.extend(chunk.b.tolist())
-        return [pd.concat(frames), np.concatenate(arrays), values]
+            filled[start : start + 3] = chunk.a.values + 1
+        return [filled, pd.concat(frames), np.concatenate(arrays), values]
 
     assert_follows(predict, ROWS)
 

@@ -11,6 +11,7 @@ from mlflow.pyfunc import PythonModel
 from sklearn.linear_model import LogisticRegression
 
 import mlflow_export
+from mlflow_export.sources.custom import private
 from tests.support.followed import assert_alike, assert_follows, blockers
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -55,7 +56,7 @@ def test_an_inner_model_gets_the_columns_of_its_signature(tmp_path, flavor):
         assert "Incompatible" in blockers(lambda rows: inner.predict(rows > 0), ROWS)[0].what
 
 
-def test_an_inner_custom_pyfunc_with_its_config_and_params(tmp_path):
+def test_an_inner_custom_pyfunc_with_its_config_and_params(store, tmp_path):
     class Inner(PythonModel):
         @mlflow.trace
         def scaled(self, column, factor):
@@ -79,8 +80,7 @@ def test_an_inner_custom_pyfunc_with_its_config_and_params(tmp_path):
         own = inner.unwrap_python_model().scaled(rows[names[1]], 2)
         return inner.predict(rows, params={"shift": config.get("shift")}) + own
 
-    mlflow.tracing.disable()
-    assert_follows(predict, ROWS)
+    private.without_traces(assert_follows)(predict, ROWS)
 
 
 SCRIPT = """

@@ -49,7 +49,6 @@ class PyfuncAdapter(DraftedAdapter):
         import mlflow.pyfunc
 
         super().__init__(folder, logged, options)
-        mlflow.tracing.disable()  # else `@mlflow.trace` would log each of the check's calls
         self._loaded = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
         self._item = hints.hinted_item(self._loaded)
         self.logged = hints.with_columns(logged, self._item, folder)
@@ -172,7 +171,7 @@ class PyfuncAdapter(DraftedAdapter):
 
     def predict(self, inputs: Tensors) -> Tensors:
         params = [inputs[spec.name].ravel() for spec in self._free.values()]
-        return self._in_groups(self._ask, inputs, params)
+        return self._in_groups(private.without_traces(self._ask), inputs, params)
 
     def _ask(self, inputs: Tensors) -> Tensors:
         spelled = self._draft.translation.blanks

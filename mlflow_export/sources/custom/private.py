@@ -30,3 +30,13 @@ def enforced(name: Any, column: Any, wanted: Any) -> Any:
     from mlflow.models.utils import _enforce_mlflow_datatype
 
     return _enforce_mlflow_datatype(name, column, wanted)
+
+
+def without_traces(function: Any) -> Any:
+    """Else `@mlflow.trace` would log each of the check's calls.
+
+    After `mlflow.tracing.disable()`, a `load_model` inside another never returns.
+    """
+    from mlflow.tracing.provider import trace_disabled
+
+    return trace_disabled(function)

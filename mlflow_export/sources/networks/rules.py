@@ -31,13 +31,7 @@ from mlflow_export.tracing.following.values import (
 from mlflow_export.tracing.library import chunks
 from mlflow_export.tracing.library.operators import OPERATORS
 
-_TORCH, _TENSORFLOW = (
-    f"mlflow_export.sources.{n}.followed:FRAMEWORK" for n in ("torch", "tensorflow")
-)
-_BY_PACKAGE = {
-    "torch": _TORCH,
-    **dict.fromkeys(("tensorflow", "keras", "tf_keras"), _TENSORFLOW),
-}
+_SOURCES = {"torch": "torch", **dict.fromkeys(("tensorflow", "keras", "tf_keras"), "tensorflow")}
 _OPERATORS = (*OPERATORS.values(), operator.matmul, abs)
 _PREDICTING = ("predict", "predict_on_batch")
 
@@ -47,9 +41,14 @@ def call_framework(model: Any, name: str, args: Sequence[Any], kwargs: Mapping[s
     function = model if name == "__call__" else getattr(model, name)
     modules = [purity.module_of(function), *(kind.__module__ for kind in type(model).__mro__)]
     packages = (module.partition(".")[0] for module in modules)
-    if (path := next((_BY_PACKAGE[own] for own in packages if own in _BY_PACKAGE), None)) is None:
+    if (extra := next((_SOURCES[own] for own in packages if own in _SOURCES), None)) is None:
         return NotImplemented
-    return _called(dotted.load(path), function, args, kwargs)
+    try:
+        framework = dotted.load(f"mlflow_export.sources.{extra}.followed:FRAMEWORK")
+    except ImportError as error:
+        advice = f"Install it with: pip install 'mlflow-export[{extra}]'"
+        raise Blocked(f"Converting this call needs {error.name}", advice) from error
+    return _called(framework, function, args, kwargs)
 
 
 def _called(
@@ -77,8 +76,6 @@ def _called(
     if name not in _PREDICTING:
         return recorded(framework, function, args, kwargs)
     data = args[0] if args else kwargs["x"]
-    if isinstance(data, list) and not all(getattr(own, "axis", 0) is not None for own in data):
-        data = data if all(isinstance(own, Array) for own in data) else call(np.array, data)
     return mapped(_as_array, recorded(framework, function, [data], {}))
 
 
@@ -232,6 +229,8 @@ for _name in ("dim", "ndimension", "is_floating_point"):
 def _attribute(tensor: Tensor, name: str) -> Any:
     framework = tensor.step.framework
     found = really(getattr, tensor.step.results()[0], name)
+    if name == "data":  # which torch's exporters take for a constant
+        return _method(tensor, "detach")
     if framework.is_tensor(found):
         return recorded(framework, _Named(name, is_called=False), [tensor], {})
     if name in ("dtype", "ndim", "device", "is_cuda", "is_sparse"):

@@ -173,9 +173,9 @@ class Program:
     def values(self, tensors: Sequence[Any]) -> dict[Step, Any]:
         values = dict(zip(self.data, tensors, strict=True))
         for step in self.steps:
-            if step.by_row and step.exprs is None and not step.is_part:
+            if step.by_row and step.function is not None and not step.is_part:
                 values[step] = self._for_each_row(step, [values[own] for own in step.inputs])
-            elif step.exprs is None:
+            elif step.function is not None:
                 values[step] = step.run(values, self.framework.count(tensors[0]))
         return values
 

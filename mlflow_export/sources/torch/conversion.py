@@ -45,7 +45,7 @@ class Conversion:
     def __init__(self, network: Network, saved: torch.export.ExportedProgram | None = None) -> None:
         self.program = saved
         self._network = network
-        self._is_script = isinstance(network.module, torch.jit.ScriptModule)
+        self._is_script = torchscript.holds_script(network)
         self._capture_error: Exception | None = None
         self._strict_program: torch.export.ExportedProgram | None = None
 

@@ -67,15 +67,19 @@ def convert(
     return model
 
 
+def holds_script(network: Network) -> bool:
+    return any(isinstance(module, torch.jit.ScriptModule) for module in network.modules())
+
+
 def _traceable(network: Network, arguments: tuple[torch.Tensor, ...]) -> torch.nn.Module:
     """A trace keeps one side of a branch, and would be right only for rows that take that side."""
     if not isinstance(network.module, torch.jit.ScriptModule):
         with _ValueReads(arguments) as reads:
             network(*arguments)
-        if reads.first is None:
+        if reads.first is None and not holds_script(network):
             return _Constant(network)
         try:
-            network = network.around(torch.jit.script(network.module))
+            network = network.around(torch.jit.script(network.module)) if reads.first else network
         except Exception as error:
             raise UnsupportedError(
                 f"The model's Python code reads the values of a tensor ({reads.first}), so no "

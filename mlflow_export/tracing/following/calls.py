@@ -19,6 +19,7 @@ from mlflow_export.tracing.following.memory import memory
 from mlflow_export.tracing.following.rules import Method, followed, rule_for
 from mlflow_export.tracing.following.state import SET_OUTPUT, current, genuine, really
 from mlflow_export.tracing.following.values import (
+    Array,
     BatchValue,
     Frame,
     Row,
@@ -157,6 +158,12 @@ def _instance(kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 def _method(subject: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     args = [drained(arg) if _is_lazy(arg) else arg for arg in args]
     is_table = isinstance(subject, Series | Frame | Row)
+    if is_table or isinstance(subject, Array):
+        result = _by_argument(Method(subject, name), args, kwargs)
+        if isinstance(result, Unknown) and name in _CHANGING:
+            current().blockers |= result.blockers
+        if result is not NotImplemented:
+            return result
     in_place = is_table and bool(kwargs.pop("inplace", False))
     if is_table:
         kwargs.pop("copy", None)
@@ -213,11 +220,8 @@ def _library(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         traced_in(a) for a in (*args, *kwargs.values()) if id(a) not in memory().lasting
     )
     changes = target is not None
-    for own in traced_in([args, kwargs]) if is_traced else ():
-        if (first := rule_for(rules.METHODS, own, rules.ARGUMENT)) is not None:
-            result = followed(functools.partial(first, own, function), described, args, kwargs)
-            if result is not NotImplemented:
-                return result
+    if is_traced and (result := _by_argument(function, args, kwargs)) is not NotImplemented:
+        return result
     rule = rules.FUNCTIONS.get(function) if isinstance(function, Hashable) else None
     if rule is not None and (is_traced or function in rules.ALWAYS):
         result = followed(rule, described, args, kwargs, changes)
@@ -235,6 +239,16 @@ def _library(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
     if is_own_method or in_module or any(function is own for own in _TRANSPARENT):
         return _library_run(function, args, kwargs, is_transparent=True)
     return followed(functools.partial(_without_rule, function), described, args, kwargs, changes)
+
+
+def _by_argument(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    for own in traced_in([args, kwargs]):
+        if (rule := rule_for(rules.METHODS, own, rules.ARGUMENT)) is not None:
+            given = functools.partial(rule, own, function)
+            result = followed(given, purity.name_of(function), args, kwargs)
+            if result is not NotImplemented:
+                return result
+    return NotImplemented
 
 
 def _without_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:

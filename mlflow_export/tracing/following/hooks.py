@@ -113,6 +113,9 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
     if isinstance(followed(own.require_own, "an attribute", [owner], {}, changes=True), Unknown):
         return
     if id(owner) in own.lasting or isinstance(owner, types.ModuleType):
+        is_unset = (id(owner), name) not in own.written and (id(owner), name) not in own.carried
+        if is_unset and getattr(owner, "__dict__", {}).get(name, _ABSENT) is value:
+            return  # as in `self.net = self.net.eval()`
         own.carry((id(owner), name), f"The attribute '{name}'")
         own.written[id(owner), name] = value
     else:

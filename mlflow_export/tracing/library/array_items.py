@@ -34,6 +34,7 @@ from mlflow_export.tracing.library.broadcasting import (
     for_all_rows,
     is_pandas,
 )
+from mlflow_export.tracing.library.chunks import is_chunk
 from mlflow_export.tracing.library.indexing import is_everything, mask_of, narrowed
 from mlflow_export.tracing.library.lookups import checked_index, from_constant
 from mlflow_export.tracing.library.picked import Picked, as_mask, picked
@@ -194,7 +195,8 @@ def _set_item(array: Array, key: Any, value: Any) -> None:
     if is_own_row(rows, array):
         old = Array(old.exprs, old.dtype, None)
     else:
-        memory().require_own(array)
+        if not is_chunk(rows, array.rows.mask):
+            memory().require_own(array)
         mask = mask_of(rows, array)
         old = narrowed(old, mask)
     result = elementwise(lambda new, own: store(Cell(mask, bool), new, own), value, old)
