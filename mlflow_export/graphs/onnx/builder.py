@@ -28,6 +28,7 @@ class Builder:
         self.scope = "graph"
         """Starts the names of new nodes, so that an error can say which estimator they are."""
         self._taken = {value.name for node in graph.all_nodes() for value in node.outputs}
+        self._taken |= {node.name for node in graph.all_nodes()}
         self._taken |= {*graph.initializers, *(value.name for value in graph.inputs)}
         self._numbers = itertools.count()
 
