@@ -18,6 +18,7 @@ import pandas as pd
 from mlflow_export.records.manifest import Guard
 from mlflow_export.tracing.blockers import Blocked, followed_frames, here
 from mlflow_export.tracing.following.forms import assemble, chosen, split
+from mlflow_export.tracing.following.liveness import still_read
 from mlflow_export.tracing.following.memory import memory
 from mlflow_export.tracing.following.state import (
     AnyRow,
@@ -27,7 +28,7 @@ from mlflow_export.tracing.following.state import (
     current,
     guard_for,
 )
-from mlflow_export.tracing.following.values import Unknown, blockers_in
+from mlflow_export.tracing.following.values import Cell, Scalar, Unknown, blockers_in
 from mlflow_export.tracing.symbols.expressions import (
     FALSE,
     TRUE,
@@ -209,21 +210,31 @@ def _has_joined(done: tuple[Path, Outcome], other: tuple[Path, Outcome], fork: i
     question = done[0].taken[fork][0]
     if not isinstance(question, AnyRow) or other[1].error or fork + 1 not in other[0].seen:
         return False
-    (place, ours), (other_place, theirs) = (own[0].seen[fork + 1] for own in (done, other))
+    if question in current().asked_again or len(done[0].taken) != len(other[0].taken):
+        return False
+    (place, ours), (other_place, theirs) = (_state(own[0], fork + 1) for own in (done, other))
     facts = implied(question.holds, False)
     try:
-        states = (Outcome(own) for own in (ours, theirs))
-        alike = place == other_place and _are_alike(next(states), next(states), facts)
+        alike = place == other_place and _are_alike(ours, theirs, facts)
         return alike and _are_alike(done[1], other[1], facts)
     except Blocked:
         return False
 
 
+def _state(path: Path, number: int) -> tuple[Any, Outcome]:
+    """The question itself shows how far a loop has come, whose iterator is in no variable."""
+    (question, _), (place, (*frames, rest)) = path.taken[number], path.seen[number]
+    assert isinstance(question, AnyRow)
+    if not current().reads_variables:
+        live = still_read(*place[0])  # the callers' variables may be operands that are waiting
+        frames[0] = {name: value for name, value in frames[0].items() if name in live}
+    return place, Outcome([Scalar(Cell(question.holds, bool)), frames, rest])
+
+
 def variables() -> tuple[Any, list[Any]]:
     """Where the followed code is, and a copy of what it holds."""
     frames, own = followed_frames(), memory()
-    held = [value for frame in frames for value in frame.f_locals.values()]
-    held += [*own.written.values(), *(container for container in own.built if container)]
+    rest = [*own.written.values(), *(container for container in own.built if container)]
 
     def copied(value: Any) -> Any:
         if isinstance(value, pd.Index):
@@ -235,7 +246,8 @@ def variables() -> tuple[Any, list[Any]]:
         except Blocked:
             return object()
 
-    return [(frame.f_code, frame.f_lasti) for frame in frames], list(map(copied, held))
+    held = [{name: copied(value) for name, value in frame.f_locals.items()} for frame in frames]
+    return [(frame.f_code, frame.f_lasti) for frame in frames], [*held, list(map(copied, rest))]
 
 
 def explored(run: Callable[[Path], Any], by_row: bool) -> Outcome:

@@ -98,6 +98,10 @@ class Trace:
     assumed: list[Expr] = field(default_factory=list)
     promised: dict[Any, Blocker] = field(default_factory=dict)
     """What the run must yet do for an earlier step to have been followed rightly."""
+    asked_again: set[Question] = field(default_factory=set)
+    """A run has relied on its earlier answer to these, which no variable shows."""
+    reads_variables: bool = False
+    """The code reads its variables by their names, as `DataFrame.eval` does."""
     is_abandoned: bool = False
     steps: int = 0
 
@@ -219,6 +223,7 @@ def _settled(question: Question, paths: Sequence[Path]) -> bool | None:
         return plain is TRUE
     for path in paths:
         if question in path.known:
+            current().asked_again.add(question)
             return path.known[question] is TRUE
         if isinstance(question, Expr) and question.op == "lookup":
             possible = path.possible.get((question.args[0], len(question.data)))

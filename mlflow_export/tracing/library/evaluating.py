@@ -89,7 +89,7 @@ class _Text:
         if name == "inf":
             return np.inf
         if name.startswith("@") and not loops().turns:  # a loop's variables may be another row's
-            caller = followed_frames()[0]
+            caller, current().reads_variables = followed_frames()[0], True
             variables: Mapping[str, Any] = {**caller.f_globals, **caller.f_locals}
             if name[1:] in variables:
                 return seen(variables[name[1:]])
