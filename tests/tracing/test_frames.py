@@ -174,6 +174,8 @@ def _columns_with_gaps(X):
     [
         (lambda X: X.isnull().sum().sum() > 0, [0, 3, 4]),
         (lambda X: X["a"].isna().sum() + X["b"].isna().sum(), [0, 3, 4]),
+        (lambda X: X.size == 0 or (X.isna().sum() > 0).any(), [0, 3, 4]),
+        (lambda X: len(X.columns[X.isna().sum() > 0]), [0, 3, 4]),
         (lambda X: X["a"].min() < 0, [0, 1, 3, 4, 5]),
         (lambda X: 5 < X["n"].max(), [0, 1, 2, 4, 5]),  # noqa: SIM300
         (lambda X: not X["n"].min() >= 0, [0, 1, 3, 4, 5]),
@@ -213,6 +215,7 @@ def _constant_first(X):
         (lambda X: X.reindex([0, 1]), "reindex of rows"),
         (lambda X: X.reset_index(), "The index"),
         (lambda X: X.sort_index(), "sort_index"),
+        (lambda X: X.T, "transpose"),
         (lambda X: X.ffill(), "ffill"),
         (lambda X: X.dropna(), "dropna"),
         (lambda X: X[P].unique(), "unique"),

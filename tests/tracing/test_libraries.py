@@ -22,7 +22,7 @@ from feature_engine.timeseries import forecasting
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 
-from tests.support.followed import assert_follows, blockers
+from tests.support.followed import assert_follows, blockers, converted
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -130,6 +130,16 @@ def test_an_encoder_takes_what_earlier_code_makes(kind, before):
     given = before(TRAINING[WORDS])
     step = kind(cols=list(pd.DataFrame(given).columns)).fit(given, TARGET)
     assert_follows(lambda X: step.transform(before(X)), fresh(WORDS))
+
+
+@pytest.mark.parametrize("kind", [ce.CatBoostEncoder, ce.LeaveOneOutEncoder])
+def test_none_is_beyond_an_export_where_its_code_depends_on_the_batch(kind):
+    step = kind().fit(TRAINING[["city"]], TARGET)
+    rows = pd.DataFrame({"city": [None, "x"]}, dtype=object)
+    assert step.transform(rows[:1]).isna().all(axis=None)
+    assert step.transform(rows).notna().all(axis=None)
+    with pytest.raises(ValueError, match="pass NaN"):
+        converted(step.transform, rows)(rows)
 
 
 def test_a_subclass_that_changes_an_encoder_is_followed():

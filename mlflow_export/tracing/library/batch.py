@@ -152,6 +152,9 @@ def _itself(value: Any) -> Any:
     return value
 
 
+attribute("T", Frame)(functools.partial(mixing, "transpose"))
+
+
 @attribute("empty", Series, Frame)
 def _is_empty(table: Series | Frame) -> Any:
     if isinstance(table, Frame) and not table.labels and not table.dummies:

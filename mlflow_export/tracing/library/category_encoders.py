@@ -102,7 +102,7 @@ def _tables(encoder: Any, label: Any) -> Iterator[Any]:
             yield value[label]
         elif isinstance(value, list):
             entries = (own for own in value if isinstance(own, Mapping))
-            yield from (own["mapping"] for own in entries if own.get("col") == label)
+            yield from (own.get("mapping") for own in entries if own.get("col") == label)
     if (inner := getattr(encoder, "ordinal_encoder", None)) is not None:
         yield from _tables(inner, label)
 
@@ -169,17 +169,38 @@ def _tabulated(encoder: Any, frame: Frame, cells: Mapping[Any, Cell]) -> Any:
     except ValueError:
         values = _without_rejected(encoder, asked, answers, frame.rows.mask)
         table = really(answers, values)
+    unsteady = _unsteady_for_none(values, table, answers)
     sources = {made: name for name in cells for made in _made_of(encoder, name)}
     given, pairs = dict(frame.pairs()), []
     for label, column in table.items():
         if (name := sources.get(label)) is None:
             pairs.append((label, given[label]))
             continue
+        if label in unsteady:
+            is_none = asked[name].place.look_up([value is None for value in values[name]], BOOL)
+            why = f"{type(encoder).__name__} encodes None in '{name}' by what else the batch holds"
+            fail(frame.rows.mask & is_none, ValueError(f"{why}; pass NaN"), is_limit=True)
         codes = column.iloc[: len(values[name])].astype(object).infer_objects().to_numpy()
         if codes.dtype == OBJECT:
             return NotImplemented
         pairs.append((label, Cell(asked[name].place.look_up(codes), codes.dtype)))
     return frame.with_pairs(pairs)
+
+
+def _unsteady_for_none(
+    values: Mapping[Any, Sequence[Any]], table: pd.DataFrame, answers: Any
+) -> set[Any]:
+    """pandas finds None at the key NaN if its column also has a string, but not if it is alone."""
+    places = {
+        name: next((n for n, value in enumerate(own) if value is None), 0)
+        for name, own in values.items()
+    }
+    alone = really(answers, {name: [values[name][place]] for name, place in places.items()})
+    return {
+        label
+        for label, place in places.items()
+        if label in alone and pd.isna(alone[label].iloc[0]) != pd.isna(table[label].iloc[place])
+    }
 
 
 def _made_of(encoder: Any, label: Any) -> Sequence[Any]:

@@ -36,6 +36,7 @@ from mlflow_export.tracing.following.values import (
 )
 from mlflow_export.tracing.library import casts, objects, records, times
 from mlflow_export.tracing.library.applying import python_value, table_from
+from mlflow_export.tracing.library.batch import count_of
 from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of
 from mlflow_export.tracing.library.indexing import set_column
 from mlflow_export.tracing.library.one_row import as_batch
@@ -188,6 +189,7 @@ attribute("index", Row)(lambda row: pd.Index(row.frame.labels))
 attribute("ndim", Series, Row)(lambda _: 1)
 attribute("ndim", Frame)(lambda _: 2)
 attribute("shape", Series, Index)(lambda series: (row_count(series.rows),))
+attribute("size", Frame)(lambda frame: count_of(frame.rows.mask) if closed(frame).labels else 0)
 attribute("size", Series)(lambda series: row_count(series.rows))
 attribute("values array", Series, Frame, Row)(as_array)
 attribute("values", Series)(lambda own: as_array(own.holding(times.for_numpy(own.cell))))

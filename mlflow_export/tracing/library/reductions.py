@@ -67,6 +67,16 @@ class ByColumn(BatchValue):
 
     values: Any = None
 
+    def compared(self, real: Any, limit: Any) -> Any:
+        tests = {label: batch.operate(real, [own, limit]) for label, own in self.values.items()}
+        if not all(isinstance(own, Count) for own in self.values.values()) or any(
+            own is NotImplemented for own in tests.values()
+        ):
+            return NotImplemented
+        known = {True: batch.somewhere(FALSE, negated=True), False: batch.somewhere(FALSE)}
+        tests = {n: known[own] if isinstance(own, bool) else own for n, own in tests.items()}
+        return replace(self, values=tests)
+
 
 def _over_rows(name: str, exprs: Sequence[Expr], mask: Expr) -> Any:
     if name in ("any", "all"):
