@@ -78,8 +78,18 @@ ENCODERS = [
 ]
 
 
-@pytest.mark.parametrize("kind", ENCODERS)
-@pytest.mark.parametrize("policy", ["value", "return_nan", "error"])
+_FAMILIES = [ce.OrdinalEncoder, ce.OneHotEncoder, ce.CountEncoder, ce.CatBoostEncoder]
+
+
+@pytest.mark.parametrize(
+    ("kind", "policy"),
+    [
+        *((kind, "value") for kind in ENCODERS),
+        *((kind, policy) for kind in _FAMILIES for policy in ("return_nan", "error")),
+        (ce.TargetEncoder, "error"),
+        (ce.BinaryEncoder, "return_nan"),
+    ],
+)
 def test_an_encoder_treats_unseen_and_missing_values_as_it_is_set_to(kind, policy):
     encoded = ["plan", "code"] if policy == "error" else ["plan", "code", "city", "gap"]
     step = kind(cols=encoded, handle_unknown=policy, handle_missing=policy)

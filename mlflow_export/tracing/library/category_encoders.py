@@ -171,7 +171,7 @@ def _tabulated(encoder: Any, frame: Frame, cells: Mapping[Any, Cell]) -> Any:
         table = really(answers, values)
     unsteady = _unsteady_for_none(values, table, answers)
     sources = {made: name for name in cells for made in _made_of(encoder, name)}
-    given, pairs = dict(frame.pairs()), []
+    given, pairs = {label: cell for label, cell in frame.pairs() if label not in cells}, []
     for label, column in table.items():
         if (name := sources.get(label)) is None:
             pairs.append((label, given[label]))
@@ -205,9 +205,12 @@ def _unsteady_for_none(
 
 def _made_of(encoder: Any, label: Any) -> Sequence[Any]:
     """The columns of the result that encode `label`."""
-    tables = [own for own in _tables(encoder, label) if isinstance(own, pd.DataFrame)]
-    is_summary = bool(tables) and list(tables[0].columns) == ["sum", "count"]
-    return list(tables[0].columns) if tables and not is_summary else [label]
+    mapping = encoder.mapping
+    if isinstance(mapping, list):
+        mapping = {own["col"]: own["mapping"] for own in mapping}
+    table = mapping[label]
+    is_wide = isinstance(table, pd.DataFrame) and list(table.columns) != ["sum", "count"]
+    return list(table.columns) if is_wide else [label]
 
 
 def _without_rejected(
