@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mlflow_export.graphs.onnx.builder import constant_of
 from mlflow_export.graphs.onnx.sites import Site
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.workers.record.edges.kinds import Edge, features_of, held_by
@@ -167,6 +168,7 @@ def _rows(shot: _Shot, read: Read, base: Tensors) -> Iterator[Edge]:
     plain = math.isclose(
         math.log2(abs(shot.slope)), round(math.log2(abs(shot.slope))), abs_tol=1e-4
     )
+    plain &= dtype != np.float64 or _is_sent(value, shot.site)
     exact: Tensors = {}
     for own, place in shot.movers if hit and plain and len(shot.movers) <= 2 else ():
         exact.setdefault(own, np.zeros(base[own].shape, bool)).flat[place] = True
@@ -174,6 +176,12 @@ def _rows(shot: _Shot, read: Read, base: Tensors) -> Iterator[Edge]:
     step = 1.0 if dtype.kind != "f" else 1e-3 * (abs(value) or abs(origin) or 1)
     for beside in (value - step, value + step, value + (value - origin) / 2):
         yield Edge("boundary", _with(base, shot.cell, beside))
+
+
+def _is_sent(value: float, site: Site) -> bool:
+    """Whether data would hold this very float64: it has few digits, or is the threshold itself."""
+    constants = (constant_of(own) for own in (site.operand, site.against))
+    return float(f"{value:.6g}") == value or any(c is not None and value in c for c in constants)
 
 
 def _solve(shot: _Shot, read: Read, base: Tensors) -> tuple[float, bool]:

@@ -57,6 +57,7 @@ _SIZES_A_ROW = 3  # a fault in rounding a size may show at one size in twenty
 _MOST_SLOW_SIZES = 24
 _QUICK_SECONDS = 0.004
 _MOST_INSPECTED_BYTES = 600 << 20  # looking inside a graph takes another copy of its weights
+_LARGEST = np.finfo(np.float32).max  # past this an answer is infinite in some runtimes
 _LARGEST_SIZE = 1024
 _COSTLY_BELOW = 8
 
@@ -314,7 +315,7 @@ def _finite_test(ordinary: Sequence[Case]) -> Callable[[Case], bool]:
 
     def is_finite(case: Case) -> bool:
         arrays = ((name, case.outputs[name]) for name in floats)
-        return all((~np.isnan(a) if n in masked else np.isfinite(a)).all() for n, a in arrays)
+        return all((~np.isnan(a) if n in masked else abs(a) <= _LARGEST).all() for n, a in arrays)
 
     return is_finite
 
