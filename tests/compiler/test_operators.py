@@ -232,3 +232,16 @@ def test_a_threshold_just_below_zero_is_not_zero(cpu):
     net.out("LessOrEqual", x, limits)
     net.out("LessOrEqual", x, limits[0])
     net.check(cpu)
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [("int32", 65_539), ("int64", 2_654_435_761)])
+def test_a_product_of_integers_keeps_its_sign_and_wraps_around(dtype, factor):
+    net, x = Net(), np.array([-1, 3, -46_341, 2**31 - 5], "int32")
+    wide = net.op("Cast", net.given(x, "int32"), to=getattr(TensorProto, dtype.upper()))
+    scaled = net.op("Mul", wide, net.constant(np.array(factor, dtype)))
+    for product in (scaled, net.op("Mul", scaled, scaled)):
+        net.out("Mod", product, net.constant(np.array(1000, dtype)))
+    with library_of(net.graph()) as library, library.handle(1) as handle:
+        _, found = library.call(handle, net.feeds)
+    wanted = x.astype(dtype) * factor
+    np.testing.assert_array_equal(found, [wanted % 1000, wanted * wanted % 1000])

@@ -47,10 +47,19 @@ def _gelu(node: Node, x: Expr) -> Expr:
 
 
 def _product(x: Expr, y: Expr) -> Expr:
-    """LLVM takes a signed product never to overflow, and so a square never to be negative."""
+    """Whole numbers wrap around. TVM tells LLVM that no product overflows, so here none does."""
     if x.dtype not in ("int32", "int64"):
         return x * y
-    return (x.cast(f"u{x.dtype}") * y.cast(f"u{x.dtype}")).cast(x.dtype)
+    if x.dtype == "int32":
+        return (x.cast("int64") * y.cast("int64")).cast("int32")
+
+    def halves(value: Expr) -> tuple[Expr, Expr]:
+        return apply("shift_right", value, 32), apply("and", value, 2**32 - 1)
+
+    (a, b), (c, d) = (halves(own.cast("uint64")) for own in (x, y))
+    carry, low = halves(b * d)
+    high = carry + halves(a * d)[1] + halves(b * c)[1]
+    return apply("or", apply("shift_left", high, 32), low).cast("int64")
 
 
 def _power(_: Node, base: Expr, exponent: Expr) -> Expr:
