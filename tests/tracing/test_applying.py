@@ -151,6 +151,14 @@ def with_double(r):
 
 
 @cases(
+    lambda d: d.s.apply(lambda v: " ".join(v.split())),
+    lambda d: d.s.apply(lambda v: "".join(filter(str.isdigit, v))),
+    lambda d: d.s.apply(lambda v: sum(map(str.isupper, v))),
+    lambda d: d.s.apply(lambda v: int(re.search("[0-9]+", v).group())),
+    lambda d: d.t.apply(lambda v: ord(v[0]) - 65),
+    lambda d: d.s.apply(lambda v: hasattr(v, "lower")),
+    lambda d: d.apply(lambda r: TABLE.set_index("s").loc[r.t]["rate"], axis=1),
+    lambda d: d.x.apply(lambda v: math.prod([v, max([v], default=0)])),
     lambda d: d.s.apply(lambda v: v.lower()),
     lambda d: d.s.apply(lambda v: v.strip().title() if isinstance(v, str) else v),
     lambda d: d.s.apply(lambda v: str(v)[0]),
@@ -297,7 +305,7 @@ def test_code_for_one_row_gives_what_python_gives(function):
         (lambda d: np.vectorize(lambda a: a if a > 1 else 0)(d.x), "np.vectorize"),
         (lambda d: np.vectorize(lambda a: max(a, 0))(d.x), "np.vectorize"),
         (lambda d: d.x.apply(scored), "holds tuples"),
-        (lambda d: d.s.apply(lambda v: sum(ord(c) for c in v)), "ord"),
+        (lambda d: d.s.apply(lambda v: sum(ord(c) for c in v)), "each character"),
         (lambda d: d.s.apply(lambda v: sum(c == v[0] for c in v)), "each character"),
         (lambda d: d.apply(lambda r: r.t in r.s, axis=1), "looked for in another"),
     ],

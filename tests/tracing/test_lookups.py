@@ -50,6 +50,14 @@ def added_by_difference(d):
 
 
 @cases(
+    lambda d: pd.get_dummies(d[["s"]], dummy_na=True, dtype=int).reindex(
+        columns=COLUMNS, fill_value=0
+    ),
+    lambda d: pd.get_dummies(d.n, "n", dummy_na=True, dtype=int).reindex(
+        columns=["n_1", "n_1.0"], fill_value=0
+    ),
+    lambda d: d.t.map(collections.defaultdict(lambda: -1, RATES)),
+    lambda d: d.t.astype(pd.CategoricalDtype(["a", "gold"])).cat.rename_categories({"a": "A"}),
     lambda d: d.s.map(RATES),
     lambda d: d.s.map(NAMES),
     lambda d: d.s.map({"gold": 1, "a": 2}),

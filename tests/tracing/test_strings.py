@@ -16,6 +16,9 @@ def split_into_columns(d):
 
 
 @cases(
+    lambda d: d.x.where(d.s.str.contains("g"), 0),
+    lambda d: d.s.str.replace({"g": "G", "o": "0"}),
+    lambda d: d.s.str.split(",").apply(lambda p: len(p) if isinstance(p, list) else 0),
     lambda d: d.s.str.lower(),
     lambda d: d.s.str.upper().str.len(),
     lambda d: d.s.str.strip(),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import re
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,7 @@ from mlflow_export.graphs.onnx.recipes import date_formats
 from mlflow_export.graphs.onnx.splits import split_values
 from mlflow_export.records.manifest import Blanks, TensorSpec
 from mlflow_export.runtime.batching import count_rows, join_rows, take_rows
+from mlflow_export.runtime.blanks import RESERVED
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples import generate
 from mlflow_export.sources.contract import Adapter
@@ -27,6 +29,7 @@ from mlflow_export.sources.tabular.strings import awkward_strings
 
 _MOST_ROWS = 4096  # lowered trees hold a few values for each row and tree
 _VALUES_A_CALL = 1 << 22
+_FEW_PIECES = re.compile(r"\.str accessor|^Columns must be same length as key|^\d+$")
 
 
 class DraftedAdapter(Adapter):
@@ -114,8 +117,38 @@ class DraftedAdapter(Adapter):
         groups = np.unique(table, axis=1, return_inverse=True)[1].ravel()
         places = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-            parts = [self._asked(ask, take_rows(inputs, own)) for own in places]
+            parts = [self._in_company(ask, take_rows(inputs, own)) for own in places]
         return take_rows(join_rows(parts), np.argsort(np.concatenate(places)))
+
+    @functools.cached_property
+    def _longest_texts(self) -> Tensors:
+        """For each string input, one row of the first that were answered."""
+        return {}
+
+    def _in_company(self, ask: Callable[[Tensors], Tensors], inputs: Tensors) -> Tensors:
+        """pandas raises for a batch in which no row has a text, or enough pieces of one.
+
+        Beside an ordinary row it answers the same rows, and those answers are the export's.
+        """
+        lengths = {n: self._lengths(own) for n, own in inputs.items() if own.dtype.kind == "U"}
+        try:
+            answer = self._asked(ask, inputs)
+        except (AttributeError, KeyError, NotImplementedError, TypeError, ValueError) as error:
+            lacks_texts = not all(own.any() for own in lengths.values())
+            if not self._longest_texts or not (lacks_texts or _FEW_PIECES.search(str(error))):
+                raise
+            other = {**take_rows(inputs, slice(1)), **self._longest_texts}
+            return take_rows(ask(join_rows([inputs, other])), slice(-1))
+        for name, own in lengths.items():
+            if own.any():
+                self._longest_texts.setdefault(name, inputs[name][[own.argmax()]])
+        return answer
+
+    @staticmethod
+    def _lengths(texts: np.ndarray) -> np.ndarray:
+        """For each row. A blank has none."""
+        lengths = np.char.str_len(texts) * ~np.isin(texts, list(RESERVED.values()))
+        return np.asarray(lengths.reshape(len(texts), -1).sum(axis=1))
 
     def _asked(self, ask: Callable[[Tensors], Tensors], inputs: Tensors) -> Tensors:
         """A tensor's bare `squeeze()` also takes the rows' axis off one row, so that is doubled."""

@@ -91,6 +91,8 @@ def settled(value: Any) -> Any:
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     current().step()
+    if function is call:  # from `_callback`
+        return call(*args, **kwargs)
     if isinstance(function, functools.partial):
         return call(function.func, *function.args, *args, **(function.keywords | kwargs))
     if isinstance(function, Unknown):
@@ -320,7 +322,4 @@ def _callback(value: Any) -> Any:
     if is_harmless and purity.impurity(value, ()) is None:
         return value
 
-    def callback(*args: Any, **kwargs: Any) -> Any:
-        return call(value, *args, **kwargs)
-
-    return callback
+    return functools.partial(call, value)

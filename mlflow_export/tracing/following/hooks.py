@@ -332,6 +332,8 @@ def _getattr(owner: Any, name: str, default: Any = _ABSENT) -> Any:
 
 @rules.function(hasattr, always=True)
 def _hasattr(owner: Any, name: str) -> Any:
+    if (rule := rule_for(rules.METHODS, owner, "__hasattr__")) is not None:
+        return rule(owner, name)
     found = _getattr(owner, name, NULL)
     is_unsure = isinstance(owner, Unknown) or (id(owner), name) in memory().carried
     return (

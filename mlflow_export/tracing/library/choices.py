@@ -41,7 +41,9 @@ def _kept(keeps: bool, table: Any, cond: Any, other: Any = np.nan, axis: Any = N
     )
 
     def choose(cell: Cell, condition: Cell, new: Cell) -> Cell:
-        is_gap = condition.expr.is_nan()  # either method replaces the value at NA
+        is_gap = objects.missing(condition.expr)  # either method replaces the value at NA
+        if condition.expr.dtype == OBJECT and keeps:  # a test of strings, which gave None for None
+            condition = Cell(truth(condition.expr), BOOL)
         return casts.put((as_mask(condition) ^ keeps) | is_gap, new, cell)
 
     by_row = is_by_row(axis) or isinstance(cond, Series)

@@ -7,7 +7,7 @@ out for every code point, which gives classes of characters that a recipe can co
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ import numpy as np
 from mlflow_export.graphs.onnx.text.characters import ASSIGNED_BELOW, bounds_where
 from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following.loops import applied
-from mlflow_export.tracing.following.rules import method
+from mlflow_export.tracing.following.rules import function, method
 from mlflow_export.tracing.following.state import block, current
 from mlflow_export.tracing.following.values import (
     Accessor,
@@ -104,12 +104,29 @@ def _for_every(letter: Expr, exprs: Sequence[Expr]) -> list[np.ndarray]:
 
 
 @method("__comprehension__", Letters)
-def _comprehension(letters: Letters, function: Any) -> Any:
+def _comprehension(letters: Letters, func: Any) -> Any:
+    return _yields(letters, func, lambda letter: list(current().call(func, iter([letter]))))
+
+
+@function(filter)
+def _filter(func: Any, text: Any) -> Any:
+    if not isinstance(text, Scalar):
+        return NotImplemented
+    return _yields(_letters(text), func, lambda own: [own] if current().call(func, own) else [])
+
+
+@method("__map__", Scalar)
+def _map(text: Scalar, func: Any) -> Any:
+    return _yields(_letters(text), func, lambda letter: [current().call(func, letter)])
+
+
+def _yields(letters: Letters, func: Any, give: Callable[[Scalar], list[Any]]) -> Any:
+    """`give`, which calls `func`, has the items for one character."""
     # Like no other formula, so that nothing that is known of the row decides a branch on it.
     letter = make("recipe", OBJECT, data=({"op": object()},))
 
     def run() -> Any:
-        items = list(current().call(function, iter([Scalar(Cell(letter, OBJECT))])))
+        items = give(Scalar(Cell(letter, OBJECT)))
         if not items:
             return False, False, 0
         expr = cell_of(None if is_record(items[0]) else items[0]).expr
@@ -121,7 +138,7 @@ def _comprehension(letters: Letters, function: Any) -> Any:
     path = current().paths[-1]
     guards, path.guards = path.guards, {}
     try:
-        found = applied(function, run, Rows())
+        found = applied(func, run, Rows())
         if any(failed is not FALSE for failed in path.guards.values()):
             raise Blocked("What is asked of each character cannot be followed", _ADVICE)
     finally:

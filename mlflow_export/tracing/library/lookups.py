@@ -20,6 +20,7 @@ from mlflow_export.tracing.following.rules import METHODS, Method, function, met
 from mlflow_export.tracing.following.state import assuming, current, decide, fail, genuine, really
 from mlflow_export.tracing.following.values import (
     Cell,
+    Frame,
     Scalar,
     Traced,
     Unknown,
@@ -28,7 +29,8 @@ from mlflow_export.tracing.following.values import (
     scalar,
     traced_in,
 )
-from mlflow_export.tracing.library import objects, strings
+from mlflow_export.tracing.library import casts, objects, strings
+from mlflow_export.tracing.library.applying import row_of
 from mlflow_export.tracing.library.broadcasting import array_of, as_array
 from mlflow_export.tracing.library.keys import joint_position
 from mlflow_export.tracing.symbols.expressions import BOOL, INT, OBJECT, Expr
@@ -49,6 +51,9 @@ def from_constant(container: Any, key: Any) -> Any:
             return looked_up(series, key)
     if isinstance(table, pd.DataFrame) and indexer != "iloc" and isinstance(key, tuple):
         return from_constant(table[key[1]], key[0])
+    if isinstance(table, pd.DataFrame) and indexer == "loc" and isinstance(key, Scalar):
+        cells = (casts.typed(cell_of(looked_up(column, key))) for _, column in table.items())
+        return row_of(Frame(tuple(table.columns), tuple(cells)))
     if not isinstance(container, np.ndarray | pd.Index):
         raise Blocked("A fitted table is indexed by a column", "Use Series.map, or merge.")
     first, *others = key if isinstance(key, tuple) else (key,)

@@ -153,6 +153,25 @@ def _unpacked(pieces: Pieces, count: int) -> list[Any]:
     return [_own_piece(pieces, index) for index in range(count)]
 
 
+@method("__join__", Pieces)
+def _join(pieces: Pieces, new: str) -> Any:
+    if pieces.most >= 0:
+        raise Blocked("Only some pieces are joined", "Use str.replace.")
+
+    def of_text(text: Expr) -> Expr:
+        if pieces.separator is not None:
+            return do(text, "replace", old=pieces.separator, new=new)
+        return matching.replaced(do(text, "strip", engine=PYTHON), PYTHON, r"\s+", 0, new)
+
+    return on_value(pieces.subject, lambda item: new.join(pieces.real(item)), of_text)
+
+
+@method("__iter__", Pieces)
+def _iterate(pieces: Pieces) -> Any:
+    advice = "Take one piece, count them, or test `word in text.split()` for each of your words."
+    raise Blocked("A loop goes through the pieces of a string", advice)
+
+
 def _has_piece(text: Expr, separator: str | None, word: str) -> Any:
     if word.split(separator) != [word]:
         return False

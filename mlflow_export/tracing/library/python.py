@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import operator
 import re
-from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -173,6 +173,23 @@ def _len(value: Any) -> Any:
     return current().call(Method(value, "__len__")) if isinstance(value, Traced) else len(value)
 
 
+@method("__hasattr__", Scalar)
+def _hasattr(value: Scalar, name: str) -> bool:
+    return hasattr(_type_of(value), name)
+
+
+@function(ord)
+def _ord(value: Scalar) -> Any:
+    letters = list(map(chr, range(256)))
+
+    def of_text(text: Expr) -> Expr:
+        place = objects.position(text, letters)
+        fail(place.equals(256), ValueError("ord is given no single Latin letter"), is_limit=True)
+        return place
+
+    return strings.on_value(value, ord, of_text)
+
+
 def listed(value: Any) -> Any:
     """A list, or a `RowList`."""
     if isinstance(value, RowList) or type(value) is Unknown:
@@ -215,6 +232,8 @@ def _enumerate(value: Any, start: int = 0) -> Any:
 
 @function(map, always=True)
 def _map(mapper: Any, *values: Any) -> Any:
+    if len(values) == 1 and (rule := rule_for(METHODS, values[0], "__map__")) is not None:
+        return rule(values[0], mapper)
     call, items = current().call, _zip(*values)
     if not isinstance(items, RowList):
         return iter([call(mapper, *item) for item in items])
@@ -242,7 +261,7 @@ function(any)(functools.partial(_quantifier, True))
 function(all)(functools.partial(_quantifier, False))
 
 
-def _extreme(beats: Callable[[Any, Any], Any], *values: Any, key: Any = None) -> Any:
+def _extreme(beats: Any, *values: Any, key: Any = None, default: Any = None) -> Any:
     """The first one stays unless a later one beats it, which is how Python treats NaN."""
     best, *others = values if len(values) > 1 else _each_of(values[0], "The extreme")
     call = current().call
@@ -259,6 +278,7 @@ def _extreme(beats: Callable[[Any, Any], Any], *values: Any, key: Any = None) ->
 
 function(max)(functools.partial(_extreme, operator.gt))
 function(min)(functools.partial(_extreme, operator.lt))
+function(math.prod)(lambda values: functools.reduce(operator.mul, _each_of(values, "The product")))
 function(divmod)(lambda a, b: (a // b, a % b))
 function(pow)(lambda a, b: a**b)
 

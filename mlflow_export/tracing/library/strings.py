@@ -203,6 +203,15 @@ def _extract_column(strings: Strings, pat: Any, flags: int = 0, expand: bool = T
     return Series(found.cell, name or found.label, found.rows)
 
 
+@method("replace", Strings)
+def _replace_column(strings: Strings, pat: Any, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(pat, dict):
+        return _of_column(strings, "replace", pat, *args, **kwargs)
+    for old, new in pat.items():
+        strings = Strings(_of_column(strings, "replace", old, new, **kwargs))
+    return strings.subject
+
+
 @method("cat", Strings)
 def _cat(strings: Strings, others: Any, sep: str | None = None, na_rep: Any = None) -> Any:
     if isinstance(others, Frame):

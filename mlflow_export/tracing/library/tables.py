@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_export.tracing.blockers import OtherRows, here
+from mlflow_export.tracing.blockers import Blocked, OtherRows, here
 from mlflow_export.tracing.following.rules import attribute, function, method
-from mlflow_export.tracing.following.state import current, really
+from mlflow_export.tracing.following.state import current, fail, really
 from mlflow_export.tracing.following.values import (
     WHOLE,
     Accessor,
@@ -79,6 +79,16 @@ def _set_categories(own: Categories, new_categories: Any, ordered: bool = False)
     return casts.astype(own.subject, pd.CategoricalDtype(new_categories, ordered))
 
 
+@method("rename_categories", Categories)
+def _rename_categories(own: Categories, new_categories: Any) -> Any:
+    if callable(new_categories):
+        raise Blocked("Categories are renamed by a function", "Pass a dict.")
+    place = objects.position(own.subject.cell.expr, _known_categories(own))
+    empty = pd.Categorical([], dtype=own.subject.cell.dtype)
+    dtype = really(empty.rename_categories, new_categories).dtype
+    return own.subject.holding(casts.categorical(place, dtype))
+
+
 @method("add_categories", Categories)
 def _add_categories(own: Categories, new_categories: Any) -> Any:
     if (dtype := own.subject.cell.dtype).categories is None:
@@ -119,6 +129,8 @@ def _get_dummies(
     for name, cell in sources:
         start = None if name is None else f"{name}{prefix_sep}"
         values = getattr(cell.dtype, "categories", None)
+        if dummy_na and cell.dtype.kind in "iu":  # beside NaN, pandas names its values as floats
+            cell = casts.cast(cell, float, by_pandas=True)
         if values is None:
             if drop_first:
                 raise OtherRows("Which category drop_first drops", _STORE_CATEGORIES)
@@ -128,7 +140,13 @@ def _get_dummies(
         for value in [*(() if values is None else values), *[np.nan] * dummy_na][drop_first:]:
             marks = objects.is_among(cell.expr, [value]).cast(dtype or bool)
             pairs.append((value if start is None else f"{start}{value}", Cell(marks, marks.dtype)))
-    return replace(kept.with_pairs(pairs), dummies=tuple(dummies))
+    result = replace(kept.with_pairs(pairs), dummies=tuple(dummies))
+    # The text "nan" gives a second column of the name that `dummy_na` gives.
+    for label in filter(lambda label: isinstance(label, str), result.labels):
+        if (twin := dummy_named(result, label)) is not None:
+            error = ValueError(f"get_dummies makes a second column '{label}'")
+            fail(twin.expr.cast(bool) & result.rows.mask, error)
+    return result
 
 
 def dummy_named(frame: Frame, label: Any) -> Cell | None:
