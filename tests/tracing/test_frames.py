@@ -242,6 +242,7 @@ def _constant_first(X):
             ),
             "get_dummies",
         ),
+        (lambda X: pd.get_dummies(X).rename(columns={"a": "b", "b": "a"})["a"], "get_dummies"),
         (_constant_first, "A frame without rows"),
     ],
 )

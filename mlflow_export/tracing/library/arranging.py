@@ -118,7 +118,7 @@ def _insert(frame: Frame, loc: int, column: Any, value: Any) -> None:
     frame.become(frame.with_pairs([*pairs[:loc], new, *pairs[loc:]]))
 
 
-def _rearranged(name: str, frame: Frame, /, *args: Any, **kwargs: Any) -> Frame:
+def _rearranged(name: str, frame: Frame, /, *args: Any, **kwargs: Any) -> Any:
     """pandas' own method, on one row that holds each column's place."""
     axis = kwargs.get("axis", int("columns" in kwargs or name not in ("drop", "rename")))
     if is_by_row(axis) or kwargs.get("index") is not None:
@@ -126,7 +126,7 @@ def _rearranged(name: str, frame: Frame, /, *args: Any, **kwargs: Any) -> Frame:
     if traced_in([args, kwargs]):
         raise OtherRows(f"Which columns {name} takes", "Choose them in fit(), and store them.")
     if frame.dummies and (name != "drop" or _drops_dummies(frame, *args, **kwargs)):
-        return closed(frame)
+        return Unknown(frozenset(own.blocker for own in frame.dummies))
     sample = pd.DataFrame([range(len(frame.labels))], columns=list(frame.labels))
     result = current().call(getattr(sample, name), *args, **kwargs)
     if isinstance(result, Unknown):
@@ -195,8 +195,10 @@ def _with_columns(frame: Frame, names: Any, fill_value: Any) -> Frame:
     lost = [cell for label, cell in frame.pairs() if label == "..." and cell.expr.blockers]
 
     def column(label: Any) -> Cell:
-        if label in known or lost:
-            return known.get(label) if not lost else lost[0]  # type: ignore[return-value]
+        if label in known:
+            return known[label]
+        if lost:  # it may be among the dummies that `closed` has given up
+            return lost[0]
         if (dummy := dummy_named(frame, label)) is not None and not is_zero:
             raise OtherRows("Whether a dummy is 0 or missing", "Pass fill_value=0.")
         return filling if dummy is None else dummy
@@ -240,6 +242,7 @@ def _update(table: Any, other: Any) -> None:
     if not isinstance(other, Series | Frame):
         raise OtherRows("Matching rows to a stored table by their index", "Use map, or merge.")
     if isinstance(table, Series):
+        assert isinstance(other, Series)
         table.cell = _updated(table, other)
         return
     given = dict((to_frame(other) if isinstance(other, Series) else closed(other)).pairs())
@@ -267,7 +270,8 @@ def _filled_along(name: str, frame: Frame, axis: Any = 0, **settings: Any) -> An
     cells = list((frame := closed(frame)).cells)
     if len({str(cell.dtype) for cell in cells}) > 1:
         cells = as_array(frame).flat_cells()
-    step, filled = 1 if name == "ffill" else -1, []
+    step = 1 if name == "ffill" else -1
+    filled: list[Series] = []
     for cell in cells[::step]:
         own = Series(cell, None, frame.rows)
         filled.append(fillna(own, filled[-1]) if filled else own)

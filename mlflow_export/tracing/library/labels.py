@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -155,7 +154,9 @@ def _merged(frames: Sequence[Frame], label: Any) -> Cell:
     parts = [(f.rows.mask, dict(f.pairs())[label]) for f in frames if label in f.labels]
     if len({(c.expr.dtype.kind == "b", isinstance(c.dtype, np.dtype)) for _, c in parts}) > 1:
         raise OtherRows(f"The type of '{label}'", "Give it one type in every part.")
-    cell = functools.reduce(lambda no, yes: chosen(*yes, no), parts[1:], parts[0][1])
+    cell = parts[0][1]
+    for mask, own in parts[1:]:
+        cell = chosen(mask, own, cell)
     for frame in frames:
         if label not in frame.labels:
             cell = casts.put(frame.rows.mask, cell_of(np.nan), cell)

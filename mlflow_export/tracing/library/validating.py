@@ -60,8 +60,8 @@ class Distinct(BatchValue):
 @function(pd.unique, np.unique)
 def _unique(values: Any, **settings: Any) -> Distinct:
     error = OtherRows("unique")
-    is_column = isinstance(values, Series | RowList) or getattr(values, "exprs", ()).shape == (1,)
-    if settings or not is_column:
+    is_vector = isinstance(values, Array) and values.axis == 0 and values.exprs.ndim == 1
+    if settings or not (is_vector or isinstance(values, Series | RowList)):
         raise error
     return Distinct(blocked(error), expr=column_of(values).expr, among=values.rows.mask)
 
