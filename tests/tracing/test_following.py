@@ -334,6 +334,16 @@ def hands_the_clock_to_a_library(X):
     return X["n"] * pd.Series([1.0]).map(lambda _: time.time()).sum()
 
 
+@refused("apply_along_axis")
+def takes_its_type_from_the_first_row(X):
+    return np.apply_along_axis(lambda row: 0 if row[0] > 99 else row[1] / 3, 1, X[["a", "n"]])
+
+
+@refused("written as")
+def writes_what_may_be_integers(X):
+    return X["plan"].map({"basic": 1, "plus": 2}).astype(str)
+
+
 @refused("get_dummies")
 def returns_the_dummies_of_the_batch(X):
     return pd.get_dummies(X)
@@ -365,3 +375,11 @@ def test_following_leaves_the_model_as_it_was():
     converted(model := Counting(), ROWS)
 
     assert (model.calls, model.seen) == (0, [])
+
+
+def test_pythons_integers_do_not_wrap_around():
+    export = converted(lambda X: X["n"].apply(lambda n: n * 2_654_435_761 % 100), ROWS)
+
+    assert export(ROWS.assign(n=-1))[0] == -2_654_435_761 % 100
+    with pytest.raises(ValueError, match="past 64 bits"):
+        export(ROWS.assign(n=10**12))

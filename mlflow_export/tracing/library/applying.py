@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,7 +13,7 @@ import pandas as pd
 from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following import forms
 from mlflow_export.tracing.following.loops import applied
-from mlflow_export.tracing.following.rules import Method, function, method
+from mlflow_export.tracing.following.rules import Method, method
 from mlflow_export.tracing.following.state import current
 from mlflow_export.tracing.following.values import (
     WHOLE,
@@ -240,12 +239,3 @@ def _length(items: Any) -> Any:
 @method("copy", RowList)
 def _copy(items: RowList) -> RowList:
     return items.clone()
-
-
-@function(np.apply_along_axis)
-def _along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    array = as_array(arr)
-    if array.axis != 0 or array.exprs.ndim != 2 or axis not in (1, -1):
-        raise OtherRows("apply_along_axis over the rows")
-    run = functools.partial(current().call, func1d, row_item(array), *args, **kwargs)
-    return as_array(RowList(applied(func1d, run, array.rows), array.rows))

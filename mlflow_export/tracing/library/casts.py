@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_export.tracing.blockers import Blocked
+from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following.rules import function, method
 from mlflow_export.tracing.following.state import assuming, fail, genuine, really
 from mlflow_export.tracing.following.values import WHOLE, Array, Cell, Frame, Row, Scalar, Series
@@ -148,12 +148,25 @@ def as_text(expr: Expr, known: Callable[[Any], Any] = str) -> Expr:
     return objects.each(expr, known, other)
 
 
+def _may_be_integers(expr: Expr) -> bool:
+    """Whether pandas keeps these floats as integers in a batch without a gap, as after `map`."""
+    if expr.op == "Where":
+        return any(_may_be_integers(own) for own in expr.args[1:] if own.op != "const")
+    if expr.op == "lookup":
+        return bool(np.isnan(expr.data).any() and not np.nansum(abs(expr.data) % 1))
+    return expr.op == "Cast" and expr.args[0].dtype.kind in "iu"
+
+
 def _strings(cell: Cell, dtype: Any, by_pandas: bool) -> Cell:
     def known(item: Any) -> Any:
         if isinstance(dtype, pd.StringDtype):
             return dtype.na_value if objects.is_absent(item) else str(item)
         return str(item) if by_pandas else str(np.array([str(item)], dtype)[0])
 
+    if by_pandas and cell.dtype == FLOAT and _may_be_integers(cell.expr):
+        raise OtherRows(
+            "Whether 1 is written as '1' or '1.0'", "Fill the gaps, and cast to int first."
+        )
     expr = as_text(as_objects(cell), known)
     if by_pandas:
         return Cell(expr, OBJECT if dtype.kind == "U" else dtype)

@@ -130,6 +130,9 @@ def _by_python(ufunc: Any, args: Sequence[Expr]) -> Cell:
     result = numbers.computed(
         ufunc, args, really(ufunc.resolve_dtypes, (*[dtype] * len(args), None))[-1]
     )
+    if ufunc in (np.multiply, np.power) and dtype == INT:
+        size = numbers.computed(ufunc, [arg.cast(FLOAT) for arg in args], FLOAT)
+        fail(abs(size) >= 2.0**63, OverflowError("An integer is past 64 bits"), is_limit=True)
     if ufunc is np.power and dtype == FLOAT:
         base, exponent = args
         fail(base.equals(0) & (exponent < 0), ZeroDivisionError("zero to a negative power"))

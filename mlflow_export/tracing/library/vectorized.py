@@ -1,4 +1,4 @@
-"""`np.vectorize`, which without `otypes` casts every result to the type of the first row's."""
+"""`np.vectorize` and `np.apply_along_axis`, whose results take their type from the first row."""
 
 from __future__ import annotations
 
@@ -20,6 +20,9 @@ from mlflow_export.tracing.symbols.expressions import Expr, ordered
 
 # Made with the user's own function, which is followed when the result is called.
 function(np.vectorize, always=True)(np.vectorize)
+from mlflow_export.tracing.following.rules import function
+from mlflow_export.tracing.following.values import RowList, Scalar
+from mlflow_export.tracing.library.applying import row_item
 
 
 def _may_be_int(expr: Expr) -> bool:
@@ -70,3 +73,23 @@ def _vectorized(vectorized: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
         return casts.cast(cell, str if kinds == {"text"} else cell.expr.dtype, by_pandas=False)
 
     return elementwise(of_cells, *operands)
+
+
+@function(np.apply_along_axis)
+def _along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    array = as_array(arr)
+    if array.axis != 0 or array.exprs.ndim != 2 or axis not in (1, -1):
+        raise OtherRows("apply_along_axis over the rows")
+    kinds: set[str] = set()
+
+    def run() -> Any:
+        result = current().call(func1d, row_item(array), *args, **kwargs)
+        cells = as_array(result).flat_cells()
+        kinds.update(kind for cell in cells for kind in _kinds(Scalar(cell), array.flat_cells()))
+        return result
+
+    result = as_array(RowList(applied(func1d, run, array.rows), array.rows))
+    if (len(kinds) > 1 or "text" in kinds) and not result.blocked_by():
+        # NumPy casts each row's result to the first one's type, and a string to its length.
+        raise OtherRows("The type of apply_along_axis's result", "Return floats from each branch.")
+    return result
