@@ -12,17 +12,14 @@ from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following.loops import applied
 from mlflow_export.tracing.following.rules import function, method
 from mlflow_export.tracing.following.state import current, really
-from mlflow_export.tracing.following.values import Cell, cell_of, traced_in
+from mlflow_export.tracing.following.values import Cell, RowList, Scalar, cell_of, traced_in
 from mlflow_export.tracing.library import casts, objects
-from mlflow_export.tracing.library.applying import python_value
+from mlflow_export.tracing.library.applying import python_value, row_item
 from mlflow_export.tracing.library.broadcasting import as_array, elementwise, shared_rows
 from mlflow_export.tracing.symbols.expressions import Expr, ordered
 
 # Made with the user's own function, which is followed when the result is called.
 function(np.vectorize, always=True)(np.vectorize)
-from mlflow_export.tracing.following.rules import function
-from mlflow_export.tracing.following.values import RowList, Scalar
-from mlflow_export.tracing.library.applying import row_item
 
 
 def _may_be_int(expr: Expr) -> bool:
