@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .openvino_config import CONFIG
 from .runner import Runner, Tensors
 
@@ -17,6 +19,13 @@ def import_openvino() -> Any:
     import openvino
 
     return openvino
+
+
+def _with_infinity(values: np.ndarray) -> np.ndarray:
+    """On its way out to float64, infinity is turned into the largest float32."""
+    if values.dtype != np.float64:
+        return values
+    return np.where(np.abs(values) == np.finfo(np.float32).max, np.copysign(np.inf, values), values)
 
 
 class OpenVinoRunner(Runner):
@@ -31,7 +40,7 @@ class OpenVinoRunner(Runner):
     def run(self, inputs: Tensors) -> Tensors:
         with self._lock:
             results = self._infer({name: inputs[name] for name in self.input_names})
-        return {name: results[name] for name in self.output_names}
+        return {name: _with_infinity(results[name]) for name in self.output_names}
 
     def _infer(self, inputs: Tensors) -> Any:
         if not self._has_one_thread:

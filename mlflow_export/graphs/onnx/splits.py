@@ -9,6 +9,7 @@ from mlflow_export.graphs.onnx import thresholds
 from mlflow_export.graphs.onnx.lowering import trees
 
 _BRANCH = "mlflow-export branch"  # a node's doc_string
+_PRODUCT = "mlflow-export product"
 
 
 def mark_branch(node: ir.Node) -> None:
@@ -18,6 +19,15 @@ def mark_branch(node: ir.Node) -> None:
 
 def branches(graph: ir.Graph) -> list[ir.Node]:
     return [node for node in graph if node.doc_string == _BRANCH]
+
+
+def mark_product(node: ir.Node) -> None:
+    """Note that the node multiplies int64 for a user's own code."""
+    node.doc_string = _PRODUCT
+
+
+def products(graph: ir.Graph) -> list[ir.Node]:
+    return [node for node in graph if node.doc_string == _PRODUCT]
 
 
 def choosing_nodes(graph: ir.Graph) -> dict[ir.Node, str]:

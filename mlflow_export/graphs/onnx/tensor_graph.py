@@ -18,6 +18,7 @@ from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.graphs.onnx.interface import replace_node, with_opset
 from mlflow_export.graphs.onnx.lowering import lengths, misread, simple, strings, trees
 from mlflow_export.graphs.onnx.lowering.narrowing import narrow_to_float32
+from mlflow_export.graphs.onnx.lowering.own_code import prepare_for_32_bits
 from mlflow_export.graphs.onnx.lowering.reductions import (
     computes_on_reduction,
     squeeze_after_reducing,
@@ -79,6 +80,8 @@ def to_tensor_graph(
     for node in [node for node in model.graph if node.op_type in trees.OPERATORS]:
         replace_node(builder, node, trees.lower(node, _inputs(builder, node)[0], float64))
     made, labels = strings.code_strings(model, inputs)
+    if not float64:
+        prepare_for_32_bits(model.graph)
     found = guards.as_output(model.graph)
     RemoveUnusedNodesPass()(model)
     if left := next(filter(_is_classical, model.graph.all_nodes()), None):

@@ -27,22 +27,25 @@ from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import USER_ORIGIN, Case, read_cases
-from mlflow_export.samples.generate import with_decimals_of
+from mlflow_export.samples.generate import rounded, with_decimals_of
 
 _ROWS = 30_000
 _MOST_CALLS = 30
 _MOST_VALUES = 1 << 22
 _REFUSED_FROM = 10_000  # one row in so many
 _BY_CHANCE = 3
+_STEPS = {"Floor", "Ceil", "Round", "Mod", "Cast"}
 
 
 def with_measured_rounding(job: ConvertJob, converted: Converted) -> Converted:
     """Refuse the written IR if rounding often changes an answer, and warn if it ever does."""
     assert job.onnx is not None
-    if job.calling.most_rows is None or all(spec.dtype != "float64" for spec in job.inputs):
+    if job.calling.most_rows is None:
         return converted
     graph = ir.load(job.onnx).graph
-    if not (nodes := choosing_nodes(graph) or dict.fromkeys(branches(graph), "the model's code")):
+    nodes = choosing_nodes(graph) if any(spec.dtype == "float64" for spec in job.inputs) else {}
+    # Users' code may compute in float64 on whole numbers too, as in `(age * 1.1).round()`.
+    if not (nodes := nodes or dict.fromkeys(branches(graph), "the model's code")):
         return converted
     changed, rows = _count_changed(job, converted, job.calling.most_rows)
     finding = (
@@ -62,11 +65,15 @@ def _count_changed(job: ConvertJob, converted: Converted, batch: int) -> tuple[i
     cases = read_cases(job.cases)
     width = sum(array[0].size for array in cases[0].inputs.values())
     rows = _rows_like(cases, min(_ROWS, _MOST_CALLS * batch, _MOST_VALUES // width + 1))
+    unguarded = ir.load(job.onnx)
+    steps = {node.op_type for node in branches(unguarded.graph)} & _STEPS
+    if steps and not any(case.origin in (USER_ORIGIN, "example") for case in cases):
+        rows = rounded(rows, np.random.default_rng(0))  # real rows have few decimals
     manifest = converted.model_dump() | {"calling": job.calling.model_dump()}
     # New combinations of values may be such as a guard refuses; those rows are not counted.
     manifest["guards"] = ()
     narrow = Session(OpenVinoRunner(job.folder, manifest), manifest)
-    guards.as_output((unguarded := ir.load(job.onnx)).graph)
+    guards.as_output(unguarded.graph)
     RemoveUnusedNodesPass()(unguarded)
     save_working(unguarded, path := job.scratch / "unguarded.onnx")
     exact, feed = open_graph(path)

@@ -16,7 +16,7 @@ from mlflow_export.graphs.onnx import recipes
 from mlflow_export.graphs.onnx.builder import ML_DOMAIN, Builder, Tensor, concat, onnx_type
 from mlflow_export.graphs.onnx.curves import note_curves
 from mlflow_export.graphs.onnx.lowering.simple import position_in
-from mlflow_export.graphs.onnx.splits import mark_branch
+from mlflow_export.graphs.onnx.splits import mark_branch, mark_product
 from mlflow_export.runtime.blanks import RESERVED, kind_of
 from mlflow_export.tracing.blockers import Blocker
 from mlflow_export.tracing.symbols.expressions import (
@@ -176,6 +176,8 @@ class Emitter:
             result = self._single(expr) if expr.op not in ELEMENTWISE else self._elementwise(group)
             if (node := result.value.producer()) is not None and _is_branch(expr):
                 mark_branch(node)
+            elif node is not None and expr.op == "Mul" and expr.dtype == INT:
+                mark_product(node)
             if len(group) == 1 and (found := stretched(expr)) is not None:
                 note_curves(result, self.matrix([found[0]]), [found[1]])
             self._places.update(zip(group, places_of(result, len(group)), strict=True))

@@ -81,7 +81,9 @@ def _whole_power(a: Expr, b: Expr) -> Expr:
     """By squaring, for an exponent from 0 to 63; beyond that only 0, 1 and -1 do not overflow."""
     result = a.like(1).replace((b > 63) & a.equals(0), 0)
     for bit in range(6):
-        result, a = result.replace((b // (1 << bit) % 2).equals(1), result * a), a * a
+        result *= a.replace((b // (1 << bit) % 2).equals(0), 1)
+        a = a.replace(b < (2 << bit), 1)  # a square that is not needed must not overflow
+        a *= a
     return result
 
 
