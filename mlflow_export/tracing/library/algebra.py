@@ -69,7 +69,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
 
 @function(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    array = abs(_floats(x))
+    array = _call(np.abs, _floats(x))
     is_of_matrix = isinstance(axis, tuple) or (axis is None and array.exprs.ndim > 1)
     if (is_of_matrix and ord is not None) or isinstance(ord, str):
         raise Blocked("This norm of a matrix cannot be followed", "Take a norm along one axis.")

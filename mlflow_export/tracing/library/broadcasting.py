@@ -101,8 +101,8 @@ def as_array(value: Any) -> Array:
     if len({(part.exprs.shape, part.axis) for part in parts}) > 1:
         raise Blocked("A list of arrays of different shapes is made into one")
     axis = None if parts[0].axis is None else parts[0].axis + 1
-    cells = (cell for part in parts for cell in part.flat_cells())
-    return array_of(cells, (len(parts), *parts[0].exprs.shape), axis, shared_rows(parts))
+    joined = (cell for part in parts for cell in part.flat_cells())
+    return array_of(joined, (len(parts), *parts[0].exprs.shape), axis, shared_rows(parts))
 
 
 def shared_rows(operands: Iterable[Any]) -> Rows:
@@ -113,6 +113,10 @@ def shared_rows(operands: Iterable[Any]) -> Rows:
     for own in tables[1:]:
         rows = rows.shared_with(own.rows, by_label=is_pandas(own))
     return rows
+
+
+def _has_axes(value: Any) -> bool:
+    return not isinstance(value, np.ndarray) or value.ndim > 0
 
 
 def for_all_rows(cell: Cell) -> Cell:
@@ -131,7 +135,7 @@ def column_of(value: Any) -> Cell:
     if isinstance(value, Array) and value.axis == 0 and value.exprs.shape == (1,):
         expr = value.exprs[0]
         return objects.inferred(expr) if value.dtype.kind == "U" else Cell(expr, value.dtype)
-    if isinstance(value, (Array, Frame, *_SEQUENCES)) and getattr(value, "ndim", 1):
+    if isinstance(value, (Array, Frame, *_SEQUENCES)) and _has_axes(value):
         raise OtherRows("Matching rows to a sequence by their position", "Use a dict, or a column.")
     return for_all_rows(cell_of(value))
 
@@ -148,7 +152,7 @@ def _for_column(value: Any, frame: Frame, place: int, by_row: bool) -> Cell:
         raise Blocked("A column is matched to a frame's column names", "Pass axis=0.")
     if isinstance(value, pd.Series) and not by_row:
         return cell_of(value.loc[label]) if label in value.index else _NAN
-    if isinstance(value, (Array, *_SEQUENCES)) and getattr(value, "ndim", 1):
+    if isinstance(value, (Array, *_SEQUENCES)) and _has_axes(value):
         array = as_array(value)
         if by_row and array.exprs.ndim == 1:
             return column_of(value)

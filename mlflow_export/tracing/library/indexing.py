@@ -227,22 +227,24 @@ def _first_rows(value: Any) -> Rows:
     raise Blocked("A frame without rows gets a single value", "Make it with index=X.index.")
 
 
+def _padding(frame: Frame, label: Any, cell: Cell) -> Cell | None:
+    """The code adds the dummies that the batch lacks, and so has each of them either way."""
+    is_zero = cell.expr.op == "const" and cell.expr.dtype.kind in "biuf" and not cell.expr.data
+    if not is_zero or (dummy := dummy_named(frame, label)) is None:
+        return None
+    promised = current().promised
+    kept = promised.pop(label if label in promised else Frame, None)
+    return dummy if kept is not None or frame.is_padded else None
+
+
 def set_column(frame: Frame, label: Any, value: Any) -> None:
     if isinstance(value, Index) and value.rows.key is not None:
         value = current().call(getattr, value, "values")
     if frame.rows is NO_ROWS:
         frame.rows = _first_rows(value)
     cell = _aligned(value, frame.rows)
-    is_zero = cell.expr.op == "const" and cell.expr.dtype.kind in "biuf" and not cell.expr.data
-    # The code adds the dummies that the batch lacks, and so has each of them either way.
-    if (
-        label not in frame.labels and is_zero and ((dummy := dummy_named(frame, label)) is not None)
-    ) and (
-        current().promised.pop(label, None)
-        or current().promised.pop(Frame, None)
-        or frame.is_padded
-    ):
-        cell, frame.is_padded = (dummy, True)
+    if label not in frame.labels and (dummy := _padding(frame, label, cell)) is not None:
+        cell, frame.is_padded = dummy, True
     pairs = [(own, cell if own == label else old) for own, old in frame.pairs()]
     frame.become(frame.with_pairs(pairs if label in frame.labels else [*pairs, (label, cell)]))
 
@@ -271,7 +273,7 @@ def _into_frame(frame: Frame, key: Any, value: Any) -> None:
     elif traced_in(key):
         raise Blocked("A column's name depends on the data")
     elif isinstance(key, list | np.ndarray | pd.Index):
-        for label, own in zip(key, _spread(value, key, by_label=False), strict=True):
+        for label, own in zip(key, _spread(value, list(key), by_label=False), strict=True):
             set_column(frame, label, own)
     else:
         set_column(frame, key, value)
@@ -291,7 +293,7 @@ def _into_indexer(indexer: Indexer, key: Any, value: Any) -> None:
     labels = [columns]
     if is_several or not indexer.by_label:
         is_list = indexer.by_label and isinstance(columns, list)
-        places = [] if is_list else np.atleast_1d(places_of(table, columns, indexer.by_label))
+        places: Any = [] if is_list else np.atleast_1d(places_of(table, columns, indexer.by_label))
         labels = columns if is_list else [table.labels[place] for place in places]
     values = _spread(value, labels, indexer.by_label) if is_several else [value]
     for label, own in zip(labels, values, strict=True):

@@ -51,7 +51,7 @@ from mlflow_export.tracing.symbols.expressions import (
 )
 
 _NAMES = ("sum", "prod", "mean", "min", "max", "median", "std", "var", "argmax", "argmin")
-_REDUCING = {
+_REDUCING: dict[Any, tuple[str, bool]] = {
     **{np.add: ("sum", False), np.multiply: ("prod", False)},
     **{np.maximum: ("max", False), np.minimum: ("min", False)},
     **{np.fmax: ("max", True), np.fmin: ("min", True)},
