@@ -35,7 +35,8 @@ def find_limits(
     limits = _covering(answered, [*finders, _of_past_float64], passed, ordinary)
     # No one column explains why the source raises for these; an overflow in a product, say.
     rejected = [t.case for t in failed if not t.case.outputs and not t.breaks(limits)]
-    wider = _covering(rejected, [_of_special_values, _of_magnitudes], passed, ordinary)
+    finders = [_of_special_values, *[_of_int32] * is_narrow, _of_magnitudes]
+    wider = _covering(rejected, finders, passed, ordinary)
     return (*limits, *(limit.model_copy(update={"reason": _SOME_RAISE}) for limit in wider))
 
 

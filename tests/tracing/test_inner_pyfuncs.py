@@ -68,11 +68,12 @@ def test_an_inner_custom_pyfunc_with_its_config_and_params(store, tmp_path):
                 scaled = self.scaled(model_input.iloc[:, 0], context.model_config["factor"])
             return scaled + params["shift"] + params["other"]
 
+    folder = tmp_path / "inner"
     signature = infer_signature(X, params={"shift": 1.0, "other": 0.5})
     mlflow.pyfunc.save_model(
-        tmp_path, python_model=Inner(), signature=signature, model_config={"factor": 3}, **PLAIN
+        folder, python_model=Inner(), signature=signature, model_config={"factor": 3}, **PLAIN
     )
-    inner = mlflow.pyfunc.load_model(str(tmp_path))
+    inner = mlflow.pyfunc.load_model(str(folder))
     config = mlflow.models.ModelConfig(development_config={"shift": 2.0})
 
     def predict(rows):

@@ -58,6 +58,12 @@ def test_a_model_called_for_each_row(net):
     assert_follows(predict, ROWS, rtol=1e-5)
 
 
+def test_nan_meets_relu_as_in_this_processors_kernels(keras):
+    layers = keras.layers.Dense(8, "relu"), keras.layers.Dense(1)
+    model = keras.Sequential([keras.Input((3,)), *layers])
+    assert_follows(lambda rows: model.predict(rows, verbose=0), ROWS.mask(ROWS > 1))
+
+
 def test_training_mode_is_refused(net):
     found = blockers(lambda rows: net(rows.values, training=True).numpy(), ROWS)
     assert "training mode" in found[0].what

@@ -88,7 +88,7 @@ def _as_columns(schema: Any, data: Any) -> Any:
     specs = dict(zip(frame.labels, schema.inputs, strict=False))
     if schema.has_input_names():
         specs = {own.name: own for own in schema.inputs if own.required or own.name in frame.labels}
-    chosen = frame[list(specs)]
+    chosen = call(Method(frame, "__getitem__"), list(specs))
     pairs = zip(specs.items(), chosen.cells, strict=True)
     types = {name: _enforced(name, cell.dtype, spec.type) for (name, spec), cell in pairs}
     return call(Method(chosen, "astype"), {n: own for n, own in types.items() if own is not None})
@@ -117,7 +117,8 @@ def _as_tensors(schema: Any, data: Any) -> Any:
             return {specs[0].name: data}
         if isinstance(data, dict):
             return {spec.name: data[spec.name] for spec in specs}
-        return {spec.name: _as_tensor(spec, data[spec.name]) for spec in specs}
+        column = Method(data, "__getitem__")
+        return {spec.name: _as_tensor(spec, call(column, spec.name)) for spec in specs}
     if not isinstance(data, Frame):
         return data
     return _as_tensor(specs[0], data) if len(data.cells) == 1 else call(np.asarray, data)

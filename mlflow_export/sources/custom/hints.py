@@ -116,6 +116,6 @@ def _instance(kind: Any, frame: Frame) -> Any:
                 )
             holds = call(getattr(operator, bound), value, getattr(limit, bound))
             fail(~cell_of(holds).expr, ValueError(f"'{name}' is outside its bounds"))
-    dump = staticmethod(functools.partial(dict, values))
+    dump: Any = staticmethod(functools.partial(dict, values))
     methods = {"__module__": kind.__module__, "model_dump": dump, "dict": dump}
     return type(kind)(kind.__name__, (kind,), methods).model_construct(**values)

@@ -207,7 +207,7 @@ def _stand_ins(step: Step, rows: Rows, given: Sequence[Tensor]) -> Any:
             raise OtherRows("The number of these tensors", "Keep the rows in one tensor.")
         items = [part(operator.getitem, place) for place in range(len(sample))]
         if fields := getattr(sample, "__match_args__", None):
-            return collections.namedtuple("Result", fields)(*items)  # type: ignore[misc]
+            return collections.namedtuple("Result", fields)(*items)
         return items if isinstance(sample, list) else tuple(items)
     if sample is None:
         return None

@@ -125,17 +125,17 @@ def _spliced(
     """Indices are guarded, since some runtimes answer for one that is outside its table."""
     fed = fed_by_inputs(part.graph)
     batch = (part.graph.inputs[0].shape or [None])[0]
-    lookups = [
-        (node, place, *ends, bool(index.shape) and index.shape[0] == batch)  # type: ignore[index]
-        for node in part.graph
-        if (found := _valid_indices(node, framework)) is not None
-        for place, *ends in [found]
-        if (index := node.inputs[place]) in fed and index is not None
-    ]
+    lookups = []
+    for node in part.graph:
+        valid = _valid_indices(node, framework)
+        if valid is not None and (given := node.inputs[valid[0]]) is not None and given in fed:
+            lookups.append((node, valid, next(iter(given.shape or ()), 0) == batch))
     results = splice(builder, part, inputs)
-    for node, place, least, size, is_by_row in lookups:
+    for node, (place, least, size), is_by_row in lookups:
+        given = node.inputs[place]
+        assert given is not None
         builder.before = node
-        index = builder.wrap(node.inputs[place], np.int64)  # tf2onnx may not state its type
+        index = builder.wrap(given, np.int64)  # tf2onnx may not state its type
         index = index.apply("Cast", dtype=np.int64, to=int(ir.DataType.INT64))
         outside = (index < least) | (index >= size)
         node.replace_input_with(place, index.replace(outside, 0).value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ import onnx_ir as ir
 import tensorflow as tf
 
 from mlflow_export.errors import ExportError, UnsupportedError, summarize
+from mlflow_export.graphs.onnx.builder import Builder
 from mlflow_export.graphs.tensorflow.frozen import tf_spec
 from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.runtime.runner import Tensors
@@ -114,7 +116,26 @@ class _TensorFlow(Framework):
         if any("Random" in node.op for node in frozen.nodes()):
             raise UnsupportedError("This depends on chance.\nUse the mean in place of a draw.")
         named = {s.name: own for s, own in zip(outputs, frozen.outputs.values(), strict=True)}
-        return graph_to_onnx(replace(frozen, outputs=named), inputs, outputs, opset)
+        model = graph_to_onnx(replace(frozen, outputs=named), inputs, outputs, opset)
+        if any(_relu_drops_nan(call.predicts) for call in program.networks):
+            _drop_nan_in_relu(model.graph)
+        return model
+
+
+@functools.cache
+def _relu_drops_nan(predicts: bool) -> bool:
+    """That depends on the kernels that TensorFlow chooses for this processor."""
+    dense = keras.layers.Dense(8, "relu", kernel_initializer="ones")
+    model, rows = keras.Sequential([keras.Input((4,)), dense]), np.full((8, 4), np.nan, np.float32)
+    return not np.isnan(model.predict_on_batch(rows) if predicts else model(rows)).any()
+
+
+def _drop_nan_in_relu(graph: ir.Graph) -> None:
+    builder = Builder(graph)
+    for node in list(graph):
+        if node.op_type == "Relu" and node.inputs[0] is not None:
+            builder.before, x = node, builder.wrap(node.inputs[0], np.float32)
+            node.replace_input_with(0, x.replace(x.is_nan(), 0).value)
 
 
 FRAMEWORK = _TensorFlow()

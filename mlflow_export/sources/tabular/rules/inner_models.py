@@ -154,7 +154,7 @@ def _step_by_step(pipeline: Any, method: str, data: Any) -> Any:
         return functools.reduce(
             lambda x, pair: call(pair[1].inverse_transform, x), steps[::-1], data
         )
-    stages = []
+    stages: list[Any] = []
     for custom, run in itertools.groupby(steps, lambda pair: is_custom(pair[1])):
         own = tuple(step for _, step in run)
         stages += own if custom or len(own) == 1 or method in DERIVED else [_chained(own)]
@@ -302,7 +302,7 @@ def _answer_form(model: Any, method: str, settings: dict[str, Any]) -> tuple[Any
     """The shape and type of one row's answer, as the last step gives it; and its classes."""
     while hasattr(model, "steps") or hasattr(model, "best_estimator_"):
         model = model.steps[-1][1] if hasattr(model, "steps") else model.best_estimator_
-    classes = getattr(model, "classes_", None)
+    classes: Any = getattr(model, "classes_", None)
     classes = None if isinstance(classes, list) or not np.size(classes) else classes
     count = 1 if classes is None else len(classes)
     is_label = method == "predict" and classes is not None and not _is_raw(settings)
