@@ -341,7 +341,7 @@ def takes_its_type_from_the_first_row(X):
 
 @refused("written as")
 def writes_what_may_be_integers(X):
-    return X["plan"].map({"basic": 1, "plus": 2}).astype(str)
+    return X["plan"].map({"basic": 1, "plus": 2}).fillna(0).astype(str)
 
 
 @refused("get_dummies")
@@ -383,3 +383,12 @@ def test_pythons_integers_do_not_wrap_around():
     assert export(ROWS.assign(n=-1))[0] == -2_654_435_761 % 100
     with pytest.raises(ValueError, match="past 64 bits"):
         export(ROWS.assign(n=10**12))
+
+
+def test_a_gap_that_would_change_how_other_rows_are_written_raises():
+    def codes(X):
+        return X["plan"].map({"basic": 1, "plus": 2}).astype(str)
+
+    assert_follows(codes, ROWS[ROWS["plan"] != "gold"].reset_index(drop=True))
+    with pytest.raises(ValueError, match="A gap"):
+        converted(codes, ROWS)(ROWS)

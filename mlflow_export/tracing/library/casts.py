@@ -153,7 +153,7 @@ def _may_be_integers(expr: Expr) -> bool:
     if expr.op == "Where":
         return any(_may_be_integers(own) for own in expr.args[1:] if own.op != "const")
     if expr.op == "lookup":
-        return bool(np.isnan(expr.data).any() and not np.nansum(abs(expr.data) % 1))
+        return not np.nansum(abs(expr.data) % 1)
     return expr.op == "Cast" and expr.args[0].dtype.kind in "iu"
 
 
@@ -163,7 +163,10 @@ def _strings(cell: Cell, dtype: Any, by_pandas: bool) -> Cell:
             return dtype.na_value if objects.is_absent(item) else str(item)
         return str(item) if by_pandas else str(np.array([str(item)], dtype)[0])
 
-    if by_pandas and cell.dtype == FLOAT and _may_be_integers(cell.expr):
+    if cell.dtype is WHOLE:
+        reason = ValueError("A gap makes pandas write a batch's integers as 1.0 and not 1")
+        fail(cell.expr.is_nan(), reason, is_limit=True)
+    elif by_pandas and cell.dtype == FLOAT and _may_be_integers(cell.expr):
         raise OtherRows(
             "Whether 1 is written as '1' or '1.0'", "Fill the gaps, and cast to int first."
         )
