@@ -3,6 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OrdinalEncoder
 
 from tests.support.followed import assert_follows, blockers
 from tests.support.words import assert_follows_words, cases, words
@@ -53,3 +56,12 @@ def test_a_slice_is_found_among_keys(width, ends):
 )
 def test_a_text_that_a_graph_cannot_write_is_refused(function, what):
     assert what in " ".join(blocker.what for blocker in blockers(function, words()))
+
+
+def test_an_imputer_and_an_encoder_take_texts_that_no_graph_can_write():
+    def texts(d):
+        return pd.DataFrame({"zip": d.n.astype(str).str.zfill(5), "size": d.x.astype(str)})
+
+    encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
+    model = make_pipeline(SimpleImputer(strategy="most_frequent"), encoder).fit(texts(words()[:8]))
+    assert assert_follows(lambda d: model.transform(texts(d)), words())

@@ -189,7 +189,7 @@ def _itertuples(frame: Frame, index: bool = True, name: str | None = "Pandas") -
     frame = closed(frame)
     values = [*[row_position(frame.rows)] * index, *map(python_value, frame.cells)]
     fields = [*["Index"] * index, *map(str, frame.labels)]
-    kind: Any = name and collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    kind: Any = name and collections.namedtuple(name, fields, rename=True)
     return RowList(kind(*values) if kind else tuple(values), frame.rows)
 
 

@@ -52,8 +52,8 @@ def from_constant(container: Any, key: Any) -> Any:
     if isinstance(table, pd.DataFrame) and indexer != "iloc" and isinstance(key, tuple):
         return from_constant(table[key[1]], key[0])
     if isinstance(table, pd.DataFrame) and indexer == "loc" and isinstance(key, Scalar):
-        cells = (casts.typed(cell_of(looked_up(column, key))) for _, column in table.items())
-        return row_of(Frame(tuple(table.columns), tuple(cells)))
+        row = (casts.typed(cell_of(looked_up(column, key))) for _, column in table.items())
+        return row_of(Frame(tuple(table.columns), tuple(row)))
     if not isinstance(container, np.ndarray | pd.Index):
         raise Blocked("A fitted table is indexed by a column", "Use Series.map, or merge.")
     first, *others = key if isinstance(key, tuple) else (key,)
@@ -184,9 +184,7 @@ def _member(kind: Any, value: Any) -> Any:
 method("__getitem__", enum.EnumType)(lambda kind, name: looked_up(kind.__members__, name))
 
 
-method("__getitem__", dict)(lambda table, key: _getitem(table, key))
-
-
+@method("__getitem__", dict)
 @function(operator.getitem)
 def _getitem(container: Any, key: Any) -> Any:
     if isinstance(container, Traced) or not traced_in(key):

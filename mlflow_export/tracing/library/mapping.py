@@ -71,10 +71,10 @@ def _replace(table: Any, to_replace: Any = None, value: Any = _ABSENT, regex: An
         is_nested = isinstance(to_replace, Mapping) and (
             value is not _ABSENT or any(isinstance(own, Mapping) for own in to_replace.values())
         )
-        olds = to_replace if is_nested else dict.fromkeys(table.labels, to_replace)
-        news = value if isinstance(value, Mapping) else dict.fromkeys(olds, value)
-        pairs = {label: (olds[label], news[label]) for label in olds if label in news}
-        return by_column(table, lambda series, pair: _replace(series, *pair, regex), pairs)
+        old = to_replace if is_nested else dict.fromkeys(table.labels, to_replace)
+        new = value if isinstance(value, Mapping) else dict.fromkeys(old, value)
+        pairs = {label: (old[label], new[label], regex) for label in old if label in new}
+        return by_column(table, lambda series, pair: _replace(series, *pair), pairs)
     if value is _ABSENT:
         olds, news = list(dict(to_replace)), list(dict(to_replace).values())
     else:

@@ -10,7 +10,7 @@ import numpy as np
 from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following.state import fail
 from mlflow_export.tracing.library.texts import PYTHON, do, piece
-from mlflow_export.tracing.symbols.expressions import FALSE, INT, OBJECT, Expr, const, where
+from mlflow_export.tracing.symbols.expressions import FALSE, INT, OBJECT, Expr, any_of, const, where
 
 _CLASS = r"\[\^?(?:\\.|[^\]\\^])(?:\\.|[^\]\\])*\]|\\[dswDSW]|\."
 _PLAIN = r"(?:\\\W|[^\\.^$*+?{}\[\]|()])"
@@ -80,26 +80,29 @@ def first_group(text: Expr, pattern: str, flags: int) -> Expr:
     before, after = literal(parts["before"]) or "", literal(parts["after"]) or ""
     group = members + parts["runs"]
     is_found = matches("search", text, PYTHON, pattern, 0)
-    # The run is looked for at the first of the texts around it. A later match is a limit.
+    # The run is looked for at the first of each text around it. A match elsewhere is a limit.
+    tries = []
     if parts["start"]:
         _require(pattern, not after or not re.match(members, after))
-        part, index, is_first = do(text, "slice", start=len(before)), 0, is_found
+        tries.append((is_found, do(text, "slice", start=len(before)), 0))
+    elif not (before or after or at_end):
+        tries.append((is_found, text, 0))
     elif after or at_end:
         _require(pattern, not re.search(members, before[-1:] + after))
-        part, index = text if at_end else piece(text, after, 0, most=1), -1
+        part = text if at_end else piece(text, after, 0, most=1)
         ending = parts["before"] + group + ("$" if at_end else r"\Z")
-        is_first = matches("search", part, PYTHON, ending, 0)
-    elif before:
-        part, index = piece(text, before, 1, most=1), 0
-        is_first = matches("match", part, PYTHON, group, 0)
-    else:
-        part, index, is_first = text, 0, is_found
-    error = ValueError(f"{pattern!r} matches, but not at the first {after or before!r}")
-    fail(is_found & ~is_first, error, is_limit=True)
-    run = _run(part, members, index)
-    if not parts["runs"]:
-        run = do(run, "slice", start=index, stop=index + 1 or None)
-    return run.replace(~is_found, np.nan)
+        tries.append((matches("search", part, PYTHON, ending, 0), part, -1))
+    if before and not parts["start"] and not at_end:
+        part = piece(text, before, 1, most=1)
+        tries.append((matches("match", part, PYTHON, group + parts["after"], 0), part, 0))
+    error = ValueError(f"{pattern!r} matches, but not at the first {before or after!r}")
+    fail(is_found & ~any_of(holds for holds, _, _ in tries), error, is_limit=True)
+    result = const(np.nan)
+    for holds, part, index in tries:
+        run = _run(part, members, index)
+        run = run if parts["runs"] else do(run, "slice", start=index, stop=index + 1 or None)
+        result = result.replace(is_found & holds, run)
+    return result
 
 
 def _require(pattern: str, holds: bool) -> None:

@@ -106,7 +106,7 @@ def _items(leaf: Expr) -> list[Any]:
 
 
 def kinds(expr: Expr) -> set[str]:
-    found = set()
+    found: set[str] = set()
     for leaf in leaves(expr):
         if leaf.dtype == OBJECT and leaf.op in ("const", "lookup"):
             found.update(map(kind_of, _items(leaf)))
@@ -169,10 +169,11 @@ def _of_items(index: Expr, items: Sequence[Any], known: Callable[[Any], Any]) ->
             continue
         for place in own:
             results[place] = _items(result)[0] if isinstance(result, Expr) else result
-    for error, own in failures.values():
-        fail(among(own), error)
+    for failure, own in failures.values():
+        fail(among(own), failure)
     unset = {place for _, own in failures.values() for place in own}
-    unset |= {p for when, _ in formulas if when.op == "lookup" for p in np.flatnonzero(when.data)}
+    for when, _ in formulas:
+        unset.update(np.flatnonzero(when.data).tolist() if when.op == "lookup" else ())
     unset |= {place for place, result in enumerate(results) if result is NOTHING.data}
     filler = next((result for p, result in enumerate(results) if p not in unset), NOTHING.data)
     tree = index.look_up([filler if p in unset else r for p, r in enumerate(results)], OBJECT)
@@ -232,7 +233,7 @@ def inferred(expr: Expr) -> Cell:
         return Cell(expr, expr.dtype)
     own = kinds(expr)
     if own - MISSING == {"time"}:
-        return ON_TIMES["inferred"](expr)  # type: ignore[no-any-return]
+        return ON_TIMES["inferred"](expr)
     if own - MISSING != {"text"} or STR == OBJECT:
         return Cell(expr, OBJECT)
     return Cell(each(expr, lambda own: np.nan if is_absent(own) else plain(own), lambda t: t), STR)
@@ -285,7 +286,7 @@ def position(expr: Expr, keys: Sequence[Any], blanks_alike: bool = True) -> Expr
 
     def other(leaf: Expr) -> Expr:
         if leaf.dtype.kind in "mM":
-            return ON_TIMES["position"](leaf, keys, known(pd.NaT))  # type: ignore[no-any-return]
+            return ON_TIMES["position"](leaf, keys, known(pd.NaT))
         if leaf.dtype != OBJECT:
             numbers = {key: place for key, place in places.items() if kind_of(key) in NUMBERS}
             return _among_numbers(leaf, numbers, len(keys)).replace(leaf.is_nan(), known(np.nan))

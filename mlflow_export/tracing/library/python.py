@@ -147,7 +147,8 @@ def _isinstance(value: Any, kinds: Any) -> Any:
 
 @function(operator.is_)
 def _is(left: Any, right: Any) -> Any:
-    value, other = (left, right) if isinstance(left, Traced) else (right, left)
+    operands: tuple[Any, Any] = (left, right) if isinstance(left, Traced) else (right, left)
+    value, other = operands
     if isinstance(value, Unknown):
         return False if isinstance(value, BatchValue) else value
     if isinstance(other, Traced) or objects.kind_of(other) not in (
@@ -286,7 +287,7 @@ function(pow)(lambda a, b: a**b)
 @function(sorted)
 def _sorted(values: Any, key: Any = None, reverse: bool = False) -> Any:
     keyed = None if key is None else functools.partial(current().call, key)
-    return sorted(_each_of(values, "The order"), key=keyed, reverse=reverse)  # type: ignore[type-var,arg-type]
+    return sorted(_each_of(values, "The order"), key=keyed, reverse=reverse)
 
 
 @function(copy.copy, copy.deepcopy)

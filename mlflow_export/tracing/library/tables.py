@@ -144,8 +144,8 @@ def _get_dummies(
     # The text "nan" gives a second column of the name that `dummy_na` gives.
     for label in filter(lambda label: isinstance(label, str), result.labels):
         if (twin := dummy_named(result, label)) is not None:
-            error = ValueError(f"get_dummies makes a second column '{label}'")
-            fail(twin.expr.cast(bool) & result.rows.mask, error)
+            what = f"get_dummies makes a second column '{label}'"
+            fail(twin.expr.cast(bool) & result.rows.mask, ValueError(what))
     return result
 
 

@@ -126,7 +126,8 @@ class Draft:
             self.model.graph.outputs.append(value)
         guards.attach(self.model)
         RemoveUnusedNodesPass()(self.model)
-        if unwritten := {node.outputs[0].meta.get(UNWRITTEN) for node in self.model.graph} - {None}:
+        notes = (node.outputs[0].meta for node in self.model.graph)
+        if unwritten := [own[UNWRITTEN] for own in notes if UNWRITTEN in own]:
             raise Refusal(unwritten)
         used = {"", *(node.domain for node in self.model.graph.all_nodes())}
         for domain in set(self.model.opset_imports) - used:
