@@ -41,11 +41,15 @@ _OPERATORS = {
     **{"MATRIX_MULTIPLY": "matmul", "LSHIFT": "lshift", "RSHIFT": "rshift"},
 }
 _CONVERSIONS = (None, str, repr, ascii)
+_READERS = ("GET_ITER", "BINARY_SUBSCR", "BINARY_SLICE", "UNPACK_SEQUENCE", "LOAD_ATTR")
+"""From Python 3.12 on they may get a comprehension's list, which no other hook has seen."""
 _ABSENT = object()
 
 
 def dispatch(name: str, argument: Any, values: tuple[Any, ...]) -> Any:
     current().step()
+    if name in _READERS and type(values[0]) is list:
+        values = (settled(values[0]), *values[1:])
     return _HOOKS[name](argument, *values)
 
 
