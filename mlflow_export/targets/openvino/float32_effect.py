@@ -34,6 +34,10 @@ _MOST_CALLS = 30
 _MOST_VALUES = 1 << 22
 _REFUSED_FROM = 10_000  # one row in so many
 _BY_CHANCE = 3
+_LAST_DIGIT = (
+    "The model's code rounds a value that this target computes in float32, so the last digit that "
+    "is kept can differ from the source's. onnx and tvm compute in float64."
+)
 _STEPS = {"Floor", "Ceil", "Round", "Mod", "Cast"}
 
 
@@ -56,7 +60,8 @@ def with_measured_rounding(job: ConvertJob, converted: Converted) -> Converted:
         raise UnsupportedError(
             f"{finding}\nUse --to onnx or tvm, or train and log the model on float32 rows."
         )
-    warnings = (*converted.warnings, finding) if changed else converted.warnings
+    rounds = any(node.op_type == "Round" for node in branches(graph))
+    warnings = (*converted.warnings, *[finding] * bool(changed), *[_LAST_DIGIT] * rounds)
     return converted.model_copy(update={"warnings": warnings})
 
 

@@ -86,6 +86,7 @@ def test_a_pyfunc_answers_alike_on_every_target_and_follows_its_params(tmp_path)
     result, out = exported(source, ["onnx", "openvino", "tvm"])
     result.raise_for_status()
 
+    assert any("last digit" in warning for warning in result["openvino"].warnings)
     original = mlflow.pyfunc.load_model(source)
     for label in ("onnx", "openvino", "tvm"):
         export = mlflow.pyfunc.load_model(out / label)
