@@ -42,7 +42,7 @@ class CustomAdapter(DefaultAdapter):
                 column.reshape(rows, 1), [{**specs[name], "columns": None}]
             )
         outputs = run(tensors)
-        chosen = outputs[settings["choice"]].ravel() if settings["choice"] else ()
+        chosen = outputs[settings["choice"]].ravel() if settings["choice"] else np.zeros(0, int)
         form = settings["answers"][chosen[0] if len(chosen) else 0]
         return Answer(outputs, data, rows).build(form)
 

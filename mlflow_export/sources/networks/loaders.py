@@ -8,17 +8,11 @@ from typing import Any
 from mlflow_export.sources.networks.steps import Framework, mapped
 from mlflow_export.sources.networks.tensors import Tensor, tensor_of
 from mlflow_export.tracing.blockers import Blocked, OtherRows
+from mlflow_export.tracing.following.batch_values import Count, row_position
 from mlflow_export.tracing.following.calls import call
 from mlflow_export.tracing.following.hooks import item
 from mlflow_export.tracing.following.loops import applied
-from mlflow_export.tracing.following.values import (
-    Accessor,
-    Count,
-    RowList,
-    Rows,
-    Traced,
-    row_position,
-)
+from mlflow_export.tracing.following.values import Accessor, RowList, Rows, Traced
 from mlflow_export.tracing.library.broadcasting import as_array
 from mlflow_export.tracing.library.chunks import CHUNK, in_chunks
 from mlflow_export.tracing.symbols.expressions import TRUE

@@ -15,19 +15,12 @@ from mlflow_export.sources.networks.tensors import Tensor, for_one_value, record
 from mlflow_export.system import dotted
 from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following import purity, rules
+from mlflow_export.tracing.following.batch_values import Position, row_count
 from mlflow_export.tracing.following.calls import call
 from mlflow_export.tracing.following.memory import memory
 from mlflow_export.tracing.following.rules import Method, attribute, method
 from mlflow_export.tracing.following.state import really
-from mlflow_export.tracing.following.values import (
-    Array,
-    Position,
-    RowList,
-    Scalar,
-    row_count,
-    scalar,
-    traced_in,
-)
+from mlflow_export.tracing.following.values import Array, RowList, Scalar, scalar, traced_in
 from mlflow_export.tracing.library import chunks
 from mlflow_export.tracing.library.operators import OPERATORS
 

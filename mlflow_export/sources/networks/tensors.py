@@ -17,11 +17,10 @@ from mlflow_export.sources.networks.steps import ROWS, Framework, Step, mapped
 from mlflow_export.sources.networks.writing import as_formulas
 from mlflow_export.sources.tabular.rules.stand_ins import FOLLOWING
 from mlflow_export.tracing.blockers import Blocked, OtherRows, here
+from mlflow_export.tracing.following.batch_values import Count, Position
 from mlflow_export.tracing.following.calls import call
 from mlflow_export.tracing.following.values import (
     Array,
-    Count,
-    Position,
     RowList,
     Rows,
     Scalar,

@@ -109,11 +109,14 @@ class DraftedAdapter(Adapter):
     ) -> Tensors:
         """Ask users' code about the rows together that have the same `keys`, and the same Nones.
 
-        One None makes pandas keep a whole column as objects, for which some methods differ.
+        One None makes pandas keep a whole column as objects, for which some methods differ. And
+        one category outside ASCII makes XGBoost misread the other categories of its batch.
         """
         rows, spelled = count_rows(inputs), self._draft.translation.blanks
         nones = ((inputs[n] == own["none"]).reshape(rows, -1).any(1) for n, own in spelled.items())
-        table = [own.astype(str) for own in (np.zeros(rows, bool), *keys, *nones)]
+        texts = [inputs[name].reshape(rows, -1) for name in spelled]
+        is_ascii = np.array([all("".join(own[n]).isascii() for own in texts) for n in range(rows)])
+        table = [own.astype(str) for own in (is_ascii, *keys, *nones)]
         groups = np.unique(table, axis=1, return_inverse=True)[1].ravel()
         places = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):

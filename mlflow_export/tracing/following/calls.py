@@ -14,13 +14,13 @@ import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following import purity, rules
+from mlflow_export.tracing.following.batch_values import BatchValue
 from mlflow_export.tracing.following.loops import Filled, append, drained, loops, note_use
 from mlflow_export.tracing.following.memory import memory
 from mlflow_export.tracing.following.rules import Method, followed, rule_for
 from mlflow_export.tracing.following.state import SET_OUTPUT, current, genuine, really
 from mlflow_export.tracing.following.values import (
     Array,
-    BatchValue,
     Frame,
     Row,
     Series,

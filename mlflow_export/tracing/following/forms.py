@@ -70,7 +70,7 @@ def _form(value: Any, cells: list[Cell]) -> Form:
         kind = type(value) if is_named else list if isinstance(value, list) else tuple
         return Form(kind, items=tuple(_form(item, cells) for item in value))
     if is_dataclass(value):
-        names = tuple(getattr(value, "__dict__", 0) or (f.name for f in dataclasses.fields(value)))
+        names = tuple(getattr(value, "__dict__", ()) or (f.name for f in dataclasses.fields(value)))
         return Form(type(value), names, tuple(_form(getattr(value, n), cells) for n in names))
     if isinstance(value, Traced) and not isinstance(value, Scalar | Unknown):
         raise Blocked("The result is not a table, an array, a list or a dict")

@@ -12,6 +12,7 @@ import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following import forms
+from mlflow_export.tracing.following.batch_values import Index, row_count, row_position
 from mlflow_export.tracing.following.loops import applied
 from mlflow_export.tracing.following.rules import Method, method
 from mlflow_export.tracing.following.state import current
@@ -20,15 +21,12 @@ from mlflow_export.tracing.following.values import (
     Array,
     Cell,
     Frame,
-    Index,
     Row,
     RowList,
     Rows,
     Series,
     Unknown,
     cell_of,
-    row_count,
-    row_position,
     scalar,
     traced_in,
 )

@@ -24,10 +24,10 @@ from mlflow_export.tracing.following.values import (
     traced_in,
 )
 from mlflow_export.tracing.library import batch, casts, labels, objects
+from mlflow_export.tracing.library.assigning import set_column, warn_of_index
 from mlflow_export.tracing.library.broadcasting import as_array, closed, is_by_row, is_masked
 from mlflow_export.tracing.library.cleaning import fillna
 from mlflow_export.tracing.library.frames import to_frame
-from mlflow_export.tracing.library.indexing import set_column, warn_of_index
 from mlflow_export.tracing.library.tables import dummy_named
 from mlflow_export.tracing.symbols.expressions import OBJECT
 

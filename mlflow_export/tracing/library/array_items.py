@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
+from mlflow_export.tracing.following.batch_values import Position
 from mlflow_export.tracing.following.memory import memory
 from mlflow_export.tracing.following.rules import function, method
 from mlflow_export.tracing.following.state import assuming, really
@@ -16,7 +17,6 @@ from mlflow_export.tracing.following.values import (
     Array,
     Cell,
     Frame,
-    Position,
     RowList,
     Scalar,
     Series,

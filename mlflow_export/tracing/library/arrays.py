@@ -12,16 +12,15 @@ import numpy as np
 import scipy.sparse
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
+from mlflow_export.tracing.following.batch_values import Count, row_count
 from mlflow_export.tracing.following.rules import Method, attribute, function, method
 from mlflow_export.tracing.following.state import really
 from mlflow_export.tracing.following.values import (
     Array,
-    Count,
     Series,
     Traced,
     Unknown,
     cell_of,
-    row_count,
     scalar,
     traced_in,
 )

@@ -13,22 +13,24 @@ import pandas as pd
 import scipy.stats
 
 from mlflow_export.tracing.blockers import FIT_IT, Blocked, OtherRows
+from mlflow_export.tracing.following.batch_values import (
+    Count,
+    Index,
+    Position,
+    Somewhere,
+    row_count,
+    row_position,
+)
 from mlflow_export.tracing.following.rules import attribute, function, method
 from mlflow_export.tracing.following.values import (
     Array,
     Cell,
-    Count,
     Frame,
-    Index,
-    Position,
     RowList,
     Series,
-    Somewhere,
     Unknown,
     blocked,
     blockers_in,
-    row_count,
-    row_position,
     traced_in,
 )
 from mlflow_export.tracing.library import chunks

@@ -12,18 +12,11 @@ from typing import Any
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following import calls, rules
+from mlflow_export.tracing.following.batch_values import BatchValue, Count
 from mlflow_export.tracing.following.loops import Filled, append
 from mlflow_export.tracing.following.rules import function, method
 from mlflow_export.tracing.following.state import current
-from mlflow_export.tracing.following.values import (
-    BatchValue,
-    Count,
-    Frame,
-    RowList,
-    Rows,
-    Series,
-    blocked,
-)
+from mlflow_export.tracing.following.values import Frame, RowList, Rows, Series, blocked
 from mlflow_export.tracing.symbols.along import parts
 from mlflow_export.tracing.symbols.expressions import BOOL, OBJECT, TRUE, Expr, make
 

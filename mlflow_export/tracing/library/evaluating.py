@@ -18,7 +18,7 @@ from mlflow_export.tracing.following.loops import loops
 from mlflow_export.tracing.following.rules import Method, method
 from mlflow_export.tracing.following.state import current
 from mlflow_export.tracing.following.values import Frame, Series, Traced
-from mlflow_export.tracing.library.indexing import set_column
+from mlflow_export.tracing.library.assigning import set_column
 
 _OPERATORS: dict[type, Any] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow},

@@ -12,6 +12,7 @@ import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following import calls
+from mlflow_export.tracing.following.batch_values import Index, Position, row_count, row_index
 from mlflow_export.tracing.following.rules import attribute, function, method
 from mlflow_export.tracing.following.state import current, genuine
 from mlflow_export.tracing.following.values import (
@@ -19,8 +20,6 @@ from mlflow_export.tracing.following.values import (
     Array,
     Cell,
     Frame,
-    Index,
-    Position,
     Row,
     RowList,
     Rows,
@@ -29,16 +28,14 @@ from mlflow_export.tracing.following.values import (
     Unknown,
     blockers_in,
     cell_of,
-    row_count,
-    row_index,
     scalar,
     traced_in,
 )
 from mlflow_export.tracing.library import casts, objects, records, times
 from mlflow_export.tracing.library.applying import python_value, table_from
+from mlflow_export.tracing.library.assigning import set_column
 from mlflow_export.tracing.library.batch import count_of
 from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of
-from mlflow_export.tracing.library.indexing import set_column
 from mlflow_export.tracing.library.one_row import as_batch
 from mlflow_export.tracing.symbols.expressions import OBJECT, const
 

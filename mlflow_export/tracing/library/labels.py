@@ -10,26 +10,24 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
+from mlflow_export.tracing.following.batch_values import BatchValue, Index, row_index
 from mlflow_export.tracing.following.forms import chosen
 from mlflow_export.tracing.following.rules import attribute, method
 from mlflow_export.tracing.following.state import assuming, fail, genuine, really
 from mlflow_export.tracing.following.values import (
     Array,
-    BatchValue,
     Cell,
     Frame,
-    Index,
     Rows,
     Series,
     blocked,
     cell_of,
-    row_index,
     traced_in,
 )
 from mlflow_export.tracing.library import casts, objects
+from mlflow_export.tracing.library.assigning import warn_of_index
 from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of
 from mlflow_export.tracing.library.frames import rows_labelled, to_frame
-from mlflow_export.tracing.library.indexing import warn_of_index
 from mlflow_export.tracing.library.tables import taken
 from mlflow_export.tracing.symbols.expressions import FALSE, INT, TRUE, Expr
 

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.tracing.blockers import OtherRows
-from mlflow_export.tracing.following.values import Array, BatchValue, Scalar, blocked, traced_in
+from mlflow_export.tracing.following.batch_values import BatchValue
+from mlflow_export.tracing.following.values import Array, Scalar, blocked, traced_in
 
 
 @dataclass(eq=False, repr=False)

@@ -14,6 +14,7 @@ import scipy.sparse
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following import calls
+from mlflow_export.tracing.following.batch_values import BatchValue, Count, row_position
 from mlflow_export.tracing.following.forms import chosen
 from mlflow_export.tracing.following.loops import applied
 from mlflow_export.tracing.following.rules import (
@@ -27,9 +28,7 @@ from mlflow_export.tracing.following.rules import (
 from mlflow_export.tracing.following.state import current, decide, fail, genuine, really
 from mlflow_export.tracing.following.values import (
     Array,
-    BatchValue,
     Cell,
-    Count,
     Frame,
     Row,
     RowList,
@@ -38,7 +37,6 @@ from mlflow_export.tracing.following.values import (
     Traced,
     Unknown,
     cell_of,
-    row_position,
     scalar,
     traced_in,
 )

@@ -12,13 +12,12 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
+from mlflow_export.tracing.following.batch_values import BatchValue, Count
 from mlflow_export.tracing.following.rules import Method, attribute, function, method
 from mlflow_export.tracing.following.state import assuming, current, fail, really
 from mlflow_export.tracing.following.values import (
     Array,
-    BatchValue,
     Cell,
-    Count,
     Frame,
     Row,
     Series,

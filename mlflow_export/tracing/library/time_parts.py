@@ -15,17 +15,10 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked, OtherRows
+from mlflow_export.tracing.following.batch_values import BatchValue
 from mlflow_export.tracing.following.rules import ANY_NAME, attribute, method
 from mlflow_export.tracing.following.state import assuming, fail, genuine, really
-from mlflow_export.tracing.following.values import (
-    WHOLE,
-    Accessor,
-    BatchValue,
-    Cell,
-    Frame,
-    Series,
-    blocked,
-)
+from mlflow_export.tracing.following.values import WHOLE, Accessor, Cell, Frame, Series, blocked
 from mlflow_export.tracing.library import batch, objects, times
 from mlflow_export.tracing.library.time_reading import TimeIndex
 from mlflow_export.tracing.symbols import calendars

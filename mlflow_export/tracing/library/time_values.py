@@ -12,11 +12,11 @@ import pandas as pd
 
 from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following import hooks
+from mlflow_export.tracing.following.batch_values import BatchValue
 from mlflow_export.tracing.following.rules import ANY_NAME, Method, attribute, function, method
 from mlflow_export.tracing.following.state import current, decide, fail, genuine, really
 from mlflow_export.tracing.following.values import (
     Accessor,
-    BatchValue,
     Cell,
     Scalar,
     blocked,

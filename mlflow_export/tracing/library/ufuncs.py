@@ -10,11 +10,11 @@ import numpy as np
 import scipy.special
 
 from mlflow_export.tracing.blockers import Blocked
+from mlflow_export.tracing.following.batch_values import BatchValue
 from mlflow_export.tracing.following.rules import Method, function, method
 from mlflow_export.tracing.following.state import current, really
 from mlflow_export.tracing.following.values import (
     Array,
-    BatchValue,
     Cell,
     Frame,
     Row,

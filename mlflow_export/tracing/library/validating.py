@@ -14,13 +14,12 @@ import numpy as np
 import pandas as pd
 
 from mlflow_export.tracing.blockers import OtherRows
+from mlflow_export.tracing.following.batch_values import BatchValue, Somewhere
 from mlflow_export.tracing.following.rules import attribute, function, method
 from mlflow_export.tracing.following.values import (
     Array,
-    BatchValue,
     RowList,
     Series,
-    Somewhere,
     Unknown,
     blocked,
     traced_in,

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from xgboost import XGBRegressor
 
 import mlflow_export
 from mlflow_export.tracing.symbols import emit
@@ -178,3 +179,20 @@ def test_a_model_that_rejects_many_rows_is_checked_on_the_others(tmp_path):
     assert_alike(export.predict(valid), strict(valid))
     with pytest.raises(ValueError, match="source model raises"):
         export.predict(valid.assign(bill=19.99))
+
+
+def test_xgboost_takes_the_categories_that_the_code_makes(tmp_path):
+    def typed(rows):
+        return rows[["bill", "plan"]].astype({"plan": "category"})
+
+    rows = TRAIN.replace({"plan": {"GOLD": "zinc"}})
+    model = XGBRegressor(n_estimators=5, enable_categorical=True)
+    model.fit(typed(rows), rows["bill"] + 40 * (rows["plan"] == "zinc"))
+    source = saved(lambda X: model.predict(typed(X)), tmp_path, input_example=rows[:5])
+    result, out = exported(source)
+    result.raise_for_status()
+
+    export, fresh = mlflow.pyfunc.load_model(out / "onnx"), rows.assign(bill=FRESH["bill"].array)
+    np.testing.assert_allclose(export.predict(fresh), model.predict(typed(fresh)), rtol=1e-5)
+    with pytest.raises(ValueError, match="not trained on"):
+        export.predict(fresh.assign(plan="copper"))
