@@ -150,6 +150,8 @@ class Calling(Record):
     """The pyfunc returns the logarithm of the output (`predict_log_proba`)."""
     sparse_gaps: Literal["zero", "missing", "refused"] = "zero"
     """What the pyfunc takes the values for that a sparse matrix leaves out."""
+    index: Literal["any", "rising", "from_zero"] = "any"
+    """What a frame's index must be like: with any other, the source's code mixes rows up."""
     params: dict[str, Any] = {}
     """The signature's params that the graph has built in. The loader raises for other values."""
     adapter: str | None = None

@@ -41,10 +41,12 @@ class ExportedModel:
             places.append(own)
         self._runner: Runner = _sibling(manifest["runner"])(folder, manifest)
         self._session = Session(self._runner, manifest)
+        self._index = manifest["calling"].get("index", "any")
         adapter = manifest["calling"]["adapter"]
         self._adapter = (_sibling(adapter) if adapter else DefaultAdapter)(folder, manifest)
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
+        tables.require_index(data, self._index)
         if hasattr(self._adapter, "predict"):  # it calls the graph, and follows params, itself
             return self._adapter.predict(self._session.run, data, params)
         outputs = self._session.run(self._adapter.before(data, params))

@@ -13,6 +13,20 @@ from .column_types import as_ticks
 from .runner import Tensors
 from .session import Spec
 
+INDEX_KINDS = {"rising": "rises", "from_zero": "counts from 0"}
+
+
+def require_index(data: Any, kind: str) -> None:
+    if kind == "any" or not isinstance(data, pd.DataFrame):
+        return
+    index = data.index
+    rises = index.is_monotonic_increasing and index.is_unique
+    if not (rises if kind == "rising" else index.equals(pd.RangeIndex(len(index)))):
+        raise ValueError(
+            f"The source's code mixes rows up unless the frame's index {INDEX_KINDS[kind]}. "
+            "Call reset_index(drop=True) first."
+        )
+
 
 def from_sparse(matrix: Any, gaps: str) -> np.ndarray:
     """A SciPy sparse matrix as an array. XGBoost takes what it leaves out for missing, not zero."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,7 @@ class Followed:
     """Where the code raises."""
     blockers: frozenset[Blocker]
     warnings: Sequence[str]
+    index: Collection[str]
 
 
 def follow(
@@ -68,7 +69,9 @@ def follow(
         trace.paths[:], trace.is_abandoned = [Path((), False, guards=dict(outcome.guards))], False
         value = _finished(finish, outcome, trace)
     guards = {guard: own for guard, own in trace.paths[0].guards.items() if own is not FALSE}
-    return Followed(value, guards, frozenset(trace.blockers), list(dict.fromkeys(trace.warnings)))
+    return Followed(
+        value, guards, frozenset(trace.blockers), list(dict.fromkeys(trace.warnings)), trace.index
+    )
 
 
 def _finished(finish: Callable[[Any], Any], outcome: Outcome, trace: Trace) -> Any:

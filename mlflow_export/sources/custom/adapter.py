@@ -213,7 +213,10 @@ class PyfuncAdapter(DraftedAdapter):
             "choice": self._answers.choice,
         }
         return Calling(
-            adapter="answers:CustomAdapter", settings=settings, most_rows=self._most_rows
+            adapter="answers:CustomAdapter",
+            settings=settings,
+            most_rows=self._most_rows,
+            index=self._index,
         )
 
 

@@ -198,7 +198,12 @@ class SklearnAdapter(DraftedAdapter):
     def calling(self) -> Calling:
         most_rows = self._most_rows
         if self._frame_columns is not None:
-            return Calling(returns="frame", frame_columns=self._frame_columns, most_rows=most_rows)
+            return Calling(
+                returns="frame",
+                frame_columns=self._frame_columns,
+                most_rows=most_rows,
+                index=self._index,
+            )
         return Calling(
             returns="list" if len(self._returned) > 1 else "tensor",
             returned=self._returned,
@@ -206,6 +211,7 @@ class SklearnAdapter(DraftedAdapter):
             log=self._method == "predict_log_proba" and self._returned != ("log_probabilities",),
             most_rows=most_rows,
             sparse_gaps=self._sparse_gaps,
+            index=self._index,
         )
 
     @functools.cached_property

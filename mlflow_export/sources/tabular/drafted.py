@@ -10,7 +10,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -53,6 +53,11 @@ class DraftedAdapter(Adapter):
     @property
     def validates_rows(self) -> bool:
         return self._draft.translation.is_traced
+
+    @property
+    def _index(self) -> Literal["any", "rising", "from_zero"]:
+        needs = self._draft.translation.index
+        return "from_zero" if "from_zero" in needs else "rising" if needs else "any"
 
     @property
     def _most_rows(self) -> int:

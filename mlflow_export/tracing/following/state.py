@@ -6,12 +6,13 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
 from mlflow_export.errors import summarize
 from mlflow_export.records.manifest import Guard
+from mlflow_export.runtime.tables import INDEX_KINDS
 from mlflow_export.tracing.blockers import (
     FOLLOWED,
     LISTED,
@@ -94,6 +95,8 @@ class Trace:
     blockers: set[Blocker] = field(default_factory=set)
     """Those that refuse the code even if no answer is made of them."""
     warnings: list[str] = field(default_factory=list)
+    index: set[str] = field(default_factory=set)
+    """What the index of the caller's frame must be like for the code to keep rows together."""
     paths: list[Path] = field(default_factory=list)
     assumed: list[Expr] = field(default_factory=list)
     promised: dict[Any, Blocker] = field(default_factory=dict)
@@ -127,6 +130,15 @@ def current() -> Trace:
 
 def block(what: str, advice: str = LISTED) -> None:
     current().blockers.add(here(what, advice))
+
+
+def assume_index(kind: Literal["rising", "from_zero"]) -> None:
+    place = here("")
+    current().index.add(kind)
+    current().warnings.append(
+        f"{place.file}, line {place.line} mixes rows up unless the index of its frame "
+        f"{INDEX_KINDS[kind]}. The export's pyfunc raises for any other."
+    )
 
 
 def genuine(error: Error) -> Error:

@@ -19,6 +19,7 @@ from mlflow_export.tracing.blockers import Blocked, Blocker, OtherRows, here
 from mlflow_export.tracing.following.state import (
     OutsideError,
     Succeeds,
+    assume_index,
     block,
     current,
     decide,
@@ -86,6 +87,8 @@ class Rows:
                 "Two different selections of rows are combined",
                 "Compute on all rows, and choose among the results with np.where.",
             )
+        if by_label and self.renumbered != other.renumbered:
+            assume_index("from_zero")
         return self
 
     def require_same_key(self, other: Rows) -> None:

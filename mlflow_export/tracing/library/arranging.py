@@ -13,7 +13,7 @@ import pandas as pd
 from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following.memory import memory
 from mlflow_export.tracing.following.rules import function, method
-from mlflow_export.tracing.following.state import assuming, current, genuine, really
+from mlflow_export.tracing.following.state import assume_index, assuming, current, genuine, really
 from mlflow_export.tracing.following.values import (
     NO_ROWS,
     Cell,
@@ -24,7 +24,7 @@ from mlflow_export.tracing.following.values import (
     traced_in,
 )
 from mlflow_export.tracing.library import batch, casts, labels, objects
-from mlflow_export.tracing.library.assigning import set_column, warn_of_index
+from mlflow_export.tracing.library.assigning import set_column
 from mlflow_export.tracing.library.broadcasting import as_array, closed, is_by_row, is_masked
 from mlflow_export.tracing.library.cleaning import fillna
 from mlflow_export.tracing.library.frames import to_frame
@@ -56,8 +56,8 @@ def _concat(
     rows = functools.reduce(lambda a, b: a.shared_with(b, by_label=True), (f.rows for f in frames))
     if settings.get("sort") and rows.key is not None:
         raise OtherRows("Sorting the rows", _KEEP_ROWS)
-    if len({own.rows for own in frames}) > 1 or settings.get("sort"):
-        warn_of_index()
+    if settings.get("sort"):
+        assume_index("rising")
     dummies = tuple(own for frame in frames for own in frame.dummies)
     joined = Frame((), (), rows, dummies).with_pairs(pair for own in frames for pair in own.pairs())
     if not ignore_index:

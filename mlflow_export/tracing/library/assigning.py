@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_export.tracing.blockers import Blocked, here
+from mlflow_export.tracing.blockers import Blocked
 from mlflow_export.tracing.following import rules
 from mlflow_export.tracing.following.batch_values import Index
 from mlflow_export.tracing.following.memory import memory
@@ -78,19 +78,10 @@ def _aligned(value: Any, rows: Rows) -> Cell:
     if not isinstance(value, Series | Array | RowList) or value.rows.mask is rows.mask:
         if isinstance(value, Series) and value.rows != rows:
             rows.shared_with(value.rows, by_label=True)
-            warn_of_index()
         return cell
     if not isinstance(value, Series) or value.rows.renumbered != rows.renumbered:
         rows.shared_with(value.rows)
     return cell if value.rows.mask is TRUE else casts.put(~value.rows.mask, _NAN, cell)
-
-
-def warn_of_index() -> None:
-    place = here("")
-    current().warnings.append(
-        f"{place.file}, line {place.line} lines a new index up with the caller's. The export "
-        "answers as the source does for a frame whose index counts from 0."
-    )
 
 
 def _first_rows(value: Any) -> Rows:

@@ -13,7 +13,7 @@ from mlflow_export.tracing.blockers import Blocked, OtherRows
 from mlflow_export.tracing.following.batch_values import BatchValue, Index, row_index
 from mlflow_export.tracing.following.forms import chosen
 from mlflow_export.tracing.following.rules import attribute, method
-from mlflow_export.tracing.following.state import assuming, fail, genuine, really
+from mlflow_export.tracing.following.state import assume_index, assuming, fail, genuine, really
 from mlflow_export.tracing.following.values import (
     Array,
     Cell,
@@ -25,7 +25,6 @@ from mlflow_export.tracing.following.values import (
     traced_in,
 )
 from mlflow_export.tracing.library import casts, objects
-from mlflow_export.tracing.library.assigning import warn_of_index
 from mlflow_export.tracing.library.broadcasting import as_array, closed, column_of
 from mlflow_export.tracing.library.frames import rows_labelled, to_frame
 from mlflow_export.tracing.library.tables import taken
@@ -105,7 +104,6 @@ def at_index(table: Series | Frame, index: Any, fill_value: Any) -> Any:
         raise OtherRows("reindex of rows", "Pass columns=, or the batch's own index.")
     if table.rows.renumbered != index.rows.renumbered:
         index.rows.shared_with(table.rows, by_label=True)
-        warn_of_index()
     if table.rows.mask in (TRUE, index.rows.mask):
         return replace(table, rows=index.rows)
     if table.rows.renumbered:
@@ -163,7 +161,7 @@ def _merged(frames: Sequence[Frame], label: Any) -> Cell:
 
 @method("sort_index", Stacked)
 def _sorted(own: Stacked) -> Any:
-    warn_of_index()
+    assume_index("rising")
     return _in_order(own)
 
 

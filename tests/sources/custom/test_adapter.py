@@ -196,3 +196,16 @@ def test_xgboost_takes_the_categories_that_the_code_makes(tmp_path):
     np.testing.assert_allclose(export.predict(fresh), model.predict(typed(fresh)), rtol=1e-5)
     with pytest.raises(ValueError, match="not trained on"):
         export.predict(fresh.assign(plan="copper"))
+
+
+def test_an_index_that_the_code_would_misalign_is_refused(tmp_path):
+    def scored(rows):
+        return rows["bill"] + pd.Series(rows["months"].to_numpy())
+
+    result, out = exported(saved(scored, tmp_path))
+    export = mlflow.pyfunc.load_model(out / "onnx")
+
+    assert any("counts from 0" in warning for warning in result["onnx"].warnings)
+    assert_alike(export.predict(TRAIN), scored(TRAIN))
+    with pytest.raises(ValueError, match="reset_index"):
+        export.predict(TRAIN[::-1])

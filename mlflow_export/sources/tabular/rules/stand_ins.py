@@ -44,6 +44,7 @@ class Columns:
     names: tuple[Any, ...] | None = None
     is_vector: bool = False
     is_sparse: bool = False
+    is_renumbered: bool = False
 
 
 def emitter_of(translation: Translation) -> Emitter:
@@ -95,7 +96,10 @@ def stand_in(table: Table) -> Any:
     cells, names = [cell_at(table, column) for column in table.columns], table.names
     if names is not None and list(names) == positions_as_names(len(names)):
         names = tuple(range(len(names)))  # type: ignore[arg-type]
-    return from_columns(Columns(tuple(cells), names, table.is_vector, table.sparse), Rows())
+    return from_columns(
+        Columns(tuple(cells), names, table.is_vector, table.sparse),
+        Rows(renumbered=table.is_renumbered),
+    )
 
 
 def from_columns(columns: Columns, rows: Rows) -> Any:
@@ -126,7 +130,7 @@ def as_columns(value: Any) -> Columns:
     columns, rows = columns_in(value)
     if rows.mask is not TRUE and not rows.mask.blockers:
         raise OtherRows("Which row a result belongs to", "Return a result for every row.")
-    return columns
+    return replace(columns, is_renumbered=rows.renumbered and columns.names is not None)
 
 
 def _of_one_kind(cell: Cell) -> Cell:
@@ -152,7 +156,14 @@ def table_of(columns: Columns, emitter: Emitter) -> Table:
         found.append(Column(place.matrix, place.index, place.origin, cell, tuple(origins)))
     translation: Translation = emitter.context
     translation.note_width(len(found))
-    return Table(translation, tuple(found), columns.names, columns.is_sparse, columns.is_vector)
+    return Table(
+        translation,
+        tuple(found),
+        columns.names,
+        columns.is_sparse,
+        columns.is_vector,
+        columns.is_renumbered,
+    )
 
 
 def lost(table: Table) -> Table:
@@ -182,6 +193,7 @@ def follow_on(
         FOLLOWING.pop()
     translation.blockers |= found.blockers
     translation.warnings += found.warnings
+    translation.index.update(found.index)
     emitter = emitter_of(translation)
     for guard, failed in found.guards.items():
         guards.require(translation.builder, emitter.matrix([failed]), guard.reason, guard.is_limit)

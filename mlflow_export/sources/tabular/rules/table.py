@@ -49,6 +49,8 @@ class Table:
     sparse: bool = False
     is_vector: bool = False
     """A Series, or an array of one axis."""
+    is_renumbered: bool = False
+    """Followed code has given it an index that counts from 0."""
     is_lost: bool = False
     """It stands for the result of code that is refused."""
 
@@ -283,6 +285,8 @@ class Translation:
     """Users' code has been followed, so that any value may reach the estimators."""
     is_guarded: bool = False
     """The estimator that is being written already has its guard against NaN and infinity."""
+    index: set[str] = field(default_factory=set)
+    """What followed code needs the index of the caller's frame to be like."""
     blockers: set[Any] = field(default_factory=set)
     """What followed code is refused for. They are collected over all steps."""
 
