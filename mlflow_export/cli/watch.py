@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from mlflow_export.hooks.reconciler import Reconciler
     from mlflow_export.hooks.rules import RulesFile
+    from mlflow_export.records.results import ExportResult
 
 
 @click.command("watch")
@@ -79,11 +80,15 @@ def command(
     log_to_stderr(as_json)
     if dry_run:
         return _preview(rules, recheck, as_json)
-    with open_reconciler(rules, jobs, ray, recheck) as reconciler:
-        if once:
-            _once(reconciler, as_json)
-        else:
-            _stay(reconciler, interval, door)
+    # Ray prints a node's death from a thread of its own, for as long as it is connected.
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        open_reconciler(rules, jobs, ray, recheck) as reconciler,
+    ):
+        if not once:
+            return _stay(reconciler, interval, door)
+        results = reconciler.run_once()
+    _report(results, as_json)
 
 
 def _open_door(address: str) -> tuple[socket.socket, str]:
@@ -106,11 +111,9 @@ def _preview(rules: RulesFile, recheck: bool, as_json: bool) -> None:
         print_table(("version", "export", "action", "rule", "why"), rows)
 
 
-def _once(reconciler: Reconciler, as_json: bool) -> None:
+def _report(results: list[ExportResult], as_json: bool) -> None:
     from mlflow_export.report.terminal import print_table
 
-    with contextlib.redirect_stdout(sys.stderr):
-        results = reconciler.run_once()
     if as_json:
         print_json([result.to_dict() for result in results])
     else:

@@ -13,6 +13,9 @@ from mlflow_export.errors import UnsupportedError
 FOLLOWED: dict[int, CodeType] = {}
 """The code objects that are being followed, by id."""
 
+UNWRITTEN = "tracing.unwritten"
+"""In the `meta` of a text that no graph can write: the blocker, for if the graph needs it."""
+
 LISTED = "Write it with the operations that docs/custom-code.md lists."
 FIT_IT = "Compute it in fit() or load_context(), store it on the model, and use the stored value."
 

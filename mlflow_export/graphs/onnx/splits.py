@@ -9,6 +9,7 @@ from mlflow_export.graphs.onnx import thresholds
 from mlflow_export.graphs.onnx.lowering import trees
 
 _BRANCH = "mlflow-export branch"  # a node's doc_string
+_WAVE = "mlflow-export wave"
 _PRODUCT = "mlflow-export product"
 
 
@@ -28,6 +29,19 @@ def mark_product(node: ir.Node) -> None:
 
 def products(graph: ir.Graph) -> list[ir.Node]:
     return [node for node in graph if node.doc_string == _PRODUCT]
+
+
+def mark_wave(node: ir.Node | None) -> None:
+    """Note that the `Where` gives trees a sine from a table, or else one that is computed.
+
+    Its condition is that the number is small, or that it is small `And` whole.
+    """
+    if node is not None:
+        node.doc_string = _WAVE
+
+
+def waves(graph: ir.Graph) -> list[ir.Node]:
+    return [node for node in graph if node.doc_string == _WAVE]
 
 
 def choosing_nodes(graph: ir.Graph) -> dict[ir.Node, str]:

@@ -120,8 +120,8 @@ class DraftedAdapter(Adapter):
         rows, spelled = count_rows(inputs), self._draft.translation.blanks
         nones = ((inputs[n] == own["none"]).reshape(rows, -1).any(1) for n, own in spelled.items())
         texts = [inputs[name].reshape(rows, -1) for name in spelled]
-        is_ascii = np.array([all("".join(own[n]).isascii() for own in texts) for n in range(rows)])
-        table = [own.astype(str) for own in (is_ascii, *keys, *nones)]
+        in_ascii = (np.array(["".join(row).isascii() for row in own]) for own in texts)
+        table = [own.astype(str) for own in (np.zeros(rows, bool), *in_ascii, *keys, *nones)]
         groups = np.unique(table, axis=1, return_inverse=True)[1].ravel()
         places = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):

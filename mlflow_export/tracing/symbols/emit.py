@@ -16,9 +16,9 @@ from mlflow_export.graphs.onnx import recipes
 from mlflow_export.graphs.onnx.builder import ML_DOMAIN, Builder, Tensor, concat, onnx_type
 from mlflow_export.graphs.onnx.curves import note_curves
 from mlflow_export.graphs.onnx.lowering.simple import position_in
-from mlflow_export.graphs.onnx.splits import mark_branch, mark_product
+from mlflow_export.graphs.onnx.splits import mark_branch, mark_product, mark_wave
 from mlflow_export.runtime.blanks import RESERVED, kind_of
-from mlflow_export.tracing.blockers import Blocker
+from mlflow_export.tracing.blockers import UNWRITTEN, Blocker
 from mlflow_export.tracing.symbols.expressions import (
     ELEMENTWISE,
     INT,
@@ -31,8 +31,6 @@ from mlflow_export.tracing.symbols.expressions import (
 from mlflow_export.tracing.symbols.stretching import stretched
 from mlflow_export.tracing.symbols.times import Time
 
-UNWRITTEN = "tracing.unwritten"
-"""In the `meta` of a text that no graph can write: the blocker, for if the graph needs it."""
 _WIDE = 16  # from here on, like operations on several columns become one node
 _JUMPING = ("Where", "Less", "Greater", "GreaterOrEqual", "Equal", "Floor", "Ceil", "Round", "Fmod")
 _RISING_FROM = {"Log": 0, "Log10": 0, "Log2": 0, "Log1p": -1, "Sqrt": 0}
@@ -179,7 +177,9 @@ class Emitter:
             elif node is not None and expr.op == "Mul" and expr.dtype == INT:
                 mark_product(node)
             if len(group) == 1 and (found := stretched(expr)) is not None:
-                note_curves(result, self.matrix([found[0]]), [found[1]])
+                note_curves(result, wide := self.matrix([found[0]]), [found[1]])
+                if expr.op == "Where" and expr.args[2].op in ("Sin", "Cos", "Tan"):
+                    mark_wave(wide.value.producer())
             self._places.update(zip(group, places_of(result, len(group)), strict=True))
 
     def _single(self, expr: Expr) -> Tensor:

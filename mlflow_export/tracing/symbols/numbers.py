@@ -22,7 +22,7 @@ from mlflow_export.tracing.symbols.expressions import (
     where,
 )
 
-_TABULATED = 400  # enough for a day of the year, or a degree
+_TABULATED = 1000
 
 
 def maximum(a: Expr, b: Expr) -> Expr:

@@ -25,7 +25,6 @@ from mlflow_export.routes import target_route
 from mlflow_export.runtime.runner import Runner
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import Case, fitting
-from mlflow_export.samples.dates import units_of
 from mlflow_export.samples.edges import Edges
 
 # 8 bits are judged on many rows together. One row is held to this, to tell when it is far off.
@@ -99,7 +98,7 @@ def check_edge_rows(
 
 def _without_dates(case: Case, manifest: Manifest) -> Case:
     """A date's ticks are past every limit on whole numbers, and explain no difference."""
-    dates = units_of(manifest.inputs_by_column)
+    dates = {spec.name for spec in manifest.inputs_by_column if spec.unit}
     return replace(case, inputs={n: own for n, own in case.inputs.items() if n not in dates})
 
 

@@ -21,11 +21,14 @@ _STEPS = 2048  # further from zero, one step is within the tolerance of a result
 _ROUNDINGS = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Cast": np.trunc}
 _COMPARISONS = {"Less": np.less, "Greater": np.greater, "GreaterOrEqual": np.greater_equal}
 _OVERFLOW = "A whole number in the model's code passes 2^31, which this target cannot hold."
+_PAST_TABLE = "Trees split on the sine or cosine of a whole number that is 1,000 or more from zero."
 
 
 def prepare_for_32_bits(graph: ir.Graph) -> None:
     builder, branches = Builder(graph), splits.branches(graph)
     builder.scope = "steps"
+    for node in splits.waves(graph):
+        _keep_to_table(builder, node)
     for node in splits.products(graph):
         _keep_product(builder, node)
     # From the last to the first, so that each is traced back through nodes that are unchanged.
@@ -41,6 +44,17 @@ def prepare_for_32_bits(graph: ir.Graph) -> None:
             replace_node(builder, node, [result])
     if branches:
         _restore_infinity(builder)
+
+
+def _keep_to_table(builder: Builder, node: ir.Node) -> None:
+    """Trees split on the last bit of a whole number's sine, which only the table has."""
+    builder.before, condition = node, node.inputs[0]
+    assert condition is not None
+    is_beyond = ~builder.wrap(condition)
+    if (both := condition.producer()) is not None and both.op_type == "And":
+        is_small, is_whole = (builder.wrap(own) for own in both.inputs if own is not None)
+        is_beyond = is_whole & ~is_small
+    guards.require(builder, is_beyond, _PAST_TABLE, is_limit=True)
 
 
 def _restore_infinity(builder: Builder) -> None:

@@ -13,7 +13,6 @@ from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
 from mlflow_export.graphs.onnx.lowering.simple import position_in
 from mlflow_export.sources.tabular import private
-from mlflow_export.sources.tabular.rules import numerals
 from mlflow_export.sources.tabular.rules.blanks import as_keys
 from mlflow_export.sources.tabular.rules.linear_and_kernel import dense
 from mlflow_export.sources.tabular.rules.table import Column, Rule, Table
@@ -33,8 +32,11 @@ def category_position(table: Table, column: Column, categories: Sequence[Any]) -
             return position_in(x.cast(np.int64), np.array(numbers))  # floats would merge them
         keys = np.array(numbers, np.float32 if x.dtype == np.float32 else np.float64)
         return position_in(x.cast(keys.dtype), keys)
-    if numerals.is_numeral(column):
-        return numerals.position(table, column, categories)
+    if column.traced:
+        from mlflow_export.sources.tabular.rules import numerals
+
+        if numerals.is_numeral(column):
+            return numerals.position(table, column, categories)
     texts = as_keys(table, column, categories)
     pairs = zip(texts, categories, strict=True)
     translation.note_choices(column, [key for key, category in pairs if not pd.isna(category)])

@@ -30,7 +30,6 @@ from mlflow_export.sources.tabular.rules import (
     blanks,
     catboost_models,
     compose,
-    custom,
     encoders,
     expansions,
     fallback,
@@ -41,7 +40,6 @@ from mlflow_export.sources.tabular.rules import (
     meta,
     neighbors,
     preprocessing,
-    stand_ins,
     text,
     trees,
     xgboost_models,
@@ -54,8 +52,14 @@ from mlflow_export.sources.tabular.rules.table import (
     Translation,
     columns_of,
 )
-from mlflow_export.tracing.blockers import Refusal
-from mlflow_export.tracing.symbols.emit import UNWRITTEN
+from mlflow_export.system import dotted
+from mlflow_export.tracing.blockers import UNWRITTEN, Refusal
+
+
+def _followed(name: str) -> Rule:
+    """The tracer is imported only for a model that needs it: old ones come with an old pandas."""
+    return lambda model, table: dotted.load(f"{__package__}.custom:{name}")(model, table)
+
 
 _TRANSFORMERS = Rules(
     {
@@ -72,7 +76,7 @@ _TRANSFORMERS = Rules(
         for name, rule in module.TRANSFORMERS.items()
     },
     fallback.transform,
-    custom.transform,
+    _followed("transform"),
 )
 _BOOSTERS: dict[str, Rule] = {
     "Booster": lambda model, table: (
@@ -90,7 +94,7 @@ _PREDICTORS = Rules(
         for name, rule in module.PREDICTORS.items()
     },
     fallback.answer,
-    custom.answer,
+    _followed("answer"),
 )
 _IR_VERSIONS = {20: 9, 21: 10, 23: 11, 24: 12, 25: 13}  # by the first opset that needs each
 
@@ -177,7 +181,10 @@ def translate(
             raise
     if translation.blockers:
         raise Refusal(translation.blockers, home)
-    stand_ins.note_keys(translation)
+    if translation.is_traced:
+        from mlflow_export.sources.tabular.rules.stand_ins import note_keys
+
+        note_keys(translation)
     version = max((v for first, v in _IR_VERSIONS.items() if opset >= first), default=8)
     return Draft(ir.Model(graph, ir_version=version, producer_name=PRODUCER), translation, found)
 

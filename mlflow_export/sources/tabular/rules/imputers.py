@@ -10,7 +10,6 @@ import numpy as np
 from mlflow_export.graphs.onnx.builder import STRING, Tensor, concat
 from mlflow_export.runtime.blanks import is_missing, kind_of
 from mlflow_export.sources.tabular import private
-from mlflow_export.sources.tabular.rules import numerals
 from mlflow_export.sources.tabular.rules.blanks import as_keys, is_among, marked, spellings
 from mlflow_export.sources.tabular.rules.linear_and_kernel import dense
 from mlflow_export.sources.tabular.rules.neighbors import closeness
@@ -66,8 +65,11 @@ def _simple_imputer(model: Any, table: Table) -> Table:
 
 
 def _imputed(table: Table, column: Column, marker: Any, filling: Any) -> tuple[Column, Tensor]:
-    if numerals.is_numeral(column) and isinstance(marker, float) and isinstance(filling, str):
-        return numerals.filled(table, column, filling)
+    if column.traced and isinstance(marker, float) and isinstance(filling, str):
+        from mlflow_export.sources.tabular.rules import numerals
+
+        if numerals.is_numeral(column):
+            return numerals.filled(table, column, filling)
     values, missing = _impute_column(table, column, marker, filling)
     return columns_of(values, 1)[0], missing
 

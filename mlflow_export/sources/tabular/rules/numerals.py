@@ -18,7 +18,7 @@ from mlflow_export.tracing.symbols.expressions import Expr
 
 
 def is_numeral(column: Column) -> bool:
-    return column.traced is not None and numerals.is_made_of_numbers(column.traced.expr)
+    return numerals.is_made_of_numbers(column.traced.expr)
 
 
 def _formula(make: Callable[[], Expr]) -> Expr:

@@ -202,7 +202,7 @@ def follow_on(
 
 def note_keys(translation: Translation) -> None:
     """What the code looks for in a column is what the check should put there."""
-    for expr, keys in emitter_of(translation).looked_for if translation.is_traced else ():
+    for expr, keys in emitter_of(translation).looked_for:
         places = inputs_of(expr)
         if (expr.dtype == OBJECT or expr.depth < 4) and len(places) == 1 and places[0].origin:
             own: Sequence[Any] = [key for key in keys if not objects.is_absent(key) and key != ""]
