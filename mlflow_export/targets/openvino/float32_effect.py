@@ -38,7 +38,8 @@ _LAST_DIGIT = (
     "The model's code rounds a value that this target computes in float32, so the last digit that "
     "is kept can differ from the source's. onnx and tvm compute in float64."
 )
-_STEPS = {"Floor", "Ceil", "Round", "Mod", "Cast"}
+_ROUNDINGS = {"Floor", "Ceil", "Round"}
+_STEPS = _ROUNDINGS | {"Mod", "Cast"}
 
 
 def with_measured_rounding(job: ConvertJob, converted: Converted) -> Converted:
@@ -82,13 +83,16 @@ def _count_changed(job: ConvertJob, converted: Converted, batch: int) -> tuple[i
     RemoveUnusedNodesPass()(unguarded)
     save_working(unguarded, path := job.scratch / "unguarded.onnx")
     exact, feed = open_graph(path)
-    scales, tolerance, changed = output_scales(cases), job.tolerance, 0
+    scales = {name: scale.whole for name, scale in output_scales(cases).items()}
+    # A cent on a small price is an error, however large the other prices are.
+    scales |= {name: min(scales[name], 1) for name in _rounded(unguarded.graph) & set(scales)}
+    tolerance, changed = job.tolerance, 0
     for start in range(0, count_rows(rows), batch):
         part = take_rows(rows, slice(start, start + batch))
         got, want = narrow.run(part), run_session(exact, feed(part))
         answered = ~want.pop(GUARD_OUTPUT, np.zeros(count_rows(part))).ravel().astype(bool)
         same = [
-            np.isclose(got[name], own, tolerance.rtol, tolerance.atol * scales[name].whole, True)
+            np.isclose(got[name], own, tolerance.rtol, tolerance.atol * scales[name], True)
             if name in scales
             else got[name] == own
             for name, own in want.items()
@@ -96,6 +100,15 @@ def _count_changed(job: ConvertJob, converted: Converted, batch: int) -> tuple[i
         differs = ~np.column_stack([own.reshape(len(own), -1) for own in same]).all(axis=1)
         changed += int(np.sum(differs & answered))
     return changed, count_rows(rows)
+
+
+def _rounded(graph: ir.Graph) -> set[str]:
+    """The outputs that are computed from a value that users' code rounds."""
+    reached = {node for node in branches(graph) if node.op_type in _ROUNDINGS}
+    for node in graph:
+        if not reached.isdisjoint(node.predecessors()):
+            reached.add(node)
+    return {str(output.name) for output in graph.outputs if output.producer() in reached}
 
 
 def _rows_like(cases: Sequence[Case], count: int) -> Tensors:

@@ -105,6 +105,19 @@ def test_a_pyfunc_answers_alike_on_every_target_and_follows_its_params(tmp_path)
     assert mlflow_export.verify(result["onnx"].model_uri, samples=FRESH).ok
 
 
+def test_openvino_is_refused_where_a_cent_is_much_of_a_rounded_price(tmp_path):
+    def discounted(model_input):
+        return (model_input["price"] * model_input["share"]).round(2)
+
+    rng = np.random.default_rng(0)
+    prices = pd.DataFrame(
+        {"price": rng.lognormal(4, 1.5, 300).round(2), "share": rng.random(300).round(1)}
+    )
+    result, _ = exported(saved(discounted, tmp_path, input_example=prices), ["onnx", "openvino"])
+    assert (result["onnx"].status, result["openvino"].status) == ("verified", "unsupported")
+    assert "rounds float64 to float32" in result["openvino"].error
+
+
 class InPlace(TransformerMixin, BaseEstimator):
     def fit(self, X, y=None):
         return self
