@@ -61,7 +61,9 @@ class Answers:
 
     def tensors(self, result: Any, rows: int) -> Tensors:
         """The outputs for a real answer. Those of the forms that it does not have are blank."""
-        for number, form in enumerate(self.forms):
+        # Two forms of a Series may differ in nothing but its name.
+        keys = [result.name] if isinstance(result, pd.Series) else []
+        for number, form in sorted(enumerate(self.forms), key=lambda f: f[1].get("keys") != keys):
             with contextlib.suppress(ValueError):
                 found = tensors_in(result, form, rows)
                 if self.choice is not None:

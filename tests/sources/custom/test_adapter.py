@@ -118,6 +118,20 @@ def test_openvino_is_refused_where_a_cent_is_much_of_a_rounded_price(tmp_path):
     assert "rounds float64 to float32" in result["openvino"].error
 
 
+def test_a_param_may_choose_between_two_series_of_other_names(tmp_path):
+    class Either(mlflow.pyfunc.PythonModel):
+        def predict(self, context, rows, params=None):
+            return rows["bill"] * (rows["months"] if params["whole"] else 2)
+
+    signature = infer_signature(TRAIN, params={"whole": False})
+    source = saved(Either(), tmp_path, signature=signature)
+    result, out = exported(source)
+    result.raise_for_status()
+    for whole in (False, True):
+        models = (mlflow.pyfunc.load_model(folder) for folder in (out / "onnx", source))
+        pd.testing.assert_series_equal(*(m.predict(FRESH, params={"whole": whole}) for m in models))
+
+
 class InPlace(TransformerMixin, BaseEstimator):
     def fit(self, X, y=None):
         return self
