@@ -31,7 +31,7 @@ VARIANTS = (
     ({"precision": "fp32"}, {}),
     ({"precision": "fp16"}, {}),
     ({"precision": "int8"}, {}),
-    ({"precision": "int8", "variant": "all_int8"}, {"agreement": 0.01}),
+    ({"precision": "int8", "variant": "all_int8"}, {"agreement": 0}),
 )
 
 

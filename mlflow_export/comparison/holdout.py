@@ -52,6 +52,11 @@ def split(cases: Sequence[Case], batched: bool) -> Holdout:
     return Holdout(tuning=shuffled[: len(rows) // 2], judging=shuffled[len(rows) // 2 :])
 
 
+def judging(cases: Sequence[Case], batched: bool, calibrated_on_them: bool) -> list[Case]:
+    """The rows that judge an export: all of the user's, if it has never seen them."""
+    return split(cases, batched).judging if calibrated_on_them else user_rows(cases, batched)
+
+
 def feeds(rows: Sequence[Case], batch: int) -> list[Tensors]:
     """The rows' inputs as a graph takes them: one by one, or in calls of its fixed `batch`."""
     if batch <= 1 or rows[0].rows == batch:

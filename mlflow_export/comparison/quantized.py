@@ -19,6 +19,10 @@ _MAX_DEVIATIONS = 4
 
 _LOST_FROM = 0.5  # a channel's own relative error
 _MOST_ADVISED_LOSS = 0.2
+_BY_ACCURACY = (
+    " With labelled samples, judge by the accuracy lost instead: --set check.truth=COLUMN "
+    "(`folders` for images) --set check.max_drop=0.01."
+)
 
 _Verdict = tuple[OutputCheck, str | None]
 
@@ -37,7 +41,7 @@ def compare_quantized(
         if problem := different_form(name, cases, answers):
             verdicts.append((OutputCheck(name=name, passed=False), problem))
             continue
-        pair = _Pair(name, cases, answers, scales.get(name), remedy="Use precision=fp16, or accept")
+        pair = _Pair(name, cases, answers, scales.get(name), held_out=True)
         if not pair.is_float or (name == LABEL and len(cases[0].outputs) > 1):
             verdicts.append(pair.by_agreement(pair.got != pair.want, tolerance))
         elif pair.columns < 2:
@@ -84,8 +88,10 @@ def compare_replayed(
     Processors round int8 sums differently, which can flip one of a few synthetic rows; so where
     there are scores, they decide, and most labels must agree.
     """
+    needed = tolerance.agreement or 1.0  # to waive agreement with the source does not waive this
     if any(array.dtype.kind == "f" for array in case.outputs.values()):
-        tolerance = tolerance.model_copy(update={"agreement": min(tolerance.agreement or 1, 0.75)})
+        needed = min(needed, 0.75)
+    tolerance = tolerance.model_copy(update={"agreement": needed})
     return compare_closely([case], [answer], tolerance, scales)
 
 
@@ -118,7 +124,7 @@ def _judge_columns(pair: _Pair, tolerance: Tolerance, classes: int | None) -> _V
         tied = gaps <= tolerance.rtol * want.std()
     _, flipped = pair.by_agreement(differs & ~tied, tolerance)
     update = {"agreement": 1 - float(differs.mean()), "passed": not (too_far or flipped)}
-    return values.model_copy(update=update), too_far or flipped
+    return values.model_copy(update=update), " ".join(filter(None, (too_far, flipped))) or None
 
 
 class _Pair:
@@ -130,9 +136,10 @@ class _Pair:
         cases: Sequence[Case],
         answers: Sequence[Tensors],
         scale: Scale | None = None,
-        remedy: str = "Accept",
+        held_out: bool = False,
     ) -> None:
-        self._remedy, self._scale = remedy, scale
+        self._remedy = "Use precision=fp16, or accept" if held_out else "Accept"
+        self._held_out, self._scale = held_out, scale
         self._wanted = wanted = [case.outputs[name] for case in cases]
         self._given = [answer[name] for answer in answers]
         self.name = name
@@ -149,7 +156,7 @@ class _Pair:
             self.scale = float(np.abs(self._finite).max(initial=0))
 
     def by_agreement(self, differs: np.ndarray, tolerance: Tolerance) -> _Verdict:
-        needed = tolerance.agreement or 1.0
+        needed = 1.0 if tolerance.agreement is None else tolerance.agreement
         agreement = 1 - float(differs.sum()) / max(differs.size, 1)
         places = np.flatnonzero(differs) * (self.want.size // max(differs.size, 1))
         output = OutputCheck(
@@ -164,6 +171,8 @@ class _Pair:
         if 1 - agreement <= _MOST_ADVISED_LOSS:
             reached = math.floor(agreement * 1000) / 1000
             advice = f"{self._remedy} the loss with check.agreement={reached:g}."
+        if self._held_out and differs.size == sum(map(len, map(np.atleast_1d, self._wanted))):
+            advice += _BY_ACCURACY
         return output, (
             f"Output '{self.name}' gives the source's label for {agreement:.1%} of "
             f"{differs.size} held-out values, and int8 must reach {needed:.1%}. One row that "

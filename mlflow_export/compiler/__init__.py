@@ -8,6 +8,7 @@ docs/compiler.md describes each stage. TVM is imported by the first call that ne
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mlflow_export.compiler.cpu import Cpu, android_cpu, host_cpu, twin_cpu
@@ -45,8 +46,10 @@ def compile_graph(
     from mlflow_export.compiler.fusion import fuse
     from mlflow_export.compiler.kernels import compile_kernels
     from mlflow_export.compiler.lowering import lower
+    from mlflow_export.compiler.winograd import added_bytes
 
     directory.mkdir(parents=True, exist_ok=True)
     operations = fuse(lower(graph, cpu, winograd=winograd))
     kernels = directory / "kernels.o"
-    return write_program(compile_kernels(operations, cpu, kernels), kernels, name)
+    program = write_program(compile_kernels(operations, cpu, kernels), kernels, name)
+    return replace(program, winograd_bytes=added_bytes(operations))

@@ -45,6 +45,8 @@ class Program:
     weight_bytes: int
     scratch_bytes: int = 0
     """What each further thread adds to the working memory."""
+    winograd_bytes: int = 0
+    """How much smaller the weights would be with direct convolutions."""
     steps: tuple[Step, ...] = field(default=(), repr=False)
 
 

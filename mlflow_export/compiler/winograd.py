@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numpy.polynomial import polynomial
+
+from mlflow_export.compiler.operations import Operation, Winograd
 
 # Points near 1 in size round several times less than the usual 0, 1, -1, 2, -2. Each comes with
 # its negative, so that two rows share their even and odd halves.
@@ -36,3 +40,13 @@ def transforms(size: int) -> Transforms:
         weights=evaluation(3) / np.array([*scales, 1])[:, None],
         outputs=evaluation(size).T,
     )
+
+
+def added_bytes(operations: Sequence[Operation]) -> int:
+    """A filter has a weight for each point in place of its nine. Equal ones are stored once."""
+    added = {
+        hashlib.sha256(data.data).digest(): data.nbytes - data.nbytes * 9 // own.patches.span**2
+        for own in operations
+        if isinstance(own, Winograd) and (data := own.weights.buffer.data) is not None
+    }
+    return sum(added.values())

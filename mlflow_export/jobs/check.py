@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from mlflow_export.jobs.accuracy import AccuracyBar
 from mlflow_export.jobs.check_options import Rule
 from mlflow_export.records.manifest import Check, Limit, Precision, Record, Tolerance
 
@@ -16,6 +17,7 @@ class CheckJob(Record):
     onnx: Path | None = None
     """The graph that the target started from, which shows whether its runtime is at fault."""
     tolerance: Tolerance
+    accuracy: AccuracyBar | None = None
     cases: Path | None = None
     """The source's recorded answers. Without them, the export's golden data is used."""
     golden: Path | None = None

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import contextlib
+from pathlib import Path
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from mlflow_export.errors import suggest
+from mlflow_export.jobs.accuracy import AccuracyBar
 from mlflow_export.records.manifest import Precision, Tolerance
 from mlflow_export.records.options import CommaList, Scope
 
@@ -47,7 +50,12 @@ DEFAULT_TOLERANCES: dict[Precision, Tolerance] = {
 class CheckOptions(Scope):
     rtol: float | None = Field(None, ge=0)
     atol: float | None = Field(None, ge=0)
-    agreement: float | None = Field(None, gt=0, le=1)
+    agreement: float | None = Field(None, ge=0, le=1)
+    """0 waives it."""
+    truth: str | None = Field(None, min_length=1)
+    """The samples' column of true answers, or `folders` for images."""
+    max_drop: float | None = None
+    """The accuracy that fp16 or int8 may lose: 0.01 is one point."""
     golden: Literal["generated", "samples"] = "generated"
     """`samples` lets rows of the user's samples, which may be private, into `golden/`."""
     skip: CommaList[str] = ()
@@ -61,6 +69,41 @@ class CheckOptions(Scope):
             if kind not in EDGE_KINDS:
                 raise ValueError(f"there is no kind of row '{kind}'. {suggest(kind, EDGE_KINDS)}")
         return tuple(sorted(set(kinds)))
+
+    @field_validator("max_drop", mode="before")
+    @classmethod
+    def _from_percent(cls, drop: Any) -> Any:
+        if isinstance(drop, str) and drop.strip().endswith("%"):
+            with contextlib.suppress(ValueError):
+                return round(float(drop.strip()[:-1]) / 100, 12)
+        return drop
+
+    @field_validator("max_drop")
+    @classmethod
+    def _is_a_share(cls, drop: float | None) -> float | None:
+        if drop is not None and not 0 <= drop < 1:
+            raise ValueError("it is a share, from 0 to below 1. For one point, write 0.01 or 1%")
+        return drop
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if self.truth is not None and self.max_drop is None:
+            raise ValueError(
+                "check.truth needs check.max_drop, the accuracy that may be lost, such as 0.01"
+            )
+        if self.truth is None and self.max_drop is not None:
+            raise ValueError(
+                "check.max_drop needs check.truth, the samples' column of true answers (`folders` "
+                "for images)"
+            )
+        return self
+
+    def accuracy_bar(self, precision: Precision, truth: Path | None) -> AccuracyBar | None:
+        """`truth` is the recording's."""
+        if self.max_drop is None or precision == "fp32":
+            return None
+        assert truth is not None
+        return AccuracyBar(truth=truth, max_drop=self.max_drop, agreement=self.agreement or 0)
 
     def tolerance(self, precision: Precision) -> Tolerance:
         default = DEFAULT_TOLERANCES[precision]

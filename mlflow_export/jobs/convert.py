@@ -9,11 +9,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from mlflow_export.jobs.accuracy import AccuracyBar
 from mlflow_export.jobs.check_options import Rule
 from mlflow_export.records.manifest import (
     Calling,
     GraphInput,
     Guard,
+    LibrarySize,
     Limit,
     Precision,
     Record,
@@ -46,6 +48,8 @@ class ConvertJob(Record):
     precision: Precision = "fp32"
     rule: Rule = "each_value"
     tolerance: Tolerance
+    accuracy: AccuracyBar | None = None
+    """For fp16 and int8. `precision.search` aims at it, so no target has to."""
 
 
 class Converted(Record):
@@ -54,7 +58,8 @@ class Converted(Record):
     outputs: tuple[TensorSpec, ...]
     graph_inputs: tuple[GraphInput, ...] | None = None
     guards: tuple[Guard, ...] = ()
-    """Both as in the manifest."""
+    libraries: tuple[LibrarySize, ...] = ()
+    """All three as in the manifest."""
     details: dict[str, Any] = {}
     """Stored in the manifest, for the runner and for people."""
     metrics: dict[str, float] = {}

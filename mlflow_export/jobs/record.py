@@ -35,6 +35,10 @@ class SourceJob(Record):
     flavor: str
     options: SourceOptions = SourceOptions()
     samples: Path | None = None
+    truth: str | None = None
+    """The samples' column of true answers, which the model must not get."""
+    needs_truth: bool = False
+    """An export is to be judged by it."""
     skip: tuple[str, ...] = ()
     """The kinds of edge row to leave out."""
     golden_from_samples: bool = False
@@ -64,6 +68,8 @@ class Recording(Record):
     """See `samples.cases`."""
     golden: Path
     """The cases that may be published."""
+    truth: Path | None = None
+    """See `jobs.accuracy.Truth`."""
     rejected: tuple[Limit, ...] = ()
     """The inputs for which the source raises."""
     limits: tuple[Limit, ...] = ()

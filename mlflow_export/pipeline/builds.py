@@ -78,12 +78,15 @@ def record_source(
     if not (routed := [build for build in builds if build.error is None]):
         return builds
     assert source.folder is not None
-    require_readable(request.samples, source.folder)
+    needs_truth = any(build.target.precision != "fp32" for build in routed)
+    require_readable(request.samples, source.folder, request.check.truth, needs_truth)
     job = SourceJob(
         model=source.folder,
         flavor=source.flavor,
         options=request.source,
         samples=request.samples,
+        truth=request.check.truth,
+        needs_truth=needs_truth,
         skip=request.check.skip,
         golden_from_samples=request.check.golden == "samples",
         given=request.given,
@@ -195,6 +198,7 @@ def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
         precision=target.precision,
         rule=rule_for(target.precision, recording.quantized),
         tolerance=request.check.tolerance("int8" if recording.quantized else target.precision),
+        accuracy=request.check.accuracy_bar(target.precision, recording.truth),
     )
     converted = build.worker.run(job, Converted)
     build.metrics = converted.metrics
@@ -218,6 +222,7 @@ def _convert(build: Build, source: Source, request: Request) -> ConvertJob:
         graph_inputs=converted.graph_inputs,
         column_rules=recording.column_rules,
         guards=converted.guards,
+        libraries=converted.libraries,
         notes=converted.notes,
         warnings=(*recording.warnings, *converted.warnings),
     )
@@ -233,6 +238,7 @@ def _check(build: Build, conversion: ConvertJob, crew: Crew) -> None:
         precision=conversion.precision,
         onnx=conversion.onnx,
         tolerance=conversion.tolerance,
+        accuracy=conversion.accuracy,
         cases=build.graph.recording.cases,
         golden=build.graph.recording.golden,
         scratch=build.scratch,

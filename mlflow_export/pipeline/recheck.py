@@ -117,6 +117,7 @@ def compare_with_source(
         rule=rule_for(precision, recording.quantized),
         precision=precision,
         tolerance=request.check.tolerance("int8" if recording.quantized else precision),
+        accuracy=request.check.accuracy_bar(precision, recording.truth),
         cases=_as_its_loader_spells(recording, manifest, build.folder.parent),
         published=True,
         calibrated_on_samples=not on_new_rows,

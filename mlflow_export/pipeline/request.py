@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -124,6 +124,16 @@ def make_request(
                 f"{target.route.name}.precision=int8 is calibrated and judged on real rows, and "
                 "there are none. Pass a few hundred with --samples FILE."
             )
+    if request.check.truth is None:
+        return request
+    if staged is None:
+        raise UsageError(
+            "check.truth names the samples' true answers, and there are no samples. Pass a few "
+            "hundred labelled rows with --samples FILE."
+        )
+    if all(target.precision == "fp32" for target in request.targets):
+        unused = "check.max_drop has no effect, because no target's precision is fp16 or int8."
+        return replace(request, warnings=(*request.warnings, unused))
     return request
 
 

@@ -7,18 +7,27 @@ from pathlib import Path
 from mlflow_export.records.manifest import MANIFEST_FILE, Manifest, TensorSpec
 
 
-def require_readable(samples: Path | None, model: Path | None = None) -> None:
+def require_readable(
+    samples: Path | None,
+    model: Path | None = None,
+    truth: str | None = None,
+    needs_truth: bool = False,
+) -> None:
     """Raise what the worker would. With the `model`'s folder, its signature is applied too."""
     if samples is None:
         return
     # Imported here, so that a call without samples, or one that reuses an export, does not pay.
     from mlflow_export.samples.images import find_images
     from mlflow_export.samples.read import read_file, read_samples
+    from mlflow_export.samples.truth import TruthColumn
 
+    column = None if truth is None else TruthColumn(truth, needs_truth)
     if samples.is_dir():
-        find_images(samples)
+        images = find_images(samples)
+        if column is not None:
+            column.take_folders(samples, images)
     elif model is not None and (inputs := _written_inputs(model)):
-        read_samples(samples, inputs)
+        read_samples(samples, inputs, truth=column)
     else:
         read_file(samples)
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mlflow_export.comparison import holdout
-from mlflow_export.comparison.compare import compare
+from mlflow_export.comparison.accuracy import AccuracyJudge
+from mlflow_export.comparison.compare import compare, different_form
 from mlflow_export.comparison.quantized import compare_quantized, relative_error
 from mlflow_export.comparison.scales import output_scales
 from mlflow_export.jobs.convert import Converted, ConvertJob
@@ -17,7 +18,7 @@ from mlflow_export.runtime.features import Features
 from mlflow_export.runtime.packing import unpacked
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.runtime.session import Session
-from mlflow_export.samples.cases import Case, read_cases
+from mlflow_export.samples.cases import USER_ORIGIN, Case, read_cases
 
 Write = Callable[[Sequence[Layer], Sequence[Tensors]], None]
 """Writes the export with these layers lowered, calibrated on these inputs."""
@@ -89,7 +90,7 @@ class _Attempt:
 
 
 class _Trials:
-    """Writes candidates and runs them, on rows other than those that will judge an int8 export."""
+    """Writes candidates and runs them, on rows other than those that are held out to judge."""
 
     def __init__(
         self, job: ConvertJob, converted: Converted, write: Write, runner: type[Runner]
@@ -100,8 +101,15 @@ class _Trials:
         self._cases = read_cases(job.cases)
         self._scales = output_scales(self._cases)
         self.calibration: list[Tensors] = []
+        batched = job.calling.batched
+        self._judge = job.accuracy and AccuracyJudge(
+            job.accuracy, self._cases, job.outputs, batched
+        )
+        if job.precision == "fp16" and self._judge:
+            others = [case for case in self._cases if case.origin != USER_ORIGIN]
+            self._cases = [*holdout.split(self._cases, batched).tuning, *others]
         if job.precision == "int8":
-            self._cases = holdout.split(self._cases, job.calling.batched).tuning
+            self._cases = holdout.split(self._cases, batched).tuning
             self.calibration = calibration_feeds(job)
             if made := self._manifest["graph_inputs"]:
                 features = Features(self._manifest["inputs"], made)
@@ -112,8 +120,8 @@ class _Trials:
         answers = self._run(self._cases)
         attempt = _Attempt(
             lowered,
-            passed=self._passes(answers, self._job.tolerance),
-            comfortable=self._passes(answers, _with_margin(self._job.tolerance)),
+            passed=self._passes(answers, with_margin=False),
+            comfortable=self._passes(answers, with_margin=True),
             error=relative_error(self._cases, answers),
         )
         print(f"{len(lowered)} layers lowered: error {attempt.error:.3g}, passed {attempt.passed}")
@@ -134,13 +142,18 @@ class _Trials:
         session = Session(self._runner(self._job.folder, self._manifest), self._manifest)
         return [session.run(case.inputs) for case in cases]
 
-    def _passes(self, answers: Sequence[Tensors], tolerance: Tolerance) -> bool:
-        if self._job.rule == "each_value":
-            return not compare(self._cases, answers, tolerance, self._scales).problems
-        classes = len(self._job.metadata.get("labels", ())) or None
-        return not compare_quantized(
-            self._cases, answers, tolerance, classes, self._scales
-        ).problems
+    def _passes(self, answers: Sequence[Tensors], with_margin: bool) -> bool:
+        job, cases, judge = self._job, self._cases, self._judge
+        tolerance = _with_margin(job.tolerance) if with_margin else job.tolerance
+        if any(different_form(name, cases, answers) for name in cases[0].outputs):
+            return False
+        if judge and not judge.passes(judge.measure(cases, answers), with_margin):
+            return False
+        if job.rule == "each_value":
+            return not compare(cases, answers, tolerance, self._scales).problems
+        classes = len(job.metadata.get("labels", ())) or None
+        comparison = compare_quantized(cases, answers, tolerance, classes, self._scales)
+        return not (judge.without_classes(comparison) if judge else comparison).problems
 
 
 def _with_margin(tolerance: Tolerance) -> Tolerance:

@@ -219,6 +219,28 @@ class Limit(Record):
     """Single values that are not allowed."""
 
 
+class Accuracy(Record):
+    """What an fp16 or int8 export loses on held-out labelled samples. 0.01 is one point."""
+
+    truth: str
+    """The name of their column of true answers."""
+    output: str
+    rows: int
+    source: float
+    export: float
+    lost: int
+    gained: int
+    """The rows that only the source gets right, and those that only the export does."""
+    drop: float
+    low: float
+    high: float
+    confidence: float
+    """That of the paired interval from `low` to `high`, around `drop`."""
+    max_drop: float
+    agreement: float
+    """The share of rows in which the export gives the source's class."""
+
+
 class Check(Record):
     """The evidence that an export gives the source's answers, or that it does not."""
 
@@ -238,6 +260,22 @@ class Check(Record):
     edges: tuple[EdgeKind, ...] = ()
     skipped: tuple[str, ...] = ()
     """The kinds of edge row that `check.skip` says never occur."""
+    accuracy: Accuracy | None = None
+
+
+class LibrarySize(Record):
+    """One ABI's library in an `android` export."""
+
+    abi: str
+    size_bytes: int
+    winograd_bytes: int = 0
+    """What it would lose with direct convolutions."""
+
+    @property
+    def growth(self) -> float | None:
+        """The factor by which Winograd has grown it, where that is nearer to 2 than to 1."""
+        factor = self.size_bytes / max(self.size_bytes - self.winograd_bytes, 1)
+        return factor if factor >= 1.5 else None
 
 
 class SourceInfo(Record):
@@ -279,6 +317,7 @@ class Manifest(Record):
     column_rules: tuple[ColumnRule, ...] = ()
     guards: tuple[Guard, ...] = ()
     """Except in ONNX, a graph with guards has a last output `runtime.guards.GUARD_OUTPUT`."""
+    libraries: tuple[LibrarySize, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     check: Check | None = None

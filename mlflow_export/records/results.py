@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mlflow_export.errors import NotVerifiedError
-from mlflow_export.records.manifest import Check, Record, SourceInfo, Status
+from mlflow_export.records.manifest import Check, LibrarySize, Record, SourceInfo, Status
 
 _PLOT_DATA = {"outputs": {"__all__": {"row_errors"}}}
 
@@ -20,6 +20,8 @@ class Export(Record):
     model_uri: str | None = None
     error: str | None = None
     check: Check | None = None
+    libraries: tuple[LibrarySize, ...] = ()
+    """Only for `android`."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     latency_ms: float | None = None
@@ -38,6 +40,8 @@ class Export(Record):
         entry = self.model_dump(mode="json", exclude={"check": _PLOT_DATA})
         if self.latency_ms is None:
             del entry["latency_ms"]
+        if not self.libraries:
+            del entry["libraries"]
         return entry
 
 

@@ -51,6 +51,7 @@ def write_report(report: Report, path: Path) -> None:
         lstrip_blocks=True,
     )
     templates.filters.update(number=units.number, ms=units.milliseconds, size=units.size)
+    templates.filters.update(points=units.points, library=units.library)
     page = templates.get_template("report.html.jinja").render(
         report=report, plotting=plot, kinds=EDGE_KINDS
     )

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mlflow_export.records.results import Export
+from mlflow_export.report import units
 
 _STYLES = {"verified": "green", "reused": "green", "mismatch": "red", "failed": "red"}
 _STYLES["unsupported"] = "yellow"
@@ -48,10 +49,17 @@ class StageLines:
 def print_exports(exports: Sequence[Export], with_revision: bool = False) -> None:
     headings = ["export", "status", "checked on", "rows", "max error", "model"]
     rows = [list(_cells(export)) for export in exports]
+    optional = {
+        "accuracy": [_accuracy(export) for export in exports],
+        "library size": [", ".join(map(units.library, export.libraries)) for export in exports],
+    }
+    optional = {heading: cells for heading, cells in optional.items() if any(cells)}
     if with_revision:
-        headings.insert(-1, "check revision")
-        for row, export in zip(rows, exports, strict=True):
-            row.insert(-1, "-" if export.check is None else str(export.check.revision))
+        optional["check revision"] = [str(e.check.revision) if e.check else "" for e in exports]
+    for heading, cells in optional.items():
+        headings.insert(-1, heading)
+        for row, cell in zip(rows, cells, strict=True):
+            row.insert(-1, cell or "-")
     print_table(headings, rows)
 
 
@@ -63,6 +71,11 @@ def print_diagnostics(exports: Sequence[Export]) -> None:
             say(f"{export.label}: {note}")
         if export.error:
             say(export.error)
+
+
+def _accuracy(export: Export) -> str:
+    accuracy = export.check.accuracy if export.check else None
+    return f"{accuracy.export:.1%} (source {accuracy.source:.1%})" if accuracy else ""
 
 
 def _cells(export: Export) -> tuple[str, ...]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from mlflow_export.records.manifest import LibrarySize
+
 
 def number(value: float | None) -> str:
     if value is None:
@@ -20,3 +22,13 @@ def size(count: float | None) -> str:
         if count >= factor:
             return f"{number(count / factor)} {unit}"
     return f"{count:.0f} B"
+
+
+def points(share: float) -> str:
+    """A difference between two accuracies, in percentage points."""
+    return f"{100 * share:z.2f}"
+
+
+def library(own: LibrarySize) -> str:
+    grown = f" ({own.growth:.1f}x by Winograd)" if own.growth else ""
+    return f"{own.abi} {size(own.size_bytes)}{grown}"

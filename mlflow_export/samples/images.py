@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from mlflow_export.errors import UsageError, summarize
 from mlflow_export.normalization.preprocess import Preprocess
+from mlflow_export.samples.truth import TruthColumn
 
 _SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"),
@@ -19,13 +20,17 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _MAX_BYTES = 256 << 20
 
 
-def read_images(folder: Path, preprocess: Preprocess) -> tuple[np.ndarray, list[str]]:
+def read_images(
+    folder: Path, preprocess: Preprocess, truth: TruthColumn | None = None
+) -> tuple[np.ndarray, list[str]]:
     """Return the model's input for the images in and below `folder`, and warnings."""
     paths = find_images(folder)
     first = preprocess.apply(_decode(paths[0], preprocess.channels))
     warnings = []
     if (step := math.ceil(len(paths) / max(1, _MAX_BYTES // first.nbytes))) > 1:
         warnings.append(f"Only one in {step} of the {len(paths):,} images was used.")
+    if truth is not None:
+        truth.take_folders(folder, paths[::step])
     rows = [first]
     for path in paths[step::step]:  # spread out, because folders are sorted by class
         rows.append(preprocess.apply(_decode(path, preprocess.channels)))

@@ -43,7 +43,12 @@ def verify_export(
     if device is not None and not route.runs_on_device:
         phones = " and ".join(name for name, other in TARGETS.items() if other.runs_on_device)
         raise UsageError(f"--device is for {phones} exports, and {where} is {manifest.label}.")
-    entry = Export(target=manifest.target, label=manifest.label, status="verified")
+    entry = Export(
+        target=manifest.target,
+        label=manifest.label,
+        status="verified",
+        libraries=manifest.libraries,
+    )
     published = as_published(store, folder, manifest) if where.startswith("models:") else None
     if published is not None and published.failure is not None:
         warning = f"{where} failed a recheck, and is withdrawn: {published.failure}"

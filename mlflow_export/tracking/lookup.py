@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from mlflow_export.records.manifest import CHECK_REVISION, Check
+from mlflow_export.records.manifest import CHECK_REVISION, Check, LibrarySize
 from mlflow_export.records.results import Export
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.resolve import Source
@@ -60,6 +60,14 @@ class Published:
     def replaces(self) -> list[str]:
         return str(self.model.tags.get(tags.REPLACES, "")).split()
 
+    @property
+    def libraries(self) -> tuple[LibrarySize, ...]:
+        text = self.model.tags.get(tags.LIBRARIES, "[]")
+        try:
+            return TypeAdapter(tuple[LibrarySize, ...]).validate_json(text)
+        except ValidationError:
+            return ()
+
     def entry(self, reused: bool = False) -> Export:
         try:
             check = Check.model_validate_json(self.model.tags.get(tags.CHECK, ""))
@@ -73,6 +81,7 @@ class Published:
             reused=reused,
             model_uri=self.uri,
             check=check,
+            libraries=self.libraries,
             notes=self.model.tags.get(tags.NOTES, "").splitlines(),
             warnings=check.warnings if check else (),
         )

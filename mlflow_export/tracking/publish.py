@@ -60,6 +60,7 @@ class ExportRun:
         """Upload `folder`, which `seal` completes once it is told the new model's id."""
         assert manifest.check is not None
         notes = "\n".join(manifest.notes)[:_MAX_TAG_LENGTH]
+        libraries = [library.model_dump() for library in manifest.libraries]
         create = functools.partial(
             self._client.create_logged_model,
             name=f"{_model_name(self._source.name)}-{manifest.label}",
@@ -74,6 +75,7 @@ class ExportRun:
             }
             | check_tags(manifest.check)
             | ({tags.REPLACES: " ".join(old.uri for old in replaces)} if replaces else {})
+            | ({tags.LIBRARIES: json.dumps(libraries)} if libraries else {})
             | ({tags.NOTES: notes} if notes else {}),
             params={FLAVOR_PARAM: self._source.flavor} | _flat(manifest.options),
         )
@@ -193,6 +195,8 @@ def _figures(check: Check) -> dict[str, float]:
         "tolerance_used": max(used, default=None),
         "label_agreement": min(agreements, default=None),
     }
+    if (accuracy := check.accuracy) is not None:
+        figures |= {"accuracy": accuracy.export, "accuracy_drop": accuracy.drop}
     return {name: float(value) for name, value in figures.items() if value is not None}
 
 

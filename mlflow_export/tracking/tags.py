@@ -22,6 +22,8 @@ REVISION = "export_check_revision"
 """On an export: the latest revision of the check that it passed. Without the tag, 1."""
 FAILED = "export_check_failed"
 """On an export: why it failed a recheck."""
+LIBRARIES = "export_libraries"
+"""On an `android` export: the size of each library, as JSON."""
 REPLACES = "export_replaces"
 """On an export: the URIs of those that failed a recheck, which its maker may not get to mark."""
 

@@ -24,6 +24,7 @@ from mlflow_export.samples.fit import has_rows
 from mlflow_export.samples.read import binary, delimited, documents, limits, workbook
 from mlflow_export.samples.read.content import Content, Inputs
 from mlflow_export.samples.specs import Data
+from mlflow_export.samples.truth import TruthColumn
 from mlflow_export.system.textfile import TextFile
 
 _EVERY_ROW = sys.maxsize // 2
@@ -42,13 +43,22 @@ def read_file(path: Path, every_row: bool = False) -> Content:
 
 
 def read_samples(
-    path: Path, inputs: Inputs, warnings: list[str] | None = None, every_row: bool = False
+    path: Path,
+    inputs: Inputs,
+    warnings: list[str] | None = None,
+    every_row: bool = False,
+    truth: TruthColumn | None = None,
 ) -> Data:
-    """The first rows of the file, for these inputs. `warnings` is told if there are more."""
+    """The first rows of the file, for these inputs. `warnings` is told if there are more.
+
+    `truth` is given its column, which is then no part of the rows.
+    """
     if inputs and (not has_rows(inputs) or len(wanted_columns(inputs)) > limits.MAX_ROWS):
         every_row = True  # a long list may be something other than rows
     with _errors(path):
-        data = read_file(path, every_row).for_inputs(inputs or None)
+        data = read_file(path, every_row).for_inputs(inputs or None, truth)
+        if truth is not None:
+            truth.require_found()
     if not inputs and isinstance(data, pd.DataFrame):
         unnamed = list(data.columns) == positions_as_names(data.shape[1])
         if unnamed and all(dtype.kind in "iuf" for dtype in data.dtypes):
@@ -58,9 +68,11 @@ def read_samples(
     if every_row or not long:
         return data
     if any(_may_be_one_row(part, inputs) for part in long):
-        return read_samples(path, inputs, every_row=True)
+        return read_samples(path, inputs, every_row=True, truth=truth)
     if warnings is not None:
         warnings.append(f"Only the first {limits.MAX_ROWS:,} rows of the samples were read.")
+    if truth is not None and truth.cells is not None:
+        truth.cells = truth.cells[: limits.MAX_ROWS]
     if isinstance(data, Mapping):
         return {name: a[: limits.MAX_ROWS] if a.ndim else a for name, a in data.items()}
     return data[: limits.MAX_ROWS]

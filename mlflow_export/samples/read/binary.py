@@ -7,6 +7,7 @@ import math
 import os
 import re
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -22,6 +23,7 @@ from mlflow_export.samples.read import limits
 from mlflow_export.samples.read.content import Inputs
 from mlflow_export.samples.read.limits import require_at_most
 from mlflow_export.samples.specs import Data
+from mlflow_export.samples.truth import TruthColumn
 from mlflow_export.system.textfile import MAX_DEPTH
 
 _UNPACKED = "bytes when unpacked"
@@ -36,7 +38,12 @@ class Stored:
     index: tuple[str, ...] = ()
     """The columns that pandas wrote for an index."""
 
-    def for_inputs(self, inputs: Inputs) -> Data:
+    def for_inputs(self, inputs: Inputs, truth: TruthColumn | None = None) -> Data:
+        if truth is not None and isinstance(self.data, pd.DataFrame):
+            rest = truth.out_of_frame(self.data, inputs)
+            return Stored(rest, tuple(n for n in self.index if n in rest)).for_inputs(inputs)
+        if truth is not None and isinstance(self.data, Mapping):
+            return Stored(truth.out_of_arrays(self.data, inputs)).for_inputs(inputs)
         if isinstance(self.data, pd.DataFrame):
             return select(self.data if inputs else self.data.drop(columns=[*self.index]), inputs)
         if isinstance(self.data, np.ndarray) or inputs is None:

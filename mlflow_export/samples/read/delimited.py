@@ -17,6 +17,7 @@ from mlflow_export.samples.read import limits
 from mlflow_export.samples.read.content import Inputs
 from mlflow_export.samples.read.header import SEARCHED_ROWS, names_in
 from mlflow_export.samples.read.table import NO_ROWS, Grid, first_rows
+from mlflow_export.samples.truth import TruthColumn
 from mlflow_export.system.tables import (
     NO_SEPARATOR,
     SEPARATORS,
@@ -40,13 +41,15 @@ class Delimited:
     grid: Grid | None
     """Where the file is a table whatever the model."""
 
-    def for_inputs(self, inputs: Inputs) -> pd.DataFrame:
+    def for_inputs(self, inputs: Inputs, truth: TruthColumn | None = None) -> pd.DataFrame:
         if self.grid is not None:
-            return self.grid.for_inputs(inputs)
+            return self.grid.for_inputs(inputs, truth)
         one_text = inputs is not None and columns.takes_one_text(inputs)
         if one_text and _is_lines(self.file, self.separator):
             lines = (Row(n, [line]) for n, line in enumerate(unfenced(self.file), 1))
-            return Grid(first_rows(lines, self.most), "line {}", self.most).for_inputs(inputs)
+            return Grid(first_rows(lines, self.most), "line {}", self.most).for_inputs(
+                inputs, truth
+            )
         is_texts = one_text and not _is_table(self.head, self.separator)
         # Titles and sentences can mislead the sniffer, so a header with the model's names wins.
         marks = [NO_SEPARATOR if is_texts else self.separator, *SEPARATORS, NO_SEPARATOR]
@@ -54,7 +57,7 @@ class Delimited:
             dict.fromkeys(mark for mark in marks if mark in "".join(self.head) + NO_SEPARATOR),
             key=lambda mark: max(names_in(row, inputs) for row in _top(self.head, mark)),
         )
-        return _grid(self.file, separator, self.most).for_inputs(inputs)
+        return _grid(self.file, separator, self.most).for_inputs(inputs, truth)
 
 
 def read_delimited(file: TextFile, most: int) -> Delimited:

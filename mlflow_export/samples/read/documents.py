@@ -20,6 +20,7 @@ from mlflow_export.samples.read.delimited import unfenced
 from mlflow_export.samples.read.json_rows import FirstRowsDecoder
 from mlflow_export.samples.read.table import NO_ROWS, infer_json_dtype, to_frame, to_tensor
 from mlflow_export.samples.specs import Data
+from mlflow_export.samples.truth import TruthColumn
 from mlflow_export.system.textfile import TextFile, parse_json
 
 Place = Callable[[int], str]
@@ -34,8 +35,8 @@ class Document:
     content: Any
     place: Place
 
-    def for_inputs(self, inputs: Inputs) -> Data:
-        return _interpret(self.content, inputs, self.place)
+    def for_inputs(self, inputs: Inputs, truth: TruthColumn | None = None) -> Data:
+        return _interpret(self.content, inputs, self.place, truth)
 
 
 def read_json(file: TextFile, most: int) -> Document:
@@ -66,26 +67,26 @@ def _is_json(line: str) -> bool:
     return True
 
 
-def _interpret(content: Any, inputs: Inputs, place: Place) -> Data:
+def _interpret(content: Any, inputs: Inputs, place: Place, truth: TruthColumn | None) -> Data:
     names = {*columns.wanted_columns(inputs or ()), *(spec.name for spec in inputs or ())}
     while isinstance(content, dict) and (key := _envelope(content)):
         if key in names and not isinstance(content[key], dict):
             break
         content = content[key]
     if isinstance(content, dict):
-        return _from_object(content, inputs, place)
+        return _from_object(content, inputs, place, truth)
     rows = content if isinstance(content, list) else [content]
     if not rows:
         raise SampleError(NO_ROWS)
     if isinstance(rows[0], dict):
-        return _from_records(rows, inputs, place)
+        return _from_records(rows, inputs, place, truth)
     wanted = columns.wanted_columns(inputs or ())
     if len(wanted) > 1 and inputs is not None and any(spec.columns for spec in inputs):
         rows = rows if isinstance(rows[0], list) else [rows]
         texts = [cell for cell in rows[0] if isinstance(cell, str)]
         if columns.match_names(texts, wanted).keys() == wanted.keys():
-            return _from_rows(rows[0], rows[1:], inputs, lambda row: place(row + 1))
-        return _from_rows(None, rows, inputs, place)
+            return _from_rows(rows[0], rows[1:], inputs, lambda row: place(row + 1), truth)
+        return _from_rows(None, rows, inputs, place, truth)
     if inputs is not None and len(inputs) > 1:
         raise SampleError(f"give each input under its name: {columns.listed(wanted)}.")
     name, dtype = (inputs[0].name, inputs[0].dtype) if inputs else ("input", None)
@@ -97,18 +98,23 @@ def _envelope(content: Mapping[str, Any]) -> str | None:
     return next((key for key in _ENVELOPES if keys == {key}), None)
 
 
-def _from_object(content: dict[str, Any], inputs: Inputs, place: Place) -> Data:
+def _from_object(
+    content: dict[str, Any], inputs: Inputs, place: Place, truth: TruthColumn | None
+) -> Data:
     if not content:
         raise SampleError(NO_ROWS)
     if content.keys() - {"index"} == {"columns", "data"} and isinstance(content["columns"], list):
-        return _from_rows(content["columns"], content["data"], inputs, place)
+        return _from_rows(content["columns"], content["data"], inputs, place, truth)
     values = list(content.values())
     if all(isinstance(value, dict) for value in values):
-        return _from_records(_records_in(content, inputs), inputs, place)
+        return _from_records(_records_in(content, inputs), inputs, place, truth)
+    if truth is not None:
+        content = truth.out_of_arrays(content, inputs)
+        values = list(content.values())
     by_column = inputs is not None and any(spec.columns for spec in inputs)
     lists = [value for value in values if isinstance(value, list)]
     if not lists or (by_column and _scalars_suffice(content, inputs)):
-        return _from_records([content], inputs, place)
+        return _from_records([content], inputs, place, None)
     flat = len(lists) == len(values) and not any(v and isinstance(v[0], list) for v in lists)
     if flat and len({len(value) for value in lists}) == 1:
         named = inputs is not None and columns.match_names(list(content), [inputs[0].name])
@@ -146,7 +152,9 @@ def _records_in(content: Mapping[str, dict[str, Any]], inputs: Inputs) -> list[d
     return [{name: column.get(index) for name, column in content.items()} for index in inner]
 
 
-def _from_rows(names: Sequence[Any] | None, rows: Any, inputs: Inputs, place: Place) -> Data:
+def _from_rows(
+    names: Sequence[Any] | None, rows: Any, inputs: Inputs, place: Place, truth: TruthColumn | None
+) -> Data:
     if not isinstance(rows, list) or not rows:
         raise SampleError(NO_ROWS)
     rows = [row if isinstance(row, list) else [row] for row in rows]
@@ -157,10 +165,14 @@ def _from_rows(names: Sequence[Any] | None, rows: Any, inputs: Inputs, place: Pl
                 f"{place(number)} has {len(row)} values ({columns.listed(row)}), and there are "
                 f"{len(names)} columns. Correct it; write null for a missing value."
             )
-    return _finish([str(name) for name in names], list(zip(*rows, strict=True)), inputs, place)
+    return _finish(
+        [str(name) for name in names], list(zip(*rows, strict=True)), inputs, place, truth
+    )
 
 
-def _from_records(records: Sequence[Any], inputs: Inputs, place: Place) -> Data:
+def _from_records(
+    records: Sequence[Any], inputs: Inputs, place: Place, truth: TruthColumn | None
+) -> Data:
     """A key that a record lacks is a missing value, unless the record has it in another case."""
     for number, record in enumerate(records):
         if not isinstance(record, dict):
@@ -178,13 +190,19 @@ def _from_records(records: Sequence[Any], inputs: Inputs, place: Place) -> Data:
             table |= {key: [record.get(key) for record in records] for key in alike}
         else:
             table[alike[0]] = [next((r[k] for k in alike if k in r), None) for r in records]
-    return _finish(list(table), list(table.values()), inputs, place)
+    return _finish(list(table), list(table.values()), inputs, place, truth)
 
 
 def _finish(
-    names: Sequence[str], by_column: Sequence[Sequence[Any]], inputs: Inputs, place: Place
+    names: Sequence[str],
+    by_column: Sequence[Sequence[Any]],
+    inputs: Inputs,
+    place: Place,
+    truth: TruthColumn | None,
 ) -> Data:
     limits.require_at_most(len(names), limits.MAX_COLUMNS, "columns")
+    if truth is not None:
+        names, by_column = truth.take(names, by_column, inputs)
     frame = to_frame(names, by_column, place, inputs, infer=infer_json_dtype)
     if inputs is None and any(isinstance(cell, np.ndarray) for cell in frame.iloc[0]):
         return {name: np.array(frame[name].tolist()) for name in frame}

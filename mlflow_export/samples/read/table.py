@@ -18,6 +18,7 @@ from mlflow_export.samples.date_cells import read_dates
 from mlflow_export.samples.read import limits
 from mlflow_export.samples.read.content import Inputs
 from mlflow_export.samples.read.header import SEARCHED_ROWS, Start, find_start, sure_start
+from mlflow_export.samples.truth import TruthColumn
 from mlflow_export.system.tables import Row
 
 NO_ROWS = "there are no rows of data. Save at least one."
@@ -44,9 +45,11 @@ class Grid:
             _into_columns(*self._split(start), self.place)
         return self
 
-    def for_inputs(self, inputs: Inputs) -> pd.DataFrame:
+    def for_inputs(self, inputs: Inputs, truth: TruthColumn | None = None) -> pd.DataFrame:
         header, body = self._split(find_start(self.rows, inputs, self.place))
         names, by_column = _into_columns(header, body, self.place)
+        if truth is not None:
+            names, by_column = truth.take(names, by_column, inputs)
         frame = to_frame(
             names,
             by_column,

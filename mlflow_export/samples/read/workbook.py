@@ -17,6 +17,7 @@ from mlflow_export.samples.read import limits
 from mlflow_export.samples.read.content import Content, Inputs
 from mlflow_export.samples.read.header import SEARCHED_ROWS, names_in
 from mlflow_export.samples.read.table import NO_ROWS, Grid, first_rows
+from mlflow_export.samples.truth import TruthColumn
 from mlflow_export.system.tables import Row
 
 _LAST_ROW = 1 << 20  # Excel's own limit
@@ -30,9 +31,9 @@ class Sheets:
     tops: Mapping[str, Sequence[Row]]
     most: int
 
-    def for_inputs(self, inputs: Inputs) -> pd.DataFrame:
+    def for_inputs(self, inputs: Inputs, truth: TruthColumn | None = None) -> pd.DataFrame:
         title = max(self.tops, key=lambda title: _merit(self.tops[title], inputs))
-        return _read_sheet(self.path, title, self.most).for_inputs(inputs)
+        return _read_sheet(self.path, title, self.most).for_inputs(inputs, truth)
 
 
 def read_xlsx(path: Path, archive: zipfile.ZipFile, most: int) -> Content:

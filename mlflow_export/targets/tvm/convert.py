@@ -27,6 +27,7 @@ from mlflow_export.targets.tvm.android.aar import write_aar
 from mlflow_export.targets.tvm.android.elf_check import require_fit
 from mlflow_export.targets.tvm.android.emulation import find_launcher, install_advice
 from mlflow_export.targets.tvm.android.runners import android_runners, twin_folder
+from mlflow_export.targets.tvm.android.sizes import with_sizes
 from mlflow_export.targets.tvm.front import compile_front, graph_name
 from mlflow_export.targets.tvm.importing import import_tvm
 from mlflow_export.targets.tvm.interface import Interface, compile_jni, write_header
@@ -111,7 +112,8 @@ def _write_android(
         write_aar(job.folder / f"{interface.name}.aar", interface, libraries, job.metadata)
     details = {"abis": options.abis, "runtime": options.runtime, "ndk": ndk is not None}
     warnings = [_twin_warning(not_runnable)] if not_runnable else []
-    return _converted(library, programs[0], details, warnings), programs[0]
+    converted = _converted(library, programs[0], details, warnings)
+    return with_sizes(converted, libraries, programs), programs[0]
 
 
 def _build(

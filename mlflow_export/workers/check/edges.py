@@ -15,6 +15,7 @@ from mlflow_export.comparison.edges import (
     summary,
     within,
 )
+from mlflow_export.comparison.far_off import far_off_warnings
 from mlflow_export.comparison.limits import find_limits, is_past_float64
 from mlflow_export.comparison.quantized import dequantized
 from mlflow_export.comparison.scales import Scales, output_scales
@@ -88,6 +89,8 @@ def check_edge_rows(
             f"{', '.join(kinds)}. Use it on rows like those that it was checked on."
         )
         warnings.append(warning)
+    if job.rule == "held_out":
+        warnings += far_off_warnings(trials, scales)
     if manifest.runner is None and (reasons := _unguarded(runner, manifest, judge, cases)):
         warnings.append(
             f"{reasons[0]} The library gives an answer, so the app must not pass such input; see "

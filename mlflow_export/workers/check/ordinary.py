@@ -23,6 +23,7 @@ from mlflow_export.records.manifest import CHECK_REVISION, Check, Manifest
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import Case
+from mlflow_export.workers.check.accuracy import with_accuracy
 
 _ENOUGH_ROWS = 100
 
@@ -31,7 +32,7 @@ def check_ordinary_rows(
     job: CheckJob, runner: Runner, manifest: Manifest, cases: Sequence[Case], scales: Scales
 ) -> Check:
     tolerance, rule = job.tolerance, job.rule
-    if runner.row_limit is not None:
+    if runner.row_limit is not None and job.accuracy is None:  # which takes every held-out row
         cases = _first_rows(cases, runner.row_limit, manifest.calling.batched)
     session = Session(runner, manifest.model_dump())
     check = Check.model_validate(
@@ -69,6 +70,7 @@ def check_ordinary_rows(
         comparison = compare_replayed(cases[0], answers[0], tolerance, scales)
     else:
         check, comparison = _judge_held_out(job, check, cases, answers, manifest, scales)
+    check, comparison = with_accuracy(job, manifest, cases, answers, check, comparison)
     return check.model_copy(
         update={
             "passed": not comparison.problems,
@@ -93,10 +95,7 @@ def _judge_held_out(
     answered = [replace(case, outputs=got) for case, got in zip(cases, answers, strict=True)]
     batched = manifest.calling.batched
     wanted, given = (
-        holdout.split(own, batched).judging
-        if job.calibrated_on_samples
-        else holdout.user_rows(own, batched)
-        for own in (cases, answered)
+        holdout.judging(own, batched, job.calibrated_on_samples) for own in (cases, answered)
     )
     rows = sum(case.rows for case in wanted)
     few = f"int8 was judged on only {rows} rows, which proves little. Pass a few hundred samples."

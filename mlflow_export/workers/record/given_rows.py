@@ -27,6 +27,7 @@ from mlflow_export.samples.specs import (
     with_missing_values,
     with_stored_dates,
 )
+from mlflow_export.samples.truth import TruthColumn
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.workers.record import image_rows
 
@@ -35,6 +36,7 @@ from mlflow_export.workers.record import image_rows
 class GivenRows:
     samples: Tensors | None
     example: Tensors | None
+    truth: TruthColumn | None = None
 
 
 def bind_inputs(
@@ -57,8 +59,9 @@ def bind_inputs(
         specs = _remembered_if_exported(adapter, job.exported_inputs)
     folder = job.samples if job.samples is not None and job.samples.is_dir() else None
     samples = None
+    truth = None if job.truth is None else TruthColumn(job.truth, job.needs_truth)
     if job.samples is not None and not folder:
-        samples = read_samples(job.samples, specs, adapter.warnings, every_row)
+        samples = read_samples(job.samples, specs, adapter.warnings, every_row, truth)
     if isinstance(samples, pd.DataFrame) and not wanted_columns(specs or ()):
         samples = _as_trained(samples, adapter, has_specs=specs is not None)
     if specs is None and folder:
@@ -83,7 +86,7 @@ def bind_inputs(
     adapter.inputs = adapter.bind(specs)
     fitted_samples = fitted_example = None
     if folder:
-        fitted_samples = image_rows.from_folder(folder, adapter, metadata)
+        fitted_samples = image_rows.from_folder(folder, adapter, metadata, truth)
     elif samples is not None:
         choices = adapter.hints().choices if adapter.tabular else None
         prepared = image_rows.from_pixels(samples, adapter, metadata) or adapter.prepare(samples)
@@ -93,7 +96,7 @@ def bind_inputs(
             fitted_example = fit(adapter.prepare(example), adapter.inputs, "the input example")
         except UsageError as error:
             adapter.warnings.append(f"{error} It was left out of the check.")
-    return GivenRows(fitted_samples, fitted_example)
+    return GivenRows(fitted_samples, fitted_example, truth)
 
 
 def _remembered_if_exported(

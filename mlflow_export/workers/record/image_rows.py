@@ -18,6 +18,7 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import dtype_name
 from mlflow_export.samples.images import read_images
 from mlflow_export.samples.specs import UNNAMED_INPUT
+from mlflow_export.samples.truth import TruthColumn
 from mlflow_export.sources.contract import Adapter
 
 
@@ -31,7 +32,9 @@ def inputs_from_metadata(metadata: Mapping[str, Any]) -> tuple[TensorSpec, ...] 
     return (TensorSpec(name=UNNAMED_INPUT, dtype="float32", shape=(DYNAMIC, *row)),)
 
 
-def from_folder(folder: Path, adapter: Adapter, metadata: Mapping[str, Any]) -> Tensors:
+def from_folder(
+    folder: Path, adapter: Adapter, metadata: Mapping[str, Any], truth: TruthColumn | None
+) -> Tensors:
     if (plan := _plan(adapter, metadata)) is None:
         shapes = ", ".join(f"'{spec.name}' {spec.shape}" for spec in adapter.inputs)
         raise UsageError(
@@ -43,7 +46,7 @@ def from_folder(folder: Path, adapter: Adapter, metadata: Mapping[str, Any]) -> 
             "There is no `preprocess` metadata, so the images were scaled to between 0 and 1. "
             "If the model takes something else, say so with --normalization."
         )
-    rows, warnings = read_images(folder, plan)
+    rows, warnings = read_images(folder, plan, truth)
     adapter.warnings += warnings
     return {plan.spec.name: rows}
 

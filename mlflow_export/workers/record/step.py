@@ -44,6 +44,7 @@ from mlflow_export.workers.record.metadata import (
 from mlflow_export.workers.record.recorder import Recorder
 from mlflow_export.workers.record.signature import built_in_params, inherited_fields
 from mlflow_export.workers.record.size_limits import size_limits
+from mlflow_export.workers.record.true_answers import with_truth
 
 _MOST_TRIAL_BYTES = 20 << 20
 
@@ -177,6 +178,7 @@ def record(adapter: Adapter, job: SourceJob) -> _Recorded:
         latency_ms=rough_latency_ms(recorder.call, recorder.cases),
         warnings=(*recorder.warnings, *unvarying_outputs(recorder.cases, recorder.batched)),
     )
+    recording = with_truth(recording, adapter, given, recorder.cases, job)
     return _Recorded(
         adapter, complete_metadata(recording, job), trace, recorder, job.golden_from_samples, edges
     )
