@@ -65,7 +65,9 @@ def _word_ids(model: Any, texts: Tensor, numbers: dict[str, int]) -> Tensor:
     translated = None if model.strip_accents else _in_re2(pattern, model.lowercase)
     # ONNX Runtime lowers İ to a plain i, so only a pattern that has İ built in may rely on it.
     lowers_first = translated is not None and model.lowercase and not translated[1]
-    if (translated is None or lowers_first) and (run := Run.of(pattern)):
+    # It also lowers a final Σ to the sigma that is not final, which a text may have as well.
+    has_sigma = model.lowercase and any(word.upper().endswith("Σ") for word in numbers)
+    if (translated is None or lowers_first or has_sigma) and (run := Run.of(pattern)):
         return tokens.without_skipped(characters.word_ids(model, run, texts, numbers))
     if translated is None:
         stripping = "strip_accents and " if model.strip_accents else ""

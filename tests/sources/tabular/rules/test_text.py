@@ -50,6 +50,13 @@ def test_an_accented_word_counts_as_the_plain_one(tmp_path):
     assert run({"input": np.array(["CAFÉ, cafe\u0301 crème cafés"])})["output"].tolist() == [[2, 1]]
 
 
+def test_a_final_sigma_is_told_from_the_other(tmp_path):
+    model = CountVectorizer().fit(["οδος cafe"])
+    run = converted(model, np.array(["cafe"], object), tmp_path)
+    rows = ["οδος", "ΟΔΟΣ. cafe", "οδοσ", "Οδοσ ΟΔΟΣ"]
+    assert run({"input": np.array(rows)})["output"].tolist() == [[0, 1], [1, 1], [0, 0], [0, 1]]
+
+
 def test_a_pattern_that_has_no_form_is_named(tmp_path):
     model = CountVectorizer(token_pattern=r"(?<=#)\w+").fit(["#tag"])
     with pytest.raises(UnsupportedError, match="token_pattern"):
