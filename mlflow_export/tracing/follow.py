@@ -63,6 +63,7 @@ def follow(
             except Abandoned:
                 outcome = Outcome(Unknown(frozenset(trace.blockers)))
                 break
+            memory.carry_changed()
         trace.blockers |= blockers_in([value for _, value in options_of(outcome.value)])
         if outcome.error is not None and not trace.blockers:
             trace.blockers.add(outcome.error.traced_at)  # type: ignore[attr-defined]

@@ -1,7 +1,9 @@
 """Tiny models whose code no graph can stand for, each with the lines that a refusal must name."""
 
+import collections
 import datetime
 import functools
+import heapq
 import itertools
 import json
 import os
@@ -290,6 +292,40 @@ _tickets = itertools.count()
 def counter_in_a_global(df):
     warm = next(_tickets) > 10_000
     return df["amount"] + warm
+
+
+@case(
+    "process",
+    'rotated = model_input["amount"] * self.turns[0]',
+    "pushed = len(self.heap) < 10_000",
+    "added = self.counts[0] < 10_000",
+    "stepped = self.steps.item() < 10_000",
+)
+class ChangedInsideLibraries(mlflow.pyfunc.PythonModel):
+    def load_context(self, context):
+        import torch
+
+        self.turns, self.heap = collections.deque([1.0] * 5000 + [2.0] * 5000), []
+        self.counts, self.steps = np.zeros(1), torch.zeros(1)
+
+    def predict(self, context, model_input):
+        rotated = model_input["amount"] * self.turns[0]
+        pushed = len(self.heap) < 10_000
+        added = self.counts[0] < 10_000
+        stepped = self.steps.item() < 10_000
+        self.turns.rotate(-1)
+        heapq.heappush(self.heap, 1)
+        view = self.counts[:]
+        view += 1
+        self.steps.add_(1)
+        return rotated + pushed + added + stepped
+
+
+@case("clock", 'first = pd.to_datetime(["today"])[0].year', 'second = pd.Timestamp("09:00").year')
+def today_by_other_names(df):
+    first = pd.to_datetime(["today"])[0].year
+    second = pd.Timestamp("09:00").year
+    return df["amount"] + first + second
 
 
 @case("process", 'return df["plan"].apply(lambda plan: hash(plan) % 16)')

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_export.tracing.blockers import Blocked, OtherRows
+from mlflow_export.tracing.blockers import Blocked, OtherRows, here
 from mlflow_export.tracing.following import purity, rules
 from mlflow_export.tracing.following.batch_values import BatchValue
 from mlflow_export.tracing.following.loops import Filled, append, drained, loops, note_use
@@ -68,7 +68,8 @@ def seen(value: Any) -> Any:
         if loops().turns:
             note_use(value)
     if (blocker := memory().carried.get(id(value))) is not None:
-        return Unknown(frozenset({blocker}))
+        # A change that was found afterwards has no line, so the line that reads it is named.
+        return Unknown(frozenset({blocker if blocker.line else here(blocker.what, blocker.advice)}))
     return value
 
 

@@ -7,11 +7,15 @@ is followed again with that place marked as unknown.
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import types
-from collections.abc import Container, Iterable
+import zlib
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from mlflow_export.tracing.blockers import Blocker, OtherRows, followed_frames, here
 from mlflow_export.tracing.following.purity import is_own_class, is_own_function
@@ -57,6 +61,18 @@ def _held_by(value: Any) -> Iterable[Any]:
     )
 
 
+def _content(value: Any) -> Hashable:
+    """Changes when a sequence or an array is changed in place."""
+    if type(value) in (list, set, collections.deque):
+        return hash(tuple(map(id, value)))
+    if type(value).__module__.startswith("torch") and hasattr(value, "storage_offset"):
+        with contextlib.suppress(TypeError, RuntimeError):  # not every tensor is an array
+            value = value.numpy(force=True)
+    if isinstance(value, np.ndarray | bytearray):
+        return zlib.crc32(np.asarray(value).tobytes())
+    return None
+
+
 @dataclass
 class RowScope:
     """Code that runs for each row is being followed."""
@@ -69,6 +85,8 @@ class RowScope:
 class Memory:
     lasting: dict[int, Any] = field(default_factory=dict)
     """What was there before the call."""
+    contents: dict[int, Hashable] = field(default_factory=dict)
+    """What those held then."""
     carried: dict[Any, Blocker] = field(default_factory=dict)
     """What a call changes of that: an object's id, or that and an attribute's name."""
     written: dict[tuple[int, str], Any] = field(default_factory=dict)
@@ -79,7 +97,15 @@ class Memory:
 
     def keep(self, value: Any) -> None:
         if id(value) not in self.lasting:
-            self.lasting |= reachable([value], self.lasting)
+            found = reachable([value], self.lasting)
+            self.lasting |= found
+            self.contents |= {key: _content(own) for key, own in found.items()}
+
+    def carry_changed(self) -> None:
+        """For changes that no hook saw: through a view, or inside a library, as by `heappush`."""
+        for key, value in self.lasting.items():
+            if key not in self.carried and _content(value) != self.contents[key]:
+                self.carry(key, f"This {type(value).__name__}")
 
     def shared_now(self, *more: Any) -> dict[int, Any]:
         variables = (value for frame in followed_frames() for value in frame.f_locals.values())

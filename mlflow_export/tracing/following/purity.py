@@ -5,6 +5,7 @@ Pure means on the lists here. Any other call is not made, and its result is unkn
 
 from __future__ import annotations
 
+import re
 import sys
 import types
 from collections.abc import Sequence
@@ -42,7 +43,9 @@ _NAMED_CAUSES = {
     "the clock": ("now", "utcnow", "today"),
     "the time zone of the machine": ("fromtimestamp", "astimezone", "timestamp"),
     "chance": ("rvs", "sample", "rand", "randn", "randint", "randperm", "rand_like", "randn_like",
-               "dropout", "bernoulli", "multinomial", "normal", "shuffle", "resample"),
+               "dropout", "bernoulli", "multinomial", "normal", "shuffle", "resample", "poisson",
+               "rsample", "gumbel_softmax", "randint_like", "uniform_", "normal_", "random_",
+               "bernoulli_", "exponential_", "log_normal_", "cauchy_", "geometric_"),
     "files": ("open", "input", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "load_npz",
               "load_model", "load_weights", "Booster", "ExcelFile", "HDFStore", "dump"),
     "the process": ("id", "hash", "globals", "locals", "vars", "eval", "exec", "get_option"),
@@ -55,6 +58,7 @@ _LIBRARIES = {
     *("statsmodels", "structlog", "tqdm", "transformers", "yaml"),
 }
 _DATE_READERS = ("Timestamp", "to_datetime", "datetime64", "Period", "date_range", "DatetimeIndex")
+_TIME_OF_DAY = re.compile(r"\d\d?:[\d:.]+ ?([ap]m)?")
 _STORE_IT = "Read it in fit() or load_context(), or pass it as a column or a param."
 
 
@@ -108,8 +112,7 @@ def impurity(function: Any, args: Sequence[Any]) -> Blocked | None:
     causes = [c for c, own in _CAUSES.items() if any(f"{module}.".startswith(f"{m}.") for m in own)]
     causes += [cause for cause, names in _NAMED_CAUSES.items() if name in names]
     causes += ["files"] * (name.startswith("read_") and module.startswith("pandas"))
-    words = (arg.strip().lower() for arg in args if isinstance(arg, str))
-    causes += ["the clock"] * (name in _DATE_READERS and bool({"now", "today"} & set(words)))
+    causes += ["the clock"] * (name in _DATE_READERS and _names_today(args))
     if (name, module.partition(".")[0]) == ("eval", "torch"):
         return None
     if module.startswith("mlflow.") and _only_reads(function, module, name):
@@ -127,6 +130,14 @@ def impurity(function: Any, args: Sequence[Any]) -> Blocked | None:
     if module.partition(".")[0] in _PURE or (module, name) == ("logging", "getLogger"):
         return None
     return Blocked(f"{name_of(function)} cannot be followed", _STORE_IT)
+
+
+def _names_today(args: Sequence[Any]) -> bool:
+    """Without a format, pandas also gives a bare time of day today's date."""
+    items = (own for arg in args for own in (arg if isinstance(arg, list | tuple) else [arg]))
+    words = {own.strip().lower() for own in items if isinstance(own, str)}
+    is_bare_time = any(map(_TIME_OF_DAY.fullmatch, words)) and not any("%" in own for own in words)
+    return is_bare_time or bool({"now", "today"} & words)
 
 
 def _only_reads(function: Any, module: str, name: str) -> bool:
