@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from mlflow_export.graphs.onnx.builder import constant_of
 from mlflow_export.graphs.onnx.interface import fed_by_inputs
+from mlflow_export.graphs.onnx.splits import is_stable
 from mlflow_export.runtime.runner import Tensors
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -126,7 +127,7 @@ def is_unspecified(node: ir.Node, operand: np.ndarray, drop_nan: Collection[str]
 
 def has_tie(node: ir.Node, operand: np.ndarray) -> bool:
     """Whether the indices that the node gives hang on the order of values that are equal."""
-    if node.op_type not in _CHOOSING or not operand.size:
+    if node.op_type not in _CHOOSING or not operand.size or is_stable(node):
         return False
     if node.op_type != "TopK" and operand.dtype.kind != "f":
         return (

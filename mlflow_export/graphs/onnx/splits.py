@@ -10,6 +10,7 @@ from mlflow_export.graphs.onnx.lowering import trees
 
 _BRANCH = "mlflow-export branch"  # a node's doc_string
 _WAVE = "mlflow-export wave"
+_STABLE = "mlflow-export stable"
 _PRODUCT = "mlflow-export product"
 
 
@@ -29,6 +30,16 @@ def mark_product(node: ir.Node) -> None:
 
 def products(graph: ir.Graph) -> list[ir.Node]:
     return [node for node in graph if node.doc_string == _PRODUCT]
+
+
+def mark_stable(node: ir.Node | None) -> None:
+    """Note that the `TopK` must keep equal values in their order, so that its ties are checked."""
+    if node is not None:
+        node.doc_string = _STABLE
+
+
+def is_stable(node: ir.Node) -> bool:
+    return node.doc_string == _STABLE
 
 
 def mark_wave(node: ir.Node | None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.graphs.onnx.builder import ML_DOMAIN, STRING, Tensor, concat
+from mlflow_export.graphs.onnx.splits import mark_stable
 
 UNKNOWN, SKIPPED = -1, -2
 PADDING = "\x01\x01"
@@ -33,7 +34,9 @@ def width_of(matrix: Tensor) -> Tensor:
 
 def places_first(chosen: Tensor) -> Tensor:
     """Each row's places: those that are `chosen` in their order, and then the others."""
-    return (-chosen.cast(np.float32)).smallest(width_of(chosen))[1]
+    _, places = (-chosen.cast(np.float32)).smallest(width_of(chosen))
+    mark_stable(places.value.producer())
+    return places
 
 
 def without_skipped(ids: Tensor) -> Tensor:

@@ -1,9 +1,13 @@
 """Vectorizers against scikit-learn's own counts, on text from many scripts."""
 
+import mlflow
 import numpy as np
 import pytest
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
 
+import mlflow_export
 from mlflow_export.errors import UnsupportedError
 from tests.support.classical import converted
 
@@ -68,3 +72,16 @@ def test_alternatives_that_onnx_runtime_takes_in_another_order_are_refused(patte
     model = CountVectorizer(token_pattern=pattern).fit(["new 42"])
     with pytest.raises(UnsupportedError, match="longer alternative first"):
         converted(model, np.array(["new"], object), tmp_path)
+
+
+@pytest.mark.usefixtures("store", "inline")
+def test_edge_rows_count_though_stop_words_are_sorted_away(tmp_path):
+    rows = np.array(texts(0, 60), object)
+    model = make_pipeline(CountVectorizer(stop_words="english", ngram_range=(1, 2)), Ridge())
+    settings = {"serialization_format": "cloudpickle", "pip_requirements": []}
+    model.fit(rows, np.arange(60))
+    mlflow.sklearn.save_model(model, tmp_path / "source", input_example=rows[:5], **settings)
+    check = mlflow_export.export(tmp_path / "source", "onnx")["onnx"].check
+    assert check.passed
+    (strings,) = (own for own in check.edges if own.kind == "strings")
+    assert strings.compared > 0 == strings.left_out
