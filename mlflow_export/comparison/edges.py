@@ -30,7 +30,7 @@ class Trial:
     """One edge row; or one whole call, where rows affect each other."""
 
     case: Case
-    state: Literal["compared", "rejected", "limited", "differing"]
+    state: Literal["compared", "rejected", "limited", "differing", "left_out"]
     answer: Tensors | None = None
     error: str | None = None
 
@@ -155,7 +155,7 @@ def summary(trials: Sequence[Trial], edges: Edges) -> tuple[EdgeKind, ...]:
         counts[trial.case.origin][trial.state] += 1
         counts[trial.case.origin]["compared"] += trial.state == "differing"
     for kind, count in edges.left_out.items():
-        counts[kind]["left_out"] = count
+        counts[kind]["left_out"] += count
     return tuple(EdgeKind(kind=kind, **own) for kind, own in counts.items() if own.total())
 
 

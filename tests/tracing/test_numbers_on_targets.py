@@ -1,5 +1,7 @@
 """Numeric code on the targets whose arithmetic is not ONNX Runtime's."""
 
+import math
+
 import mlflow
 import numpy as np
 import pandas as pd
@@ -77,3 +79,28 @@ def test_a_product_past_int32_is_a_limit_of_openvino(tmp_path):
 def test_steps_that_float32_moves_are_refused_for_openvino(tmp_path):
     result = exported(lambda X: (X["price"] // 0.1).to_numpy(), tmp_path, "openvino")
     assert "rounds float64 to float32" in result.exports[0].error
+
+
+def test_an_exp_that_overflows_only_in_float32_is_no_error(tmp_path):
+    def squashed(X):
+        return X["change"].apply(lambda change: 1 / (1 + math.exp(-change)))
+
+    exported(squashed, tmp_path, "openvino").raise_for_status()
+    export = mlflow.pyfunc.load_model(tmp_path / "out" / "openvino")
+    rows = orders(3, 1).assign(change=[-200.0, 0.3, 200.0])
+    np.testing.assert_allclose(export.predict(rows), squashed(rows), atol=1e-6)
+    with pytest.raises(ValueError, match="math range error"):
+        export.predict(rows.assign(change=-800.0))
+
+
+def test_floats_that_must_be_whole_reach_openvino_and_a_fraction_raises(tmp_path):
+    def tens(X):
+        return (X["price"].round().where(X["count"] < 99, X["price"]).astype("Int64") // 10).astype(
+            float
+        )
+
+    exported(tens, tmp_path, "openvino").raise_for_status()
+    export, rows = mlflow.pyfunc.load_model(tmp_path / "out" / "openvino"), orders(50, 1)
+    np.testing.assert_array_equal(export.predict(rows), tens(rows))
+    with pytest.raises(ValueError, match="Int64"):
+        export.predict(rows.assign(price=2.5, count=100))

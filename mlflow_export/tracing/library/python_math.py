@@ -6,6 +6,7 @@ import bisect
 import functools
 import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from mlflow_export.tracing.library.python import as_int, one_cell
 from mlflow_export.tracing.symbols import numbers
 from mlflow_export.tracing.symbols.expressions import FLOAT, OBJECT, Expr, all_of
 
+_MOST_EXPONENT = math.log(sys.float_info.max)
 _IN_NUMPY = {"pow": "power"} | {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2")}
 
 
@@ -66,7 +68,9 @@ def _math(ufunc: Any, *values: Any) -> Any:
         overflows = ufunc in (np.exp, np.expm1, np.power, np.sinh, np.cosh)
         fail(result.is_nan() & all_of(~a.is_nan() for a in args), ValueError("math domain error"))
         error = OverflowError("math range error") if overflows else ValueError("math domain error")
-        fail(result.is_inf() & is_finite, error)
+        # Asked of the argument where that is simple, since float32 would overflow sooner.
+        is_past = args[0] > _MOST_EXPONENT if ufunc in (np.exp, np.expm1) else result.is_inf()
+        fail(is_past & is_finite, error)
     return scalar(objects.by_python(result))
 
 

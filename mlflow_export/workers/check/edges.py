@@ -27,6 +27,7 @@ from mlflow_export.runtime.runner import Runner
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import Case, fitting
 from mlflow_export.samples.edges import Edges
+from mlflow_export.workers.check.narrow import without_unseen_rejections
 
 # 8 bits are judged on many rows together. One row is held to this, to tell when it is far off.
 _ONE_ROW_IN_8_BITS = Tolerance(rtol=0.1, atol=0.2)
@@ -66,10 +67,12 @@ def check_edge_rows(
             scales=output_scales(real),
         )
     trials = judge.trials(cases)
+    is_narrow = not target_route(manifest.target).has_float64
+    if is_narrow and job.onnx is not None:
+        trials = without_unseen_rejections(trials, job.onnx, ordinary[0], calling.batched)
     is_exact = job.rule == "each_value" and job.precision == "fp32"
     if differing_kinds(trials) and not job.published:
         failed = _runtimes_faults(job, manifest, judge, trials, ordinary[0], is_exact)
-        is_narrow = not target_route(manifest.target).has_float64
         failed, others = (
             [replace(trial, case=_without_dates(trial.case, manifest)) for trial in own]
             for own in (failed, trials)
