@@ -31,7 +31,7 @@ def _operators() -> dict[str, Any]:
 
 
 def _convert(calls: Mapping[str, Sequence[Any]], route: str) -> Converted:
-    """As one model; if that fails, by halves, and at last the float and integer calls apart."""
+    """As one model; if that fails, by halves, and at last each call alone."""
     from benchmarks.sweep.pytorch.calls import probes_of
 
     flat = [call for own in calls.values() for call in own]
@@ -44,8 +44,8 @@ def _convert(calls: Mapping[str, Sequence[Any]], route: str) -> Converted:
     if half := len(items) // 2:
         return _convert(dict(items[:half]), route) | _convert(dict(items[half:]), route)
     name = items[0][0]
-    floats = [call for call in flat if call.tensors[0].is_floating_point()]
-    return _convert({name: floats}, route) if 0 < len(floats) < len(flat) else {name: reason}
+    each = [_convert({name: [call]}, route)[name] for call in flat] if len(flat) > 1 else []
+    return {name: [probe for own in each if not isinstance(own, str) for probe in own] or reason}
 
 
 def converted(route: str, pattern: str, keep: bool) -> Converted:

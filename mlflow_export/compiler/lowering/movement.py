@@ -79,6 +79,8 @@ def _pad(plan: Plan, node: Node, x: View, _: View, fill: View | None = None, *__
         x = x.slice(axis, max(-low, 0), x.shape[axis] + min(low, 0) + min(high, 0))
         before[axis], after[axis] = max(low, 0), max(high, 0)
     mode = node.attrs.get("mode", "constant")
+    if mode != "constant" and not x.size and all(node.outputs[0].shape):
+        raise node.unsupported("it crops away the values that it would pad with")
     if mode == "constant" or not x.size:
         value = load(fill.split(())) if fill is not None and fill.size else const(0, x.dtype)
         return plan.pad(x, before, after, value)

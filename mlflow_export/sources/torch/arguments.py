@@ -1,4 +1,4 @@
-"""Calls that torch translates wrongly or not at all, written out in other operators."""
+"""Calls that torch translates wrongly for some arguments, written out in other operators."""
 
 from __future__ import annotations
 
@@ -11,14 +11,17 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from mlflow_export.sources.torch import untranslated
+from mlflow_export.sources.torch.programs import operator_name
+
 _AVERAGES = {2: torch.nn.functional.avg_pool2d, 3: torch.nn.functional.avg_pool3d}
-_MOST_SUBTRACTED_ROWS = 25  # past this, torch takes Euclidean distances from a matrix product
 
 
 def decompositions(program: torch.export.ExportedProgram) -> dict[Any, Callable[..., Any]]:
-    """Only for the calls that the program has, since decomposing it takes time."""
+    """None unless the program has a call that needs one, since decomposing it takes time."""
     aten = torch.ops.aten
-    rules: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    rules: dict[Any, untranslated.Rule] = {
+        **untranslated.rules(),
         aten.avg_pool2d.default: (_has_divisor, functools.partial(_pool_with_divisor, 2)),
         aten.avg_pool3d.default: (_has_divisor, functools.partial(_pool_with_divisor, 3)),
         aten.scatter.src: (_has_spare_values, functools.partial(_scatter, torch.scatter)),
@@ -38,23 +41,30 @@ def decompositions(program: torch.export.ExportedProgram) -> dict[Any, Callable[
         aten.arange.start_step: (_has_fractional_step, _steps),
         aten.pow.Tensor_Scalar: (_is_whole_power, _product),
         aten.square.default: (_is_whole_power, _product),
-        aten.hypot.default: (lambda x, y: True, _hypot),
-        aten.median.dim: (lambda x, *_, **__: x.ndim > 0, _median),
-        aten.cdist.default: (lambda *_, **__: True, _distances),
+        aten.pad.default: (_pads_and_crops, _pad_then_crop),
+        aten.histc.default: (lambda x, *_: x.is_floating_point(), _histogram),
     }
     in_place = {
         aten.pow_.Scalar: aten.pow.Tensor_Scalar,
+        aten.index_reduce_.default: aten.index_reduce.default,
         aten.scatter_.src: aten.scatter.src,
+        aten.scatter_.reduce: aten.scatter.reduce,
+        aten.scatter_.value_reduce: aten.scatter.value_reduce,
         aten.scatter_add_.default: aten.scatter_add.default,
         aten.scatter_reduce_.two: aten.scatter_reduce.two,
     }
-    table: dict[Any, Callable[..., Any]] = {}
-    for node in program.graph.nodes:
-        if (target := in_place.get(node.target, node.target)) in rules:
-            applies, rule = rules[target]
-            if applies(*torch.fx.map_arg(node.args, lambda n: n.meta.get("val")), **node.kwargs):
-                table[target] = functools.partial(_where_it_applies, applies, rule)
-    return table
+
+    def needs_one(node: torch.fx.Node) -> bool:
+        if node.target is aten.diagonal.default:  # writing to it makes a `diagonal_scatter`
+            return any(operator_name(user).endswith("_") for user in node.users)
+        given, named = torch.fx.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val"))
+        target = in_place.get(node.target, node.target)
+        return target in rules and rules[target][0](*given, **named)
+
+    if not any(map(needs_one, program.graph.nodes)):
+        return {}
+    # One rule's result may need another, as a mean by `index_reduce` does.
+    return {target: functools.partial(_where_it_applies, *rule) for target, rule in rules.items()}
 
 
 def _where_it_applies(
@@ -168,26 +178,23 @@ def _product(x: torch.Tensor, exponent: int = 2) -> Any:
     return functools.reduce(operator.mul, [x] * exponent)
 
 
-def _hypot(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    """By the ratio of the sides, whose squares may overflow."""
-    x, y = x.abs(), y.abs()
-    long, short = torch.where(x < y, y, x), torch.where(x < y, x, y)
-    ratio = short / torch.where(long == 0, 1, long)
-    return torch.where(x.isinf() | y.isinf(), math.inf, long * (1 + ratio * ratio).sqrt())
+def _pads_and_crops(x: Any, widths: Sequence[Any], mode: str = "constant", *_: Any) -> bool:
+    is_known = all(isinstance(width, int) for width in widths)
+    return mode in ("replicate", "reflect") and is_known and min(widths) < 0 < max(widths)
 
 
-def _median(x: torch.Tensor, dim: int, keepdim: bool = False) -> tuple[Any, Any]:
-    """The lower of two middle values, and NaN where there is one."""
-    middle = (x.shape[dim] - 1) // 2
-    values, places = (own.narrow(dim, middle, 1) for own in x.sort(dim))
-    if x.is_floating_point():
-        values = torch.where(x.isnan().any(dim, True), math.nan, values)
-    return (values, places) if keepdim else (values.squeeze(dim), places.squeeze(dim))
+def _pad_then_crop(x: torch.Tensor, widths: Sequence[int], mode: str, *_: Any) -> torch.Tensor:
+    """ONNX crops first, and then lacks the values that torch pads with."""
+    padded = torch.nn.functional.pad(x, [max(width, 0) for width in widths], mode)
+    return torch.nn.functional.pad(padded, [min(width, 0) for width in widths])
 
 
-def _distances(x: Any, y: Any, p: float = 2, compute_mode: int | None = None) -> Any:
-    many = any(statically_known_true(own.shape[-2] > _MOST_SUBTRACTED_ROWS) for own in (x, y))
-    if p == 2 and (compute_mode == 1 or (many and not compute_mode)):
-        squares = (x * x).sum(-1, True) + (y * y).sum(-1).unsqueeze(-2)
-        return (squares - 2 * x @ y.transpose(-1, -2)).clamp(min=0).sqrt()
-    return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)
+def _histogram(x: torch.Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> torch.Tensor:
+    """torch's translation ends a range at 0 with a denormal number, which OpenVINO takes for 0."""
+    x = x.reshape(-1)
+    if min == max:
+        margin = (x.amin() == x.amax()).to(x.dtype)
+        min, max = x.amin() - margin, x.amax() + margin
+    inside = (x >= min) & (x <= max)
+    places = torch.where(inside, (x - min) * bins / (max - min), 0).long().clamp(max=bins - 1)
+    return x.new_zeros(bins).scatter_add(0, places, inside.to(x.dtype))

@@ -8,8 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import onnx_ir as ir
-
 
 def adaptive_pool(
     op: Any, x: Any, sizes: Sequence[int | None], wanted: Sequence[int], rank: int, maximum: bool
@@ -53,19 +51,15 @@ def _pool_axis(
     window = op.Unsqueeze(up_to(number(count)), op.Constant(value_ints=[1]))
     start = op.Div(op.Mul(window, size), number(count))
     stop = op.Div(op.Add(op.Mul(op.Add(window, number(1)), size), number(count - 1)), number(count))
-    if maximum:  # short windows repeat their last value
-        longest = op.Add(op.Div(size, number(count)), number(2))
-        places = op.Min(op.Add(start, up_to(longest)), op.Sub(stop, number(1)))
-        windows = op.Gather(x, places, axis=axis)
-        return op.ReduceMax(windows, op.Constant(value_ints=[axis + 1]), keepdims=0)
-    within = op.And(op.GreaterOrEqual(up_to(size), start), op.Less(up_to(size), stop))
-    shares = op.Div(
-        op.Cast(within, to=int(ir.DataType.FLOAT)),
-        op.Cast(op.Sub(stop, start), to=int(ir.DataType.FLOAT)),
-    )
-    weights = op.CastLike(op.Transpose(shares, perm=[1, 0]), x)
-    if axis == rank - 1:
-        return op.MatMul(x, weights)
-    swap = list(range(rank))
-    swap[axis], swap[-1] = swap[-1], swap[axis]
-    return op.Transpose(op.MatMul(op.Transpose(x, perm=swap), weights), perm=swap)
+    reached = op.Add(start, up_to(op.Add(op.Div(size, number(count)), number(2))))
+    # Short windows repeat their last value.
+    windows = op.Gather(x, op.Min(reached, op.Sub(stop, number(1))), axis=axis)
+    along = op.Constant(value_ints=[axis + 1])
+    if maximum:
+        return op.ReduceMax(windows, along, keepdims=0)
+    later = [1] * (rank - 1 - axis)
+    within = op.Reshape(op.Less(reached, stop), op.Constant(value_ints=[count, -1, *later]))
+    lengths = op.Reshape(op.Sub(stop, start), op.Constant(value_ints=[count, *later]))
+    # Not a product with weights, since 0 times another window's infinity is NaN.
+    totals = op.ReduceSum(op.Where(within, windows, op.CastLike(number(0), x)), along, keepdims=0)
+    return op.Div(totals, op.CastLike(lengths, x))

@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.sources.torch import private, recurrent
-from mlflow_export.sources.torch.formulas import FORMULAS, division, reductions
+from mlflow_export.sources.torch.formulas import FORMULAS, division, indexing, reductions, resizing
 from mlflow_export.sources.torch.formulas.terms import Term
 from mlflow_export.sources.torch.pooling import adaptive_pool
 from mlflow_export.sources.torch.programs import operator_name
@@ -39,10 +39,19 @@ def _own_formulas(program: torch.export.ExportedProgram) -> dict[Any, Any]:
     formulas: dict[Any, Any] = {
         torch.ops.prims.var.default: reductions.variance,
         torch.ops.aten.__rshift__.Scalar: division.shift_right,
+        torch.ops.aten.__rshift__.Tensor: division.shift_right,
+        torch.ops.aten.bincount.default: indexing.bincount,
+        torch.ops.aten.cummax.default: functools.partial(reductions.running_extreme, operator.ge),
+        torch.ops.aten.cummin.default: functools.partial(reductions.running_extreme, operator.le),
+        torch.ops.aten.cumprod.default: reductions.cumprod,
         torch.ops.aten.max.dim: functools.partial(reductions.extreme, "Max"),
         torch.ops.aten.min.dim: functools.partial(reductions.extreme, "Min"),
     }
-    for name, formula in FORMULAS.items():
+    captured_only = {
+        "_upsample_bilinear2d_aa": functools.partial(resizing.filtered_to_size, False),
+        "_upsample_bicubic2d_aa": functools.partial(resizing.filtered_to_size, True),
+    }
+    for name, formula in (FORMULAS | captured_only).items():
         packet, _, overload = name.partition(".")
         if found := getattr(getattr(torch.ops.aten, packet, None), overload or "default", None):
             formulas[found] = formula

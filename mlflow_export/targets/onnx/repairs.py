@@ -21,6 +21,7 @@ _MOVES = {
 _GROWING = {"Exp", "Reciprocal", "Sinh", "Cosh"}
 _LARGE_FACTOR = 1000
 _HALF_OF_INT64 = 1 << 32
+_STFT_TYPES = ((np.float32, np.float64), (np.int64, np.int64)) * 2
 
 
 def repair(model: ir.Model) -> None:
@@ -158,9 +159,25 @@ def _sum(node: ir.Node, builder: Builder) -> Tensor | None:
     return highs * _HALF_OF_INT64 + lows
 
 
+def _short_time_fourier(node: ir.Node, builder: Builder) -> Tensor | None:
+    """Unless a frame's length is a power of two, ONNX Runtime loses digits that float64 keeps."""
+    signal, length = node.inputs[0], constant_of((*node.inputs, None, None)[3])
+    if signal is None or signal.dtype != ir.DataType.FLOAT:
+        return None
+    if length is not None and int(length.item()).bit_count() == 1:
+        return None
+    wide = [
+        None if own is None else builder.wrap(own, narrow).cast(dtype)
+        for own, (narrow, dtype) in zip(node.inputs, _STFT_TYPES, strict=False)
+    ]
+    onesided = attribute(node, "onesided", 1)
+    return builder.node("STFT", wide, [np.float64], onesided=onesided)[0].cast(np.float32)
+
+
 _RULES: dict[str, Callable[[ir.Node, Builder], Tensor | None]] = {
     "GroupNormalization": _group_normalization,
     "Pow": _power,
     "ReduceSum": _sum,
+    "STFT": _short_time_fourier,
     "Sigmoid": _sigmoid,
 }

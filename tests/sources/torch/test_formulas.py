@@ -19,10 +19,17 @@ HEADS = torch.randn(2, 4, 3, 8, generator=_random)
 VISIBLE = torch.tensor([[1, 0, 1], [0, 0, 0], [0, 1, 1]]).bool()
 AVERAGES = [(3, 1, True), (3, 1, False), (2, 1, True), (2, 0, True)]
 ROWS = torch.arange(4)
+EDGES = (IDS / 8).round().sort().values / 2 - 1
+BAGGED, STARTS = torch.tensor([0, 3, 1, 1, 2, 3, 3]), torch.tensor([0, 2, 2, 4, 7])
 
 
 def attention(**options):
     return lambda x, mask: F.scaled_dot_product_attention(x, x.cos(), x.sin(), mask, **options)
+
+
+def without_diagonal(x):
+    (copy := x.clone()).diagonal(1).zero_()
+    return copy
 
 
 def resized(**options):
@@ -75,6 +82,17 @@ BOTH_EXPORTERS = {
     "corners": (resized(scale_factor=1.5, mode="bilinear", align_corners=True), PICTURE),
     "bicubic": (resized(scale_factor=(1.1, 1.75), mode="bicubic"), PICTURE),
     "antialias": (resized(scale_factor=0.45, mode="bicubic", antialias=True), PICTURE),
+    "antialias by corners": (
+        lambda x: [
+            F.interpolate(x.tanh().nan_to_num(), size, None, mode, True, antialias=True)
+            for size, mode in (((3, 10), "bilinear"), ((12, 4), "bicubic"), ((1, 2), "bilinear"))
+        ],
+        PICTURE,
+    ),
+    "uneven averages": (lambda x: F.adaptive_avg_pool2d(x, (3, 13)), PICTURE),
+    "heaviside": (torch.heaviside, X, Y),
+    "past NaN": (lambda x, y: (x.fmax(y), x.fmin(y)), X, Y),
+    "truncated integers": (torch.trunc, IDS),
 }
 CAPTURED_ONLY = {
     "added to every row": (lambda x, y: x.index_put((ROWS,), y, accumulate=True), X, Y),
@@ -102,7 +120,75 @@ CAPTURED_ONLY = {
         lambda x: x[0, :1] + torch.arange(0, 1.1, 0.1) + torch.arange(1, 1.3, 0.1)[-1],
         X,
     ),
+    "shifts by a tensor": (
+        lambda x, n: (x >> n.abs() % 70, x.bitwise_right_shift(n % 9)),
+        IDS,
+        IDS,
+    ),
+    "stacks": (
+        lambda x, y: [
+            stack(parts)
+            for stack in (torch.hstack, torch.vstack, torch.dstack, torch.column_stack)
+            for parts in ((x, y), (x[0], y[1]))
+        ],
+        X,
+        Y,
+    ),
+    "stable sorts": (
+        lambda x: (*x.sort(stable=True, descending=True), (x > 9).argsort(dim=0, stable=True)),
+        IDS,
+    ),
+    "long stable sort": (lambda x: (x % 5).repeat(1, 20).argsort(stable=True), IDS),
+    "extremes of all": (lambda x: (x.nan_to_num().amax(), x.nan_to_num().amin(keepdim=True)), X),
+    "ranked values": (lambda x: (x.kthvalue(3)[0], x.kthvalue(1, 0, True)[0], x.median()), X),
+    "running extremes": (lambda x: (*x.cummax(1), *x.cummin(0), (x > 0).cummax(1)[1]), X),
+    "running products": (
+        lambda x: (x.sigmoid().cumprod(1), (x > 0).cumprod(0), (x > 0).cumprod(1, dtype=x.dtype)),
+        X,
+    ),
+    "searchsorted": (
+        lambda x: (torch.searchsorted(EDGES[0], x), torch.searchsorted(EDGES, x, right=True)),
+        X,
+    ),
+    "isin": (lambda x: (torch.isin(x, DIVISORS[0]), torch.isin(x[0], x[1:], invert=True)), IDS),
+    "scattered into": (
+        lambda x, i: (
+            x.scatter(1, i, x, reduce="add"),
+            x.clone().scatter_(1, i, 2, reduce="multiply"),
+            x.index_reduce(1, i[0], x[:, :20], "mean", include_self=False),
+        ),
+        X,
+        IDS[:, :20] % 24,
+    ),
+    "onto a diagonal": (lambda x: x.diagonal_scatter(x[:, :, 0, :5], -2, 2, 3), PICTURE),
+    "over a diagonal": (lambda x: (without_diagonal(x), x.clone().fill_diagonal_(2)), X),
+    "pdist": (lambda x: F.pdist(x.T), X),
+    "uneven bags": (
+        lambda x: [
+            F.embedding_bag(BAGGED, x, STARTS, mode="sum", per_sample_weights=Y[0, :7]),
+            F.embedding_bag(BAGGED, x, STARTS, mode="mean", padding_idx=1),
+            F.embedding_bag(BAGGED, x.nan_to_num(), STARTS, mode="max", include_last_offset=True),
+        ],
+        X,
+    ),
+    "padded and cropped": (
+        lambda x: (F.pad(x, (3, -10, -2, 1), "replicate"), F.pad(x, (4, -8, 0, 0), "reflect")),
+        PICTURE,
+    ),
+    "histc": (lambda x: (x.histc(10, -10, 0), x.nan_to_num(0, 0, 0).sign().histc(4)), X),
     "constant rows": (lambda x: (x[:, :1].expand(4, 23) * 0.1).std(1) > 0, X),
+}
+
+
+# Each value of a transform is rounded as the largest is.
+TRANSFORMS = {
+    "irfft": (lambda x: [torch.fft.irfft(torch.complex(x, -x), n) for n in (None, 9)], X),
+    "irfft2": (lambda x: (torch.fft.irfft2(x), torch.fft.irfft2(x[:1])), X),
+    "stft": (lambda x: torch.view_as_real(x.stft(10, window=Y[0, :10], return_complex=True)), X),
+}
+ONNX_ONLY = {
+    "logdet": (lambda x: (x[:, :4].tanh().nan_to_num() + 5 * torch.eye(4)).mul(1e12).logdet(), X),
+    "bincount": (lambda x: (BAGGED.bincount(x[0, :7], 6), (x[0] > 0).long().bincount()), X),
 }
 
 
@@ -113,6 +199,7 @@ def probes(cases, route):
             function,
             tensors,
             [n for n, t in enumerate(tensors) if t.shape == tensors[0].shape],
+            sums_everything=name in TRANSFORMS,
         )
         for name, (function, *tensors) in cases.items()
     ]
@@ -126,12 +213,16 @@ def faults(probes, target):
 
 @pytest.fixture(scope="module")
 def captured():
-    return probes(BOTH_EXPORTERS | CAPTURED_ONLY, "torch.export")
+    return probes(BOTH_EXPORTERS | CAPTURED_ONLY | TRANSFORMS, "torch.export")
 
 
 @pytest.mark.parametrize("target", ["onnx", "openvino", "tvm"])
 def test_special_values_get_torchs_answers(captured, target):
     assert faults(captured, target) == {}
+
+
+def test_so_they_do_in_operators_that_only_onnx_has():
+    assert faults(probes(ONNX_ONLY, "torch.export"), "onnx") == {}
 
 
 def test_they_do_through_the_torchscript_exporter_too():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from mlflow_export.graphs.onnx.builder import Builder, Tensor, attribute, constant_of
+from mlflow_export.graphs.onnx.builder import Builder, Tensor, attribute, concat, constant_of
 from mlflow_export.graphs.onnx.lowering import antialias
 
 
@@ -96,7 +96,7 @@ def _transposed_convolution(node: ir.Node, builder: Builder) -> list[Tensor] | N
 
 
 def _fourier(node: ir.Node, builder: Builder) -> list[Tensor] | None:
-    """OpenVINO is right only along axis 1, and adds an axis to a one-sided result."""
+    """OpenVINO is right only along axis 1, and misshapes a one-sided transform's result."""
     (source, _, given), inputs = (*node.inputs, None, None)[:3], _inputs(node, builder)
     usual = -2 if builder.opset >= 20 else attribute(node, "axis", 1)
     axis = usual if given is None else constant_of(given)
@@ -106,13 +106,34 @@ def _fourier(node: ir.Node, builder: Builder) -> list[Tensor] | None:
     order = list(range(len(source.shape)))
     order[1], order[axis] = axis, 1
     x = _first(node, builder).apply("Transpose", perm=order)
+    is_real = attribute(node, "inverse") and attribute(node, "onesided")
     inputs = [x, *inputs[1:2]]
+    if is_real:
+        inputs = [_both_sides(x, len(order), *inputs[1:])]
     if builder.opset >= 20:
         inputs = [*(*inputs, None)[:2], builder.constant(1, np.int64)]
     result = _again(node, builder, inputs, onesided=0, axis=None)
-    if attribute(node, "onesided"):
+    if is_real:
+        result = result.slice(0, 1, -1)
+    elif attribute(node, "onesided"):
         result = result.slice(0, result.apply("Shape", dtype=np.int64).take([1], 0) / 2 + 1, 1)
-    return [result.apply("Transpose", perm=order)]
+    result = result.apply("Transpose", perm=order)
+    result.value.shape = node.outputs[0].shape  # for a transform along the next axis
+    return [result]
+
+
+def _both_sides(half: Tensor, rank: int, length: Tensor | None = None) -> Tensor:
+    """The spectrum of a real signal of `length`, from the first frequencies along axis 1."""
+    half = concat([half, half * 0], -1).slice(0, 2, -1)  # it may have no imaginary part
+    given = half.apply("Shape", dtype=np.int64).take(1, axis=0)
+    length = (given - 1) * 2 if length is None else length.cast(np.int64).reshape()
+    rising = length.like(0).apply("Range", length, 1)
+    falling = length - rising
+    source = rising.apply("Min", falling)
+    signs = (falling - rising).apply("Sign").cast(half.dtype).unsqueeze(1) * [0, 1] + [1, 0]
+    shape = (-1, *[1] * (rank - 3))
+    mirrored = half.take(source.apply("Min", given - 1), 1) * signs.reshape(*shape, 2)
+    return mirrored.replace((source >= given).reshape(*shape, 1), 0)
 
 
 def _thresholded(node: ir.Node, builder: Builder) -> list[Tensor]:
@@ -139,7 +160,7 @@ def _unique(node: ir.Node, builder: Builder) -> list[Tensor]:
 
 _RULES = {
     "ConvTranspose": _Rule(_implies_padding, _transposed_convolution),
-    "DFT": _Rule(lambda n: not (attribute(n, "inverse") and attribute(n, "onesided")), _fourier),
+    "DFT": _Rule(lambda _: True, _fourier),
     "LpNormalization": _Rule(lambda _: True, _normalization),
     "Pad": _Rule(lambda node: attribute(node, "mode") == "wrap", _circular_padding),
     "Resize": _Rule(antialias.is_misread, antialias.lower),

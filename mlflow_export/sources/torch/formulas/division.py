@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from mlflow_export.sources.torch.formulas.terms import Term, promoted, where
+from mlflow_export.sources.torch.formulas.terms import INT64, Term, promoted, where
 
 
 def fmod(dividend: Any, divisor: Any) -> Term:
@@ -46,18 +46,27 @@ def divide(dividend: Any, divisor: Any, rounding_mode: str | None = None) -> Ter
         return floor_divide(x, y)
     if rounding_mode is None:
         return x.floating() / y
-    quotient = x / y
-    return abs(quotient).apply("Floor") * quotient.apply("Sign") if x.is_float else quotient
+    return truncate(x / y)
+
+
+def truncate(x: Term) -> Term:
+    return abs(x).apply("Floor") * x.apply("Sign") if x.is_float else x.apply("Identity")
 
 
 def shift_right(x: Term, bits: Any) -> Term:
     """torch's translation goes through unsigned integers, which OpenVINO lacks."""
-    if not isinstance(bits, int):
-        raise NotImplementedError("The number of bits is computed at run time.")
-    result = x.apply("Identity")
-    most = min(30, 8 * int(x.dtype.itemsize) - 2)  # so that the divisor fits the type
-    for done in range(0, min(bits, 64), most):
-        result = floor_divide(result, 2 ** min(most, bits - done))
+    result = x.apply("Identity") if isinstance(bits, int) else promoted(x, bits)[0]
+    width = 8 * int(result.dtype.itemsize)
+    most = min(30, width - 2)  # so that the divisor fits the type
+    if isinstance(bits, int):
+        for done in range(0, min(bits, width), most):
+            result = floor_divide(result, 2 ** min(most, bits - done))
+        return result
+    powers = result.constant([2**count for count in range(most + 1)])
+    counts = where(bits.cast(INT64) < 0, width, bits.cast(INT64))
+    for done in range(0, width, most):
+        step = (counts.at_least(done) - done).at_most(most)
+        result = floor_divide(result, powers.apply("Gather", step, axis=0))
     return result
 
 
@@ -67,6 +76,7 @@ def _whole(name: str, x: Term) -> Term:
 
 
 FORMULAS: dict[str, Callable[..., Any]] = {
+    "bitwise_right_shift.Tensor": shift_right,
     "bitwise_right_shift.Tensor_Scalar": shift_right,
     **{name.lower(): functools.partial(_whole, name) for name in ("Ceil", "Floor", "Round")},
     "div.Scalar_mode": divide,
@@ -77,4 +87,5 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "remainder.Scalar": remainder,
     "remainder.Scalar_Tensor": remainder,
     "remainder.Tensor": remainder,
+    "trunc": truncate,
 }

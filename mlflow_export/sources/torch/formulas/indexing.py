@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from mlflow_export.sources.torch.formulas.terms import INT64, Term, where
+from mlflow_export.sources.torch.formulas.terms import DOUBLE, FLOAT, INT64, Term, where
 
 _PAST_ANY_END = 2**31 - 1
 
@@ -38,6 +38,18 @@ def one_hot(ids: Term, num_classes: Term | int = -1) -> Term:
         num_classes if isinstance(num_classes, Term) else ids.constant(num_classes)
     ).counted()
     return embedding(classes, ids).apply("Unsqueeze", [-1]).equals(classes).cast(INT64)
+
+
+def bincount(ids: Term, weights: Term | None = None, minlength: Term | int = 0) -> Term:
+    ids = _checked(ids.cast(INT64))
+    if weights is None:
+        weights = ids.constant(1).apply("Expand", ids.apply("Shape"))
+    elif weights.dtype != FLOAT:
+        weights = weights.cast(DOUBLE)
+    known = where(ids.equals(_PAST_ANY_END), -1, ids).apply("Concat", [-1], axis=0)
+    length = (known.apply("ReduceMax", keepdims=1) + 1).at_least(minlength)
+    zeros = weights.constant(0).apply("Expand", length)
+    return zeros.apply("ScatterElements", ids, weights, axis=0, reduction="add")
 
 
 def diagonal(x: Term, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Term:

@@ -8,6 +8,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import onnx_ir as ir
+
 from mlflow_export.sources.torch.formulas.tails import logaddexp
 from mlflow_export.sources.torch.formulas.terms import BOOL, FLOAT, INT64, Term, where
 
@@ -25,16 +27,44 @@ def logsumexp(x: Term, dim: Sequence[int], keepdim: bool = False) -> Term:
     return total if keepdim else total.apply("Squeeze", dim)
 
 
-def logcumsumexp(x: Term, dim: int) -> Term:
-    """Doubles the span that each value covers. One shift for the axis would lose its start."""
+def _scan(x: Term, dim: int, combine: Callable[[Term, Term], Term], start: Term) -> Term:
+    """Doubles the span that each value covers. `combine` takes the earlier span's result first."""
+    total = start.apply("Identity")
     if not (shape := x.shape):
-        return x.apply("Identity")
-    places, total = x.size(dim).counted(), x.apply("Identity")
+        return total
+    places = x.size(dim).counted()
     for doubling in range(((shape[dim] or _LONGEST_AXIS) - 1).bit_length()):
         source = places - 2**doubling
         earlier = total.apply("Gather", source.at_least(0), axis=dim)
-        total = where(source.along(dim, len(shape)) < 0, total, logaddexp(total, earlier))
+        total = where(source.along(dim, len(shape)) < 0, total, combine(earlier, total))
     return total
+
+
+def logcumsumexp(x: Term, dim: int) -> Term:
+    """One shift for the axis would lose its start."""
+    return _scan(x, dim, logaddexp, x)
+
+
+def cumprod(x: Term, dim: int, dtype: int | None = None) -> Term:
+    """`dtype` is ONNX's number for a type, and the exporter gives -1 for none."""
+    if dtype not in (None, -1):
+        return _scan(x, dim, operator.mul, x.cast(ir.DataType(dtype)))
+    return _scan(x, dim, operator.mul, x if x.is_float else x.cast(INT64))
+
+
+def running_extreme(reaches: Callable[[Term, Term], Term], x: Term, dim: int) -> tuple[Term, Term]:
+    """`cummax` or `cummin`. The last of a tie counts, and NaN beats every number."""
+    if not x.shape:
+        return x.apply("Identity"), x.constant(0, INT64)
+    numbers = x.cast(FLOAT) if x.dtype == BOOL else x
+
+    def better(earlier: Term, later: Term) -> Term:
+        old, new = (numbers.apply("GatherElements", own, axis=dim) for own in (earlier, later))
+        return where(reaches(new, old) | ~new.equals(new), later, earlier)
+
+    own = x.size(dim).counted().along(dim, len(x.shape))
+    places = _scan(x, dim, better, own.apply("Expand", x.apply("Shape", dtype=INT64)))
+    return x.apply("GatherElements", places, axis=dim), places
 
 
 def variance(x: Term, dims: Sequence[int] | None, correction: float = 1) -> Term:

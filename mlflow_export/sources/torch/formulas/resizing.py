@@ -109,6 +109,8 @@ def smooth(
     antialias: bool = False,
 ) -> Term:
     axes, sharpness = _axes(x, output_size, scale_factors), -0.5 if antialias else -0.75
+    if align_corners and antialias:
+        return _filtered_between_corners(x, axes, cubic)
     if align_corners or all(axis.scale is None or axis.ratio for axis in axes):
         return _resize(
             x,
@@ -132,11 +134,51 @@ def smooth(
             weights /= weights.apply("ReduceSum", [1], keepdims=1)
         if not cubic:  # torch copies an axis whose size stays
             taps = where(axis.new.equals(axis.old), axis.new.counted().along(0, 2), taps)
-        pixels = x.apply("Gather", taps.at_least(0).at_most(last).cast(INT64), axis=axis.index)
-        if later := len(axes) + 1 - axis.index:
-            weights = weights.apply("Unsqueeze", range(2, 2 + later))
-        x = (pixels * weights.cast(x.dtype)).apply("ReduceSum", [axis.index + 1], keepdims=0)
+        x = _weighted(x, axis, taps, weights, len(axes))
     return x
+
+
+def filtered_to_size(
+    cubic: bool,
+    x: Term,
+    output_size: Sizes,
+    align_corners: bool,
+    scales_h: float | None = None,
+    scales_w: float | None = None,
+) -> Term:
+    """The antialiasing operators' other form, in which a scale may disagree with the size."""
+    if not align_corners and (scales_h or scales_w):
+        raise NotImplementedError("A resize is given both a size and a scale.")
+    return smooth(x, output_size, align_corners, None, cubic, antialias=True)
+
+
+def _filtered_between_corners(x: Term, axes: Sequence[_Axis], cubic: bool) -> Term:
+    """With `antialias`, torch takes only its step from the corners, and measures from centers."""
+    kernel = functools.partial(_cubic, -0.5) if cubic else _linear
+    x = x.apply("Identity")
+    for axis in (axis for axis in axes if axis.ratio != 1):
+        last, steps = (axis.old - 1).cast(FLOAT), (axis.new - 1).cast(FLOAT)
+        step = where(steps > 0, last / steps.at_least(1), 0)
+        width = step.at_least(1)
+        reach = (width * (2 if cubic else 1)).apply("Ceil")
+        centers = ((axis.new.counted().cast(FLOAT) + 0.5) * step).along(0, 2)
+        around = (1 - reach).apply("Range", reach + 1, reach.constant(1))
+        taps = (centers - 0.5).apply("Floor") + around
+        weights = kernel(abs(taps - centers + 0.5) * (1 / width))
+        weights *= ((taps >= 0) & (taps <= last)).cast(FLOAT)
+        weights /= weights.apply("ReduceSum", [1], keepdims=1)
+        taps = where(axis.new.equals(axis.old), axis.new.counted().along(0, 2), taps)
+        x = _weighted(x, axis, taps, weights, len(axes))
+    return x
+
+
+def _weighted(x: Term, axis: _Axis, taps: Term, weights: Term, resized: int) -> Term:
+    """`taps` and `weights` have a row for each new pixel. The last `resized` axes are spatial."""
+    places = taps.cast(INT64).at_least(0).at_most(axis.old - 1)
+    if later := resized + 1 - axis.index:
+        weights = weights.apply("Unsqueeze", range(2, 2 + later))
+    pixels = x.apply("Gather", places, axis=axis.index)
+    return (pixels * weights.cast(x.dtype)).apply("ReduceSum", [axis.index + 1], keepdims=0)
 
 
 def interpolate(

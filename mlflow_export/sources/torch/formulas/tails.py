@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -101,6 +102,25 @@ def sign(x: Term) -> Term:
     return x.apply("Identity" if x.dtype == BOOL else "Sign")
 
 
+def heaviside(x: Term, at_zero: Term) -> Term:
+    """torch's is 0 for NaN."""
+    return where(x.equals(0), at_zero, (x > 0).cast(x.dtype))
+
+
+def _of_numbers(is_beyond: Callable[[Term, Term], Term], x: Term, y: Term) -> Term:
+    """`fmax` or `fmin`, which pass over NaN."""
+    x, y = promoted(x, y)
+    return where(is_beyond(x, y) | ~y.equals(y), x, y)
+
+
+def logdet(x: Term) -> Term:
+    """Where the determinant itself leaves float32's range, the rows' lengths are taken out."""
+    plain = x.apply("Det").apply("Log")
+    lengths = x.apply("ReduceL2", [-1], keepdims=1).at_least(float(x.dtype.tiny))
+    taken = lengths.apply("Log").apply("ReduceSum", [-2, -1], keepdims=0)
+    return where(abs(plain) < 80, plain, (x / lengths).apply("Det").apply("Log") + taken)
+
+
 def is_infinite(x: Term) -> Term:
     """torch's translation casts to float32 first, in which 1e300 is infinite."""
     return (x if x.dtype == DOUBLE else x.cast(FLOAT)).apply("IsInf", dtype=BOOL)
@@ -130,11 +150,15 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "copysign.Tensor": copysign,
     "erfc": erfc,
     "expm1": expm1,
+    "fmax": functools.partial(_of_numbers, operator.gt),
+    "fmin": functools.partial(_of_numbers, operator.lt),
+    "heaviside": heaviside,
     "isinf": is_infinite,
     "log1p": log1p,
     "log_sigmoid": log_sigmoid,
     "logaddexp": logaddexp,
     "logaddexp2": logaddexp2,
+    "logdet": logdet,
     "sgn": sign,
     "sign": sign,
     "signbit": _has_minus_sign,

@@ -1,0 +1,53 @@
+"""Small models around operators that torch's exporter cannot give to every target."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from tests.sources.torch.models import (
+    Net,
+    answer,
+    assert_close,
+    assert_same_answers,
+    export,
+    log,
+    pyfunc,
+    rows,
+    signature,
+)
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store", "inline")]
+
+EDGES = torch.tensor([-1.0, -0.25, 0.5, 2.0])
+
+
+def series_features(self, x):
+    order = (x > 0).long().argsort(dim=1, stable=True)
+    columns = [
+        self.buckets(torch.searchsorted(EDGES, x)).sum(-1),
+        x.gather(1, order),
+        x.cummax(1).values - x,
+        x.sigmoid().cumprod(1),
+        x.median(1, keepdim=True).values,
+    ]
+    return torch.hstack(columns)
+
+
+@pytest.mark.parametrize("to", ["onnx", "openvino"])
+def test_features_of_a_series_take_any_batch_and_length(to):
+    model = Net(series_features, buckets=nn.Embedding(5, 2))
+    exported = export(log(model, signature=signature(_=(-1, -1))), to)
+    assert_same_answers(exported, model, rows(1, 1), rows(3, 7), rows(2, 300))
+
+
+@pytest.mark.parametrize("to", ["onnx", "openvino", "tvm"])
+def test_bags_of_uneven_sizes_reach_every_target(to):
+    def bags(self, ids):
+        starts = torch.arange(ids.shape[0])[:, None] * 6 + torch.tensor([0, 1, 4])
+        return self.bag(ids.flatten(), starts.flatten()).reshape(-1, 3 * 4)
+
+    model = Net(bags, bag=nn.EmbeddingBag(10, 4, padding_idx=0))
+    ids = np.random.default_rng(0).integers(0, 10, (9, 6))
+    exported = export(log(model, input_example=ids[:4]), to)
+    assert_close(pyfunc(exported).predict(ids), answer(model, ids))
