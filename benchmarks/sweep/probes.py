@@ -14,6 +14,8 @@ RTOL, ATOL = 1e-3, 1e-5
 NON_FINITE, PAST_INT32 = "NaN and infinity", "past 2^31"
 """Kinds of value for which an export may get a limit, if its runtime cannot follow the graph."""
 
+TOO_LARGE = "a whole number is too large for this target"
+
 _NOISE_MARGIN = 8
 
 Status = Literal["right", "limit", "refused", "differs"]
@@ -60,11 +62,15 @@ class Verdict:
 def judge(
     feeds: Sequence[Feed], answers: Sequence[Arrays | Exception], limits: Sequence[str] = ()
 ) -> Verdict:
-    """`answers` has an entry for each feed. A difference only on `limits` is no fault."""
-    found = {}
+    """`answers` has an entry for each feed. A difference only on `limits` is no fault.
+
+    Nor is it one where the graph itself says that a whole number has left int32.
+    """
+    found, limits = {}, [*limits]
     for feed, answer in zip(feeds, answers, strict=True):
         if problem := _difference(feed, answer):
             found[feed.kind] = problem
+            limits += [feed.kind] * (isinstance(answer, Exception) and TOO_LARGE in str(answer))
     if not found:
         return Verdict("right")
     faults = [kind for kind in found if kind not in limits]

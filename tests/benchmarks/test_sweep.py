@@ -2,7 +2,16 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from benchmarks.sweep.probes import NON_FINITE, Feed, Probe, Verdict, cut_out, judge, merged
+from benchmarks.sweep.probes import (
+    NON_FINITE,
+    TOO_LARGE,
+    Feed,
+    Probe,
+    Verdict,
+    cut_out,
+    judge,
+    merged,
+)
 from benchmarks.sweep.running import judge_all, judge_here
 from benchmarks.sweep.table import write_section
 
@@ -21,6 +30,12 @@ def test_only_finite_and_specified_answers_are_judged():
     assert judge(feeds, [[np.array([5, 5, 1.0])]]).status == "right"
     assert judge(feeds, [[np.array([5, 5, np.nan])]]).status == "differs"
     assert judge(feeds, [[np.array([5, 5, np.nan])]], [NON_FINITE]).status == "limit"
+
+
+def test_an_overflow_that_the_graph_reports_is_a_limit_and_no_other_error_is():
+    feeds = [Feed("negative", [X], [X])]
+    assert judge(feeds, [RuntimeError(f"Node '{TOO_LARGE} in Mul'")]).status == "limit"
+    assert judge(feeds, [RuntimeError("out of memory")]).status == "differs"
 
 
 def test_graphs_come_out_of_a_batch_the_same_wherever_they_stood():

@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from mlflow_export.compiler import load_graph
+from mlflow_export.compiler import host_cpu, load_graph
+from mlflow_export.compiler.lowering import lower
 from mlflow_export.errors import UnsupportedError, UsageError
 from mlflow_export.records.manifest import TensorSpec
 from tests.compiler.nets import Net, assert_close, assert_matches, graph_of, reference
@@ -173,3 +174,10 @@ def test_an_input_without_a_fixed_shape_is_refused(tmp_path):
     onnx.save(parsed("g (float[N] x) => (float[N] y) { y = Neg(x) }"), tmp_path / "model.onnx")
     with pytest.raises(UsageError, match="'x' has no fixed shape"):
         load_graph(tmp_path / "model.onnx", [TensorSpec(name="x", dtype="float32", shape=(-1,))])
+
+
+def test_padding_with_values_that_are_cropped_away_is_refused():
+    net = Net()
+    net.out("Pad", net.input(2, 4), [0, 5, 0, -4], mode="edge")
+    with pytest.raises(UnsupportedError, match=r"Pad.*crops away"):
+        lower(net.graph(), host_cpu(), winograd=False)

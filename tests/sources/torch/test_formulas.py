@@ -125,6 +125,10 @@ CAPTURED_ONLY = {
         IDS,
         IDS,
     ),
+    "whole products": (
+        lambda x: (x * x, x @ DIVISORS.T, x << 7, x.cumsum(1), (x % 15) ** (DIVISORS % 11)),
+        IDS % 5,
+    ),
     "stacks": (
         lambda x, y: [
             stack(parts)

@@ -296,6 +296,8 @@ def layers():
     yield layer("Pad", image, [0, 0, 2, 1, 0, 0, 1, 3], mode="wrap")
     yield layer("DFT", normal(2, 10, 1), onesided=1)
     yield layer("DFT", normal(2, 3, 10, 2), inverse=1)
+    for length in (10, 11, 15):
+        yield layer("DFT", normal(2, 3, 6, 2), np.array(length), inverse=1, onesided=1)
 
 
 EDGES = [*functions(), *formulas(), *integers(), *rows(), *layers()]

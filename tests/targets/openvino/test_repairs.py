@@ -79,6 +79,27 @@ def test_a_computed_index_past_the_table_raises_each_time(tmp_path, threads):
     assert first.tolist() == [[[2, 3]]]
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_call_that_raised_leaves_no_shape_behind(tmp_path, threads):
+    text = """g (int64[N,1] ids) => (float[N,1,2] y) {
+        row = Add(ids, one)
+        found = Gather(table, row)
+        y = Tanh(found)
+    }"""
+    table = np.arange(10, dtype=np.float32).reshape(5, 2)
+    model, _ = repaired(save_graph(tmp_path / "m.onnx", text, one=1, table=table))
+    import_openvino().save_model(model, tmp_path / "model.xml", compress_to_fp16=False)
+    manifest = {"inputs": [{"name": "ids"}], "outputs": [{"name": "y"}]}
+    runner = OpenVinoRunner(tmp_path, manifest, threads)
+
+    for good in range(4):
+        got = runner.run({"ids": np.array([[good]])})["y"]
+        np.testing.assert_allclose(got, np.tanh(table[None, [good + 1]]), rtol=1e-5, strict=True)
+        for bad in ([0, 1, 9], [0, 1, 9], [9], [9, 2])[: good + 1]:
+            with pytest.raises(RuntimeError, match="an index is out of range"):
+                runner.run({"ids": np.array(bad)[:, None]})
+
+
 def test_the_branches_of_an_if_are_repaired_too(tmp_path):
     text = """g (int64[N] x, bool which) => (int64[N] y) {
         y = If(which) <

@@ -136,6 +136,33 @@ def _both_sides(half: Tensor, rank: int, length: Tensor | None = None) -> Tensor
     return mirrored.replace((source >= given).reshape(*shape, 1), 0)
 
 
+def _shifts_int32(node: ir.Node) -> bool:
+    """ONNX shifts unsigned numbers only, so tf2onnx casts an int32 to uint64 and back."""
+    cast, readers = node.inputs[0] and node.inputs[0].producer(), node.outputs[0].consumers()
+    return (
+        attribute(node, "direction") == "RIGHT"
+        and cast is not None
+        and (cast.op_type, attribute(cast, "to")) == ("Cast", ir.DataType.UINT64)
+        and bool(readers)
+        and all(
+            (own.op_type, attribute(own, "to")) == ("Cast", ir.DataType.INT32) for own in readers
+        )
+    )
+
+
+def _shift_right(node: ir.Node, builder: Builder) -> list[Tensor] | None:
+    """OpenVINO divides by a power of two, and rounds a negative quotient the wrong way."""
+    cast, count = node.inputs[0] and node.inputs[0].producer(), node.inputs[1]
+    source = cast.inputs[0] if cast is not None else None
+    if source is None or count is None or source.dtype != ir.DataType.INT32:
+        return None
+    x, bits = builder.wrap(source), builder.wrap(count, np.uint64).cast(np.int32)
+    for step in (bits.clip(0, 30), bits.clip(30, 31) - 30):  # 2^31 does not fit
+        divisor = step.look_up(2 ** np.arange(31), np.int32)
+        x = (x - x.apply("Mod", divisor)) / divisor
+    return [x]
+
+
 def _thresholded(node: ir.Node, builder: Builder) -> list[Tensor]:
     """OpenVINO multiplies by a mask, which makes NaN of -inf."""
     x = _first(node, builder)
@@ -159,6 +186,7 @@ def _unique(node: ir.Node, builder: Builder) -> list[Tensor]:
 
 
 _RULES = {
+    "BitShift": _Rule(_shifts_int32, _shift_right),
     "ConvTranspose": _Rule(_implies_padding, _transposed_convolution),
     "DFT": _Rule(lambda _: True, _fourier),
     "LpNormalization": _Rule(lambda _: True, _normalization),

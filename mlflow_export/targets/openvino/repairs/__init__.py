@@ -9,7 +9,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from mlflow_export.targets.openvino.repairs import floats, indices, integers, layers, not_finite
+from mlflow_export.runtime.guards import GUARD_OUTPUT
+from mlflow_export.targets.openvino.repairs import (
+    floats,
+    indices,
+    integers,
+    layers,
+    not_finite,
+    overflow,
+)
 from mlflow_export.targets.openvino.repairs.facts import Facts
 from mlflow_export.targets.openvino.repairs.values import Value
 
@@ -19,6 +27,8 @@ _RULES = (integers.RULES, floats.RULES, not_finite.RULES, indices.RULES, layers.
 def repair(model: Any) -> None:
     """Change the `openvino.Model` in place."""
     facts = Facts(model)
+    # Such a graph marks the rows on which its own arithmetic overflows.
+    is_guarded = any(GUARD_OUTPUT in port.get_names() for port in model.outputs)
     for node in model.get_ordered_ops():
         kind = node.get_type_name()
         if kind == "If":
@@ -29,11 +39,13 @@ def repair(model: Any) -> None:
         if not facts.varies(node):
             continue
         readers = node.output(0).get_target_inputs() if node.get_output_size() else ()
-        for rule in (rules[kind] for rules in _RULES if kind in rules):
-            if (result := rule(node, facts)) is not None:
-                facts.inherit(result.output, node.output(0))
-                _replace(node.output(0), result, readers)
-                break
+        results = (rules[kind](node, facts) for rules in _RULES if kind in rules)
+        result = next(filter(None, results), None)
+        if readers and not is_guarded:
+            result = overflow.checked(node, result or Value.of(node), facts) or result
+        if result is not None:
+            facts.inherit(result.output, node.output(0))
+            _replace(node.output(0), result, readers)
     floats.unshare_scalars(model)
     model.validate_nodes_and_infer_types()
 

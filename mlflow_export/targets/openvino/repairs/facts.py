@@ -36,6 +36,7 @@ class Facts:
     def __init__(self, model: Any) -> None:
         self._fixed: set[int] = set()
         self._fed: set[int] = set()
+        self._whole: set[int] = set()
         self._ranges: dict[tuple[int, int], Range] = {}
         for node in model.get_ordered_ops():
             kind, own = node.get_type_name(), node.get_instance_id()
@@ -44,6 +45,10 @@ class Facts:
                 self._fixed.add(own)
             if kind == "Parameter" or (kind != "ShapeOf" and self._fed.intersection(sources)):
                 self._fed.add(own)
+            if _passes_integers(node) and (
+                kind == "Parameter" or self._whole.intersection(sources)
+            ):
+                self._whole.add(own)
             for output in node.outputs():
                 if dtype_of(output).kind in "iub":
                     self._ranges[_key(output)] = self._find_range(node, output)
@@ -55,6 +60,10 @@ class Facts:
     def is_fed(self, value: Value) -> bool:
         """Whether it depends on what the inputs hold."""
         return value.output.get_node().get_instance_id() in self._fed
+
+    def from_integers(self, node: Any) -> bool:
+        """Whether it is computed from an integer input, in integers all the way."""
+        return node.get_instance_id() in self._whole
 
     def inherit(self, new: Any, old: Any) -> None:
         """Note that the output `new` takes the place of `old`."""
@@ -90,6 +99,11 @@ class Facts:
         if dtype.itemsize < 4 and not np.iinfo(dtype).min <= low <= high <= np.iinfo(dtype).max:
             return np.iinfo(dtype).min, np.iinfo(dtype).max
         return low, high
+
+
+def _passes_integers(node: Any) -> bool:
+    has_integers = node.get_output_size() and dtype_of(node.output(0)).kind in "iu"
+    return bool(has_integers) and node.get_type_name() != "ShapeOf"
 
 
 def _key(output: Any) -> tuple[int, int]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from openvino import opset14 as ops
 
 from mlflow_export.targets.openvino.repairs.facts import MOVES, Facts
 from mlflow_export.targets.openvino.repairs.values import Value, dtype_of, operands
@@ -32,13 +31,9 @@ def _check_index(node: Any, facts: Facts) -> None:
     (low, high), axis = facts.range(index), int(given.item()) % len(shape)
     if -(least := shape[axis].get_min_length()) <= low and high < least:
         return
-    length, flat = table.size(axis).cast(index.dtype), index.flat()
-    outside = ((flat < -length) | (flat > length - 1)).reduce("logical_or", [0], keep=True)
-    # This operator does check its index. Its table has one row, of zero.
-    row = ops.unsqueeze(outside.cast(np.int32).output, np.int64(0))
-    name = f"an index is out of range in {node.get_friendly_name()}"
-    zero = ops.embedding_bag_packed_sum(np.zeros((1, 1), np.int32), row, name=name)
-    checked = index + Value.of(ops.squeeze(zero, np.array([0, 1]))).cast(index.dtype)
+    length = table.size(axis).cast(index.dtype)
+    outside = (index < -length) | (index > length - 1)
+    checked = index.unless(outside, f"an index is out of range in {node.get_friendly_name()}")
     node.input(1).replace_source_output(checked.output)
 
 

@@ -13,8 +13,14 @@ from typing import Any
 import numpy as np
 from openvino import opset14 as ops
 
+from mlflow_export.errors import UnsupportedError
 from mlflow_export.targets.openvino.repairs.facts import Facts
-from mlflow_export.targets.openvino.repairs.values import Value, dtype_of, operands
+from mlflow_export.targets.openvino.repairs.values import Value, again, dtype_of, operands
+
+BILINEAR = (
+    *("MatMul", "Einsum", "Convolution", "GroupConvolution"),
+    *("ConvolutionBackpropData", "GroupConvolutionBackpropData"),
+)
 
 _EXACT = 1 << 23
 _LARGEST_MODULUS = 1 << 26
@@ -125,6 +131,38 @@ def _power(node: Any, facts: Facts) -> Value | None:
     return _chosen(vanishes, x.like(0), result)
 
 
+def _bytes(x: Value, facts: Facts) -> list[Value]:
+    """From -128 to 127, and the lowest first. Those that are known to be zero are left out."""
+    count = sum(facts.magnitude(x) >= least for least in (0, 1 << 7, 1 << 14, 1 << 22))
+    parts, rest = [], x.cast(np.int32)
+    for _ in range(count):
+        parts.append(part := (rest & 127) - (rest & 128))
+        rest = ((rest - part).cast(np.float32) / 256).cast(np.int32)
+    return parts
+
+
+def _bilinear(node: Any, facts: Facts) -> Value | None:
+    """A sum of products, byte by byte. float32 holds a sum of 1,024 of those exactly, at least."""
+    given, dtype = operands(node), dtype_of(node.output(0))
+    if dtype.kind != "i" or len(given) != 2 or not facts.from_integers(node):
+        return None
+    left, right = (_bytes(x, facts) for x in given)
+    terms = [
+        again(node, [a.cast(np.float32), b.cast(np.float32)]).cast(np.int32) * 256 ** (i + j)
+        for i, a in enumerate(left)
+        for j, b in enumerate(right[: 4 - i])
+    ]
+    return reduce(operator.add, terms).cast(dtype)
+
+
+def _average(node: Any, facts: Facts) -> None:
+    if dtype_of(node.output(0)).kind in "iu":
+        raise UnsupportedError(
+            "The model uses AveragePool on whole numbers, which OpenVINO rounds another way.\n"
+            "Convert them to floats first."
+        )
+
+
 def _chosen(condition: Value, yes: Value, no: Value) -> Value:
     return no + condition.cast(no.dtype) * (yes - no)
 
@@ -168,6 +206,8 @@ RULES = {
     **dict.fromkeys(_RING, _wrap_around),
     **dict.fromkeys(("Mod", "FloorMod"), _remainder),
     **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"), _reduction),
+    **dict.fromkeys(BILINEAR, _bilinear),
+    "AvgPool": _average,
     "Convert": _convert,
     "Divide": _divide,
     "Power": _power,

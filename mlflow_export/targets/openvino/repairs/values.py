@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from openvino import opset14 as ops
+from openvino.utils.node_factory import NodeFactory
 
 _ODD = ("bf", "f8", "st")  # bfloat16, the 8-bit floats, and strings
 
@@ -69,6 +71,9 @@ class Value:
     def __or__(self, other: Any) -> Value:
         return self.apply("logical_or", other)
 
+    def __invert__(self) -> Value:
+        return self.apply("logical_not")
+
     def equals(self, other: Any) -> Value:
         return self.apply("equal", other)
 
@@ -78,6 +83,16 @@ class Value:
     def replace(self, condition: Value, other: Any) -> Value:
         """`other` where `condition` holds, and else this."""
         return Value.of(ops.select(condition.output, self.like(other).output, self.output))
+
+    def unless(self, is_wrong: Value, message: str) -> Value:
+        """This, but the call fails with `message` if `is_wrong` holds anywhere."""
+        anywhere = is_wrong.flat().reduce("logical_or", [0], keep=True)
+        # A shape that does not fit. OpenVINO works out such a shape when all before it has run, and
+        # nothing after it is prepared. An error anywhere else leaves its shapes to the next call.
+        # Not a Reshape, which fails only the first time in a row.
+        count = anywhere.cast(np.int32) + 2
+        zero = Value.of(ops.broadcast(np.zeros(2, np.int32), count.output, name=message))
+        return self + zero.reduce("max", [0]).cast(self.dtype)
 
     def size(self, axis: int) -> Value:
         return Value.of(ops.gather(ops.shape_of(self.output), np.int64(axis), np.int64(0)))
@@ -93,6 +108,13 @@ class Value:
 
 def operands(node: Any) -> list[Value]:
     return [Value(output) for output in node.input_values()]
+
+
+def again(node: Any, inputs: Sequence[Value]) -> Value:
+    """The same operator on other inputs."""
+    factory = NodeFactory(node.get_type_info().version_id)
+    given = [value.output for value in inputs]
+    return Value.of(factory.create(node.get_type_name(), given, node.get_attributes()))
 
 
 def dtype_of(output: Any) -> np.dtype:
