@@ -136,9 +136,13 @@ def _both_sides(half: Tensor, rank: int, length: Tensor | None = None) -> Tensor
     return mirrored.replace((source >= given).reshape(*shape, 1), 0)
 
 
+def _first_maker(node: ir.Node) -> ir.Node | None:
+    return None if node.inputs[0] is None else node.inputs[0].producer()
+
+
 def _shifts_int32(node: ir.Node) -> bool:
     """ONNX shifts unsigned numbers only, so tf2onnx casts an int32 to uint64 and back."""
-    cast, readers = node.inputs[0] and node.inputs[0].producer(), node.outputs[0].consumers()
+    cast, readers = _first_maker(node), node.outputs[0].consumers()
     return (
         attribute(node, "direction") == "RIGHT"
         and cast is not None
@@ -152,7 +156,7 @@ def _shifts_int32(node: ir.Node) -> bool:
 
 def _shift_right(node: ir.Node, builder: Builder) -> list[Tensor] | None:
     """OpenVINO divides by a power of two, and rounds a negative quotient the wrong way."""
-    cast, count = node.inputs[0] and node.inputs[0].producer(), node.inputs[1]
+    cast, count = _first_maker(node), node.inputs[1]
     source = cast.inputs[0] if cast is not None else None
     if source is None or count is None or source.dtype != ir.DataType.INT32:
         return None

@@ -23,9 +23,9 @@ BILINEAR = (
 )
 
 _EXACT = 1 << 23
-_LARGEST_MODULUS = 1 << 26
+LARGEST_MODULUS = 1 << 26
 _COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
-_RING = {"Add": operator.add, "Subtract": operator.sub, "Multiply": operator.mul}
+RING = {"Add": operator.add, "Subtract": operator.sub, "Multiply": operator.mul}
 
 
 def _may_be_rounded(node: Any, facts: Facts) -> bool:
@@ -75,7 +75,7 @@ def _remainder(node: Any, facts: Facts) -> Value | None:
     if (
         modulus is not None
         and modulus.size
-        and 0 < modulus.min() <= modulus.max() < _LARGEST_MODULUS
+        and 0 < modulus.min() <= modulus.max() < LARGEST_MODULUS
     ):
         return _residue(x, modulus, facts, depth=8).cast(x.dtype)
     return _divided(x, y, floors)[1].cast(x.dtype)
@@ -87,9 +87,9 @@ def _residue(x: Value, known: np.ndarray, facts: Facts, depth: int) -> Value:
     if (constant := facts.constant(x)) is not None:
         return modulus.like(constant % known)
     kind = node.get_type_name()
-    if kind in _RING and depth and facts.magnitude(x) >= 1 << 31:
+    if kind in RING and depth and facts.magnitude(x) >= 1 << 31:
         a, b = (_residue(value, known, facts, depth - 1) for value in operands(node))
-        x = _RING[kind](a, b)
+        x = RING[kind](a, b)
         if kind == "Multiply":  # both terms wrap around, and their difference fits
             rough = a.cast(np.float32) * b.cast(np.float32) / modulus.cast(np.float32)
             x -= rough.cast(np.int32) * modulus
@@ -106,7 +106,7 @@ def _wrap_around(node: Any, facts: Facts) -> Value | None:
     if not _is_small(node):
         return None
     x, y = operands(node)
-    return _wrapped(_RING[node.get_type_name()](x.cast(np.int32), y.cast(np.int32)), x.dtype)
+    return _wrapped(RING[node.get_type_name()](x.cast(np.int32), y.cast(np.int32)), x.dtype)
 
 
 def _convert(node: Any, facts: Facts) -> Value | None:
@@ -203,7 +203,7 @@ def _reduction(node: Any, facts: Facts) -> Value | None:
 
 
 RULES = {
-    **dict.fromkeys(_RING, _wrap_around),
+    **dict.fromkeys(RING, _wrap_around),
     **dict.fromkeys(("Mod", "FloorMod"), _remainder),
     **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"), _reduction),
     **dict.fromkeys(BILINEAR, _bilinear),

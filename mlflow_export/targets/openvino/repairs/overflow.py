@@ -6,12 +6,13 @@ would wrap around without a word.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mlflow_export.targets.openvino.repairs.facts import ARITHMETIC, Facts, reaches
-from mlflow_export.targets.openvino.repairs.integers import BILINEAR
+from mlflow_export.targets.openvino.repairs.integers import BILINEAR, LARGEST_MODULUS, RING
 from mlflow_export.targets.openvino.repairs.values import Value, again, dtype_of, operands
 
 _MESSAGE = "a whole number is too large for this target"
@@ -54,7 +55,45 @@ def _may_overflow(node: Any, facts: Facts) -> bool:
         or (kind in _SCANS and sizes[0] <= 1)
         or (kind in _SCATTERS and node.get_attributes().get("reduction") not in ("sum", "prod"))
     )
-    return not is_harmless and reaches(node, _reads_high_bits, _WRAPPING)
+    return not is_harmless and (
+        _is_passed_to(node, _reads_high_bits) or _spoils_a_remainder(node, facts)
+    )
+
+
+def _narrows(node: Any) -> bool:
+    """A cast to 32 bits or fewer, by which the source drops the high bits too."""
+    if node.get_type_name() != "Convert":
+        return False
+    dtype = dtype_of(node.output(0))
+    return dtype.kind in "iu" and dtype.itemsize <= 4
+
+
+def _is_passed_to(node: Any, is_reader: Callable[[Any], bool]) -> bool:
+    def ends_there(reader: Any) -> bool:
+        is_cast = reader.get_type_name() == "Convert" and not _narrows(reader)
+        return is_reader(reader) or (is_cast and _is_passed_to(reader, is_reader))
+
+    return reaches(node, ends_there, _WRAPPING - {"Convert"})
+
+
+def _spoils_a_remainder(node: Any, facts: Facts) -> bool:
+    """One by a power of two needs only the low bits. A small one is taken term by term."""
+
+    def is_remainder(reader: Any, least: int = 0) -> bool:
+        if reader.get_type_name() != "FloorMod":
+            return False
+        modulus = facts.constant(operands(reader)[1])
+        if modulus is None or ((modulus <= 0) | (modulus >= 2**31)).any():
+            return True
+        return bool((modulus & (modulus - 1)).any() and modulus.max() >= least)
+
+    def hides_terms(step: Any) -> bool:
+        is_other = step.get_type_name() in _WRAPPING and step.get_type_name() not in RING
+        return is_other and not _narrows(step) and _is_passed_to(step, is_remainder)
+
+    return hides_terms(node) or reaches(
+        node, lambda reader: is_remainder(reader, LARGEST_MODULUS) or hides_terms(reader), RING
+    )
 
 
 def _reads_high_bits(node: Any) -> bool:
