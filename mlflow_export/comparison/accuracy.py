@@ -11,6 +11,7 @@ import numpy as np
 
 from mlflow_export.comparison.classes import ClassOutput, find_class_outputs
 from mlflow_export.comparison.compare import Comparison
+from mlflow_export.comparison.holdout import count_different
 from mlflow_export.comparison.quantized import dequantized
 from mlflow_export.errors import UsageError
 from mlflow_export.jobs.accuracy import AccuracyBar, Truth
@@ -21,6 +22,8 @@ from mlflow_export.samples.cases import USER_ORIGIN, Case
 CONFIDENCE = 0.95
 LEAST_ROWS = 20
 """Of those that judge."""
+_LEAST_DIFFERENT = 0.75
+_LIKE_A_PERCENTAGE = 0.1
 
 
 class AccuracyJudge:
@@ -86,7 +89,10 @@ class AccuracyJudge:
         )
         return Comparison(outputs, (*comparison.problems, problem))
 
-    def warnings(self, accuracy: Accuracy, rows: Sequence[Case]) -> list[str]:
+    def warnings(
+        self, accuracy: Accuracy, rows: Sequence[Case], samples: Sequence[Case]
+    ) -> list[str]:
+        """`rows` are those of the `samples` that `accuracy` was measured on."""
         first, warnings = self._outputs[0], []
         if accuracy.drop <= accuracy.max_drop + 1e-12 < accuracy.high:
             warnings.append(
@@ -100,6 +106,17 @@ class AccuracyJudge:
                 f"An export that always gave the commonest class would pass too: it would get "
                 f"{commonest:.1%} right, and the source gets {accuracy.source:.1%}. Lower "
                 "check.max_drop (0.01 is one point), or pass more samples of the other classes."
+            )
+        if accuracy.max_drop >= _LIKE_A_PERCENTAGE and accuracy.drop > accuracy.max_drop / 100:
+            warnings.append(
+                f"check.max_drop={accuracy.max_drop:g} allows {_points(accuracy.max_drop)} of "
+                f"accuracy, and the export lost {_points(accuracy.drop)}. If you meant a "
+                f"percentage, write {accuracy.max_drop:g}%."
+            )
+        if (different := count_different(samples)) < _LEAST_DIFFERENT * len(samples):
+            warnings.append(
+                f"Only {different:,} of the {len(samples):,} samples are different rows. Copies "
+                "are not held out from each other, and make the confidence interval too narrow."
             )
         if first.by_folder_order:
             warnings.append(
@@ -135,11 +152,11 @@ class AccuracyJudge:
         )
 
 
-def require_enough(rows: int, halved: bool) -> None:
-    if rows < (least := LEAST_ROWS * (1 + halved)):
+def require_enough(samples: Sequence[Case], halved: bool) -> None:
+    if (rows := count_different(samples)) < (least := LEAST_ROWS * (1 + halved)):
         raise UsageError(
             f"Accuracy is measured on {'the held-out half of ' * halved}the samples, which takes "
-            f"at least {least} labelled rows, and there are {rows}.\n"
+            f"at least {least} different rows, and there are {rows}.\n"
             "Pass a few hundred with --samples."
         )
 

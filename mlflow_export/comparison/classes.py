@@ -23,6 +23,8 @@ NO_CLASS = -1
 _LABEL_NAMES = (LABEL, "pred_label")
 _CLASS_NAMES = (*_LABEL_NAMES, *SCORE_NAMES, "log_probabilities", "pred_score")
 _ABOVE_CHANCE = 3  # standard errors
+_MOST_UNSEEN = 0.05
+"""The share of the samples whose answers may be such that no export could get them right."""
 _WITHOUT = "Leave out check.truth and check.max_drop; check.rtol bounds the error of other outputs."
 
 _Decide = Callable[[np.ndarray], np.ndarray]
@@ -77,13 +79,12 @@ def find_class_outputs(cases: Sequence[Case], truth: Truth, batched: bool) -> li
     if not best:
         raise UsageError(_unmatched(names[0], samples, truth))
     first = max(best, key=lambda output: output.accuracy(samples))
-    if first.name in _CLASS_NAMES:
-        named = [own for own in best if own.name in _CLASS_NAMES and _beats_chance(own, samples)]
-        if named:
-            return named
-    if not _beats_chance(first, samples):
+    named = [own for own in best if own.name in _CLASS_NAMES]
+    alike = named if first.name in _CLASS_NAMES else [first]
+    if not (chosen := [own for own in alike if _beats_chance(own, samples)]):
         raise UsageError(_at_chance(first, samples, truth))
-    return [first]
+    _require_in_order(chosen[0], samples, truth)
+    return chosen
 
 
 def _values(name: str, rows: Sequence[Case]) -> np.ndarray:
@@ -116,7 +117,8 @@ def _readings(
     if not known:
         # Nothing lists the classes, and the source may never give a rare one.
         others = [text for text in set(truth.answers) if _indices([text], given) is None]
-        if len(others) < len(set(truth.answers)) and not any(map(is_missing, others)):
+        is_rare = np.isin(truth.answers, others).mean() <= _MOST_UNSEEN
+        if is_rare and not any(map(is_missing, others)):
             classes = [*given, *sorted(others)]
             yield ClassOutput(name, _by_label(classes), np.array(_indices(truth.answers, classes)))
         elif truth.from_folders and all(_number(text).isdecimal() for text in given):
@@ -203,6 +205,25 @@ def _beats_chance(output: ClassOutput, samples: Sequence[Case]) -> bool:
     return output.accuracy(samples) - chance > _ABOVE_CHANCE * error + 1e-9
 
 
+def _require_in_order(output: ClassOutput, samples: Sequence[Case], truth: Truth) -> None:
+    """Where classes have changed places, what an export loses on them would not count."""
+    given, true = output.classes(samples), output.true_classes(samples)
+    usual = {c: Counter(given[true == c].tolist()).most_common(1)[0] for c in set(true.tolist())}
+    moved = {
+        other: (own, count)
+        for own, (other, count) in sorted(usual.items())
+        if count >= max(4, 0.7 * np.sum(true == own)) and other not in usual.get(other, ())[:1]
+    }
+    if len(moved) > 1 and sum(count for _, count in moved.values()) > _MOST_UNSEEN * len(true):
+        names = [truth.answers[int(np.argmax(output.truth == own))] for own, _ in moved.values()]
+        raise UsageError(
+            f"The source takes most samples of each of {listed(names)} for one other class, so "
+            f"{quoted(truth.column)} seems to have the classes in another order than the model, "
+            "and a loss on those would go unseen.\n"
+            "Correct it, or give the classes' names in the model's order with --labels FILE."
+        )
+
+
 def _at_chance(output: ClassOutput, samples: Sequence[Case], truth: Truth) -> str:
     if len(set(output.true_classes(samples).tolist())) == 1:
         return (
@@ -224,6 +245,8 @@ def _unmatched(name: str, samples: Sequence[Case], truth: Truth) -> str:
     is_scores = values.dtype.kind == "f" and name not in _LABEL_NAMES
     count = max(values.shape[1], 2) if is_scores else len(labels)
     names = [*truth.labels, *truth.own_labels]
+    if not count:
+        names = [class_text(value) for value in values.ravel().tolist()]
     by_name, by_index = (_lookup(truth.answers, own) for own in (names, [*map(str, range(count))]))
     known = max(by_name, by_index, key=len)
     unknown = list(dict.fromkeys(text for text in truth.answers if text not in known))
@@ -240,7 +263,7 @@ def _unmatched(name: str, samples: Sequence[Case], truth: Truth) -> str:
             f"values, such as {quoted(unknown[0])}, which are not classes that output '{name}' "
             f"could give.\n{_WITHOUT}"
         )
-    classes = f"the indices 0 to {count - 1}" if count else "those that it gives"
+    classes = f"the indices 0 to {count - 1}" if count else listed(sorted(set(names)))
     classes = f"{listed(labels)}, or {classes}" if labels else classes
     return (
         f"{column} has true answers that match no class of output '{name}': "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -55,6 +56,11 @@ def split(cases: Sequence[Case], batched: bool) -> Holdout:
 def judging(cases: Sequence[Case], batched: bool, calibrated_on_them: bool) -> list[Case]:
     """The rows that judge an export: all of the user's, if it has never seen them."""
     return split(cases, batched).judging if calibrated_on_them else user_rows(cases, batched)
+
+
+def count_different(rows: Sequence[Case]) -> int:
+    contents = (b"".join(array.tobytes() for array in row.inputs.values()) for row in rows)
+    return len({hashlib.sha256(content).digest() for content in contents})
 
 
 def feeds(rows: Sequence[Case], batch: int) -> list[Tensors]:

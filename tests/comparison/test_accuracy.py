@@ -10,6 +10,7 @@ from mlflow_export.samples.cases import Case
 CLASSES = np.arange(90) % 3
 SCORES = np.eye(3)[CLASSES] * 4 - 1
 HALVES = np.arange(90) % 2
+FIFTHS = np.arange(90) % 5
 PETS = ("cat", "guinea pig", "dog")
 
 
@@ -64,6 +65,10 @@ def test_true_answers_are_read_as_the_model_means_its_classes(measure, outputs, 
     assert measure(outputs, answers, **truth).source == 1
 
 
+def test_a_source_that_misses_whole_classes_is_still_judged(measure):
+    assert measure({"y": np.eye(5)[np.array([0, 1, 2, 0, 1])[FIFTHS]]}, FIFTHS).source == 0.6
+
+
 def test_rows_that_are_gained_offset_those_that_are_lost(measure):
     source, export = SCORES.copy(), SCORES.copy()
     source[:2], export[10:14], export[21, 1] = -source[:2], -export[10:14], np.nan
@@ -93,6 +98,8 @@ def test_a_label_and_its_scores_must_both_be_right(measure, ruined):
         ({"y": SCORES}, (CLASSES + 1) % 3, "even a ruined export"),
         ({"y": SCORES}, np.random.default_rng(0).permutation(CLASSES), "even a ruined export"),
         ({"y": SCORES[CLASSES * 0]}, CLASSES * 0, "samples of every class"),
+        ({"y": CLASSES}, np.array([0, 1, 7])[CLASSES], "match no class of output 'y': '7'"),
+        ({"y": np.eye(5)[FIFTHS]}, np.array([0, 1, 2, 4, 3])[FIFTHS], "'3', '4' for one other"),
     ],
 )
 def test_answers_that_cannot_judge_the_model_are_refused(measure, outputs, answers, message):

@@ -86,6 +86,7 @@ def test_the_estimate_decides_and_the_interval_warns(tmp_path, digits):
     drop = loose.check.accuracy.drop
     assert loose.ok
     assert drop > 0.01
+    assert any("write 0.5%" in warning for warning in loose.warnings)
     assert not any("may lose more" in warning for warning in loose.warnings)
 
     close, short = (export(source, samples, max_drop=bar)["onnx"] for bar in (drop, drop - 0.001))
@@ -256,8 +257,18 @@ def test_tflite_is_judged_by_accuracy_too(digits, precision):
 def test_too_few_rows_are_refused(tmp_path, digits):
     source, samples = coarse(tmp_path, digits, gain=1)
 
-    with pytest.raises(UsageError, match="at least 40 labelled rows, and there are 39"):
-        export(source, {name: values[:39] for name, values in samples.items()})
+    with pytest.raises(UsageError, match="at least 40 different rows, and there are 39"):
+        export(source, {name: values[np.arange(400) % 39] for name, values in samples.items()})
+
+
+def test_copies_of_rows_and_a_rare_class_get_warnings(tmp_path, digits):
+    source, samples = coarse(tmp_path, digits, gain=1)
+    rows = np.r_[np.resize(np.flatnonzero(samples["digit"] == 0), 580), :20]
+
+    entry = export(source, {name: values[rows] for name, values in samples.items()})["onnx"]
+
+    assert any("samples are different rows" in warning for warning in entry.warnings)
+    assert any("always gave the commonest class" in warning for warning in entry.warnings)
 
 
 def test_an_fp32_export_only_leaves_the_column_out(tmp_path, digits):

@@ -91,3 +91,14 @@ def test_a_column_that_judges_nothing_may_be_absent(tmp_path):
     data, _ = read(stage_samples(FRAME[["a", "b"]], tmp_path), COLUMNS, required=False)
 
     np.testing.assert_array_equal(data.to_numpy(), ROWS)
+
+
+@pytest.mark.parametrize("column", ["text", "Utterance"])
+@pytest.mark.parametrize("answers", [NAMES, list("011010")], ids=["names", "indices"])
+def test_a_table_of_texts_keeps_its_texts(tmp_path, column, answers):
+    texts = [f"well, this is text {number} of six" for number in range(6)]
+    pd.DataFrame({column: texts, "kind": answers}).to_csv(tmp_path / "a.csv", index=False)
+
+    data, truth = read(tmp_path / "a.csv", (TensorSpec(name="x", dtype="string", shape=(-1,)),))
+
+    assert (data["x"].tolist(), truth.answers(6)) == (texts, answers)

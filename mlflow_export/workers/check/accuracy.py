@@ -37,7 +37,7 @@ def with_accuracy(
         return check, comparison  # which says so
     batched = manifest.calling.batched
     judge = AccuracyJudge(job.accuracy, cases, manifest.outputs, batched)
-    require_enough(len(holdout.user_rows(cases, batched)), job.calibrated_on_samples)
+    require_enough(samples := holdout.user_rows(cases, batched), job.calibrated_on_samples)
     answered = [replace(case, outputs=got) for case, got in zip(cases, answers, strict=True)]
     wanted, given = (
         holdout.judging(own, batched, job.calibrated_on_samples) for own in (cases, answered)
@@ -45,6 +45,6 @@ def with_accuracy(
     accuracy = judge.measure(wanted, [row.outputs for row in given])
     if job.rule == "held_out":
         comparison = judge.without_classes(comparison)
-    warnings = (*check.warnings, *judge.warnings(accuracy, wanted))
+    warnings = (*check.warnings, *judge.warnings(accuracy, wanted, samples))
     check = check.model_copy(update={"accuracy": accuracy, "warnings": warnings})
     return check, judge.verdict(accuracy, comparison)

@@ -31,7 +31,7 @@ def with_truth(
         labels=tuple(map(str, recording.metadata.get("labels", ()))),
     )
     if batched:
-        require_enough(len(holdout.user_rows(cases, batched)), halved=not job.exported_inputs)
+        require_enough(holdout.user_rows(cases, batched), halved=not job.exported_inputs)
     # Built-in post-processing has outputs of its own, which its target's worker looks at.
     if not any("postprocess" in request.embed for request in job.graphs):
         real = [replace(c, outputs=dequantized(c.outputs, recording.outputs)) for c in cases]
