@@ -245,3 +245,28 @@ def test_a_product_of_integers_keeps_its_sign_and_wraps_around(dtype, factor):
         _, found = library.call(handle, net.feeds)
     wanted = x.astype(dtype) * factor
     np.testing.assert_array_equal(found, [wanted % 1000, wanted * wanted % 1000])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint32", "uint64"])
+def test_sums_of_integers_wrap_around_for_what_reads_them(dtype):
+    ends = np.iinfo(dtype)
+    x = np.array([ends.min, ends.min + 5, 3, ends.max - 5, ends.max] * 4, dtype)
+    net, step = Net(), np.array(20_240_101, dtype)
+    given = net.given(x, dtype)
+    results = [
+        (net.op("Add", given, step), x + step),
+        (net.op("Abs", net.op("Sub", given, step)), abs(x - step)),
+        (net.op("Abs", given), abs(x)),
+        (net.op("Mul", given, step), x * step),
+        (net.op("CumSum", given, np.array(0)), x.cumsum(dtype=dtype)),
+        (net.op("ReduceSum", net.op("Abs", given)), abs(x).sum(dtype=dtype, keepdims=True)),
+    ]
+    wanted = []
+    for result, want in results:
+        net.out("Mod", result, np.array(7, dtype))
+        net.out("Less", result, given)
+        wanted += [want % 7, want < x]
+    with library_of(net.graph()) as library, library.handle(1) as handle:
+        _, found = library.call(handle, net.feeds)
+    for got, want in zip(found, wanted, strict=True):
+        np.testing.assert_array_equal(got, want)

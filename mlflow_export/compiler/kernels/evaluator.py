@@ -114,8 +114,8 @@ def _arithmetic(op: str, args: Sequence[Value]) -> Value:
         return _divide(op, *args)
     if op == "abs":
         zero = number(0, x.dtype)
-        return choose(binary("less", x, zero), binary("sub", zero, x), x)
-    return binary(op, *args)
+        return choose(binary("less", x, zero), values.wrapping("sub", zero, x), x)
+    return values.wrapping(op, *args) if op in ("add", "sub", "mul") else binary(op, *args)
 
 
 def _divide(op: str, x: Value, y: Value) -> Value:
@@ -124,7 +124,7 @@ def _divide(op: str, x: Value, y: Value) -> Value:
     safe = choose(binary("equal", y, zero), one, y)
     if x.dtype.startswith("int"):
         negates = binary("equal", y, number(-1, x.dtype))
-        x, safe = choose(negates, binary("sub", zero, x), x), choose(negates, one, safe)
+        x, safe = choose(negates, values.wrapping("sub", zero, x), x), choose(negates, one, safe)
     return binary("div" if op == "div" else "mod", x, safe)
 
 

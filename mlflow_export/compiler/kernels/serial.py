@@ -15,7 +15,7 @@ def emit_running_sum(kernel: Kernel, operation: RunningSum) -> None:
         for n in kernel.loop(x.shape[-1]):
             before = kernel.let(total.value)
             term = kernel.load(kernel.memory(x), offset([*row, n], x.strides))
-            kernel.assign(total, binary("add", before, term))
+            kernel.assign(total, values.wrapping("add", before, term))
             value = before if operation.exclusive else total.value
             kernel.store(kernel.memory(out), offset([*row, n], out.strides), value)
 

@@ -85,6 +85,41 @@ def binary(op: str, a: Value, b: Value) -> Value:
     return Value(_ARITHMETIC[op](a.tir, b.tir), a.dtype, a.lanes)
 
 
+def wrapping(op: str, a: Value, b: Value) -> Value:
+    """Do "add", "sub" or "mul" so that whole numbers wrap around.
+
+    TVM tells LLVM that nothing of 32 bits or more overflows, signed or not, so here nothing does.
+    """
+    if a.dtype in ("int32", "uint32"):
+        wide = "uint64" if a.dtype == "uint32" and op == "mul" else "int64"
+        return cast(binary(op, cast(a, wide), cast(b, wide)), a.dtype)
+    if a.dtype in ("int64", "uint64"):
+        x, y = cast(a, "uint64"), cast(b, "uint64")
+        return cast(_low_product(x, y) if op == "mul" else _low_sum(op, x, y), a.dtype)
+    return binary(op, a, b)
+
+
+def _low_sum(op: str, x: Value, y: Value) -> Value:
+    """The top bit is set aside, which leaves room for a carry or a borrow."""
+    top, rest = number(2**63, "uint64"), number(2**63 - 1, "uint64")
+    left = binary("and", x, rest) if op == "add" else binary("or", x, top)
+    tops = binary("and", binary("xor", x, y if op == "add" else invert(y)), top)
+    return binary("xor", binary(op, left, binary("and", y, rest)), tops)
+
+
+def _low_product(x: Value, y: Value) -> Value:
+    bits, mask = number(32, "uint64"), number(2**32 - 1, "uint64")
+
+    def halves(value: Value) -> tuple[Value, Value]:
+        return binary("shift_right", value, bits), binary("and", value, mask)
+
+    (a, b), (c, d) = halves(x), halves(y)
+    high, low = halves(binary("mul", b, d))
+    for pair in ((a, d), (b, c)):
+        high = binary("add", high, halves(binary("mul", *pair))[1])
+    return binary("or", binary("shift_left", high, bits), low)
+
+
 def invert(value: Value) -> Value:
     node = tirx.Not if value.dtype == "bool" else tirx.BitwiseNot
     return Value(node(value.tir), value.dtype, value.lanes)
@@ -146,7 +181,7 @@ def libm(name: str, *args: Value) -> Value:
 def combine(op: str, total: Value, value: Value) -> Value:
     """Take one step of a reduction. "max" and "min" keep a NaN; "max_number" may drop it."""
     if op in ("add", "mul"):
-        return binary(op, total, value)
+        return wrapping(op, total, value)
     better = binary("less", value, total) if op == "min" else binary("less", total, value)
     if value.is_float and op != "max_number":
         better = binary("or", better, invert(binary("equal", value, value)))

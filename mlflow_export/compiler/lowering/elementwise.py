@@ -21,7 +21,7 @@ _FUNCTIONS = (
     *("Abs", "Ceil", "Floor", "Round", "Sqrt", "Exp", "Log", "Erf", "Sigmoid", "Softplus"),
     *("Log1p", "Expm1", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
     *("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
-    *("Add", "Sub", "Div", "And", "Or", "Xor", "Not", "Equal", "Less"),
+    *("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Not", "Equal", "Less"),
 )
 
 
@@ -46,26 +46,10 @@ def _gelu(node: Node, x: Expr) -> Expr:
     return x * 0.5 * (step + 1)
 
 
-def _product(x: Expr, y: Expr) -> Expr:
-    """Whole numbers wrap around. TVM tells LLVM that no product overflows, so here none does."""
-    if x.dtype not in ("int32", "int64"):
-        return x * y
-    if x.dtype == "int32":
-        return (x.cast("int64") * y.cast("int64")).cast("int32")
-
-    def halves(value: Expr) -> tuple[Expr, Expr]:
-        return apply("shift_right", value, 32), apply("and", value, 2**32 - 1)
-
-    (a, b), (c, d) = (halves(own.cast("uint64")) for own in (x, y))
-    carry, low = halves(b * d)
-    high = carry + halves(a * d)[1] + halves(b * c)[1]
-    return apply("or", apply("shift_left", high, 32), low).cast("int64")
-
-
 def _power(_: Node, base: Expr, exponent: Expr) -> Expr:
     known = exponent.value if exponent.op == "const" else None
     if known in (1, 2, 3, 4):
-        return reduce(_product, [base] * int(known))
+        return reduce(operator.mul, [base] * int(known))
     if base.is_float and known in (0.5, -0.5, -1):
         root = base if known == -1 else apply("sqrt", base)
         return root if known == 0.5 else 1 / root
@@ -130,7 +114,6 @@ _FORMULAS: dict[str, Formula] = {
     "Min": lambda _, *xs: reduce(partial(apply, "min"), xs),
     "Mish": lambda _, x: x * apply("tanh", apply("softplus", x)),
     "Mod": _mod,
-    "Mul": lambda _, x, y: _product(x, y),
     "Neg": lambda _, x: -x,
     "Pow": _power,
     "PRelu": lambda _, x, slope: where(x < 0, x * slope, x),
