@@ -38,3 +38,14 @@ def test_the_table_and_the_report_show_a_librarys_size_and_winograds_part(tmp_pa
     report = mlflow.artifacts.load_text(f"runs:/{fast.run_id}/report.html")
     assert f"x86_64 {size(large)}" in report
     assert "android.winograd=false" in report
+
+
+@pytest.mark.parametrize("target", ["tvm", "android"])
+def test_winograd_gives_way_where_it_would_fail_on_large_values(target, tmp_path):
+    text = "g (float[1,96,16,16] x) => (float[1,96,16,16] y) { y = Conv<pads=[1,1,1,1]>(x, w) }"
+    filters = np.random.default_rng(0).normal(0, 0.05, (96, 96, 3, 3))
+    options = {"android.abis": "x86_64"} if target == "android" else {}
+    source = save_graph(tmp_path / "net.onnx", text, w=filters)
+    export = mlflow_export.export(source, target, options=options)[target]
+    assert export.status == "verified", export.error
+    assert any("direct ones" in warning for warning in export.warnings)
