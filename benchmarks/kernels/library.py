@@ -32,7 +32,7 @@ class Built:
 
 def read(path: Path, feeds: dict[str, np.ndarray], folder: Path) -> Graph:
     specs = [TensorSpec(name=name, dtype=x.dtype.name, shape=x.shape) for name, x in feeds.items()]
-    return load_graph(to_tensor_graph(path, folder).path, specs)
+    return load_graph(to_tensor_graph(path, folder, whole_trees=True).path, specs)
 
 
 def build(path: Path, feeds: dict[str, np.ndarray], cpu: Cpu, folder: Path, **options) -> Built:

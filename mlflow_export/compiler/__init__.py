@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mlflow_export.compiler.cpu import Cpu, android_cpu, host_cpu, twin_cpu
 from mlflow_export.compiler.graph import Graph
-from mlflow_export.compiler.program import Program, write_program
+from mlflow_export.compiler.program import Batching, Program, write_program
 from mlflow_export.records.manifest import TensorSpec
 
 __all__ = [
@@ -37,11 +37,20 @@ def load_graph(onnx_path: Path, inputs: Sequence[TensorSpec]) -> Graph:
 
 
 def compile_graph(
-    graph: Graph, cpu: Cpu, name: str, directory: Path, *, winograd: bool = True
+    graph: Graph,
+    cpu: Cpu,
+    name: str,
+    directory: Path,
+    *,
+    winograd: bool = True,
+    batched: bool = False,
+    block: Graph | None = None,
 ) -> Program:
     """Write into `directory` what defines `<name>_create`, `<name>_run` and `<name>_destroy`.
 
     `winograd=False` keeps every convolution direct: slower, smaller, and rounded as the source is.
+    `batched` adds `<name>_run_batch`, for a graph with `rows`, which must be independent. `block`
+    is the same model for more rows, which that function then uses.
     """
     from mlflow_export.compiler.fusion import fuse
     from mlflow_export.compiler.kernels import compile_kernels
@@ -50,6 +59,18 @@ def compile_graph(
 
     directory.mkdir(parents=True, exist_ok=True)
     operations = fuse(lower(graph, cpu, winograd=winograd))
+    of_block = [] if block is None else fuse(lower(block, cpu, winograd=False))
     kernels = directory / "kernels.o"
-    program = write_program(compile_kernels(operations, cpu, kernels), kernels, name)
+    steps = compile_kernels([*operations, *of_block], cpu, kernels)
+    batching = None
+    if batched:
+        assert graph.rows is not None
+        batching = Batching(
+            rows=graph.rows,
+            input_bytes=tuple(tensor.bytes // graph.rows for tensor in graph.sources),
+            output_bytes=tuple(tensor.bytes // graph.rows for tensor in graph.results),
+            block_rows=(block.rows or 0) if block else 0,
+            block_steps=tuple(steps[len(operations) :]),
+        )
+    program = write_program(steps[: len(operations)], kernels, name, cpu, batching)
     return replace(program, winograd_bytes=added_bytes(operations))

@@ -38,6 +38,11 @@ class Cpu:
     def lanes(self, dtype: str = "float32") -> int:
         return self.vector_bits // (8 * np.dtype(dtype).itemsize)
 
+    @property
+    def c_flags(self) -> tuple[str, ...]:
+        """What lets a C compiler use these vectors. On ARM the platform's own flags do."""
+        return (f"-march={self.model}",) if self.triple.startswith("x86_64") else ()
+
     def tvm_target(self) -> dict[str, object]:
         """Return the argument of `tvm.target.Target` for this processor."""
         # TVM does not normalize triples. Without a vendor LLVM would miss Android's conventions:

@@ -13,6 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.onnx.lowering import forest_operator
 from mlflow_export.records.manifest import TensorSpec
 
 
@@ -31,6 +32,10 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
 
     @property
     def onnx_type(self) -> int:
@@ -91,6 +96,16 @@ class Graph:
     def flops(self) -> int:
         """An estimate of the arithmetic in one call."""
         return sum(_flops(node) for node in self.nodes)
+
+    @property
+    def rows(self) -> int | None:
+        """The size of the first axis, if all inputs and outputs agree on one."""
+        sizes = {tensor.shape[0] if tensor.shape else 0 for tensor in self.sources + self.results}
+        return (sizes.pop() or None) if len(sizes) == 1 and self.sources else None
+
+    @property
+    def has_trees(self) -> bool:
+        return any(node.op == forest_operator.NAME for node in self.nodes)
 
     def to_onnx(self) -> onnx.ModelProto:
         """Return the fixed, folded graph as a model, with the same input and output names."""
@@ -162,6 +177,8 @@ def unsupported(proto: onnx.NodeProto, reason: str) -> UnsupportedError:
 
 def _flops(node: Node) -> int:
     first, second, size = node.input(0), node.input(1), node.outputs[0].size
+    if node.op == forest_operator.NAME:
+        return int(node.attrs["steps"]) * node.outputs[0].shape[0]
     if first is not None and second is not None and second.size:
         if node.op == "Conv":
             return 2 * size * math.prod(second.shape[1:])

@@ -251,6 +251,27 @@ class Scatter(Operation):
     combine: str | None
 
 
+@dataclass(frozen=True, eq=False)
+class Forest(Operation):
+    """Sums trees, by a kernel of driver/forest.c. `out` and `x` are dense matrices."""
+
+    x: View
+    tables: tuple[View, ...]
+    kernel: str
+    tasks: int
+    scratch_bytes: int
+    steps: int
+    """About the number of tests that one row takes."""
+
+    @property
+    def flops(self) -> int:
+        return self.steps * self.x.shape[0]
+
+    @property
+    def label(self) -> str:
+        return f"{super().label} {self.kernel}"
+
+
 def spanned(view: View) -> int:
     """Return the number of elements of a view, without its repeats."""
     return math.prod(n for n, stride in zip(view.shape, view.strides, strict=True) if stride)

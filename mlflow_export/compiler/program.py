@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jinja2
 
+from mlflow_export.compiler.cpu import Cpu
 from mlflow_export.compiler.memory import aligned, plan_arena
 from mlflow_export.compiler.views import Buffer
 from mlflow_export.errors import UnsupportedError, UsageError
@@ -30,6 +31,29 @@ class Step:
     scratch_bytes: int
     label: str
     flops: int
+    is_forest: bool = False
+    """The kernel is one of forest.c, and not of TVM's object file."""
+
+
+@dataclass(frozen=True)
+class Batching:
+    """What `<name>_run_batch` needs."""
+
+    rows: int
+    """Those of `<name>_run`."""
+    input_bytes: tuple[int, ...]
+    output_bytes: tuple[int, ...]
+    """Both for one row."""
+    block_rows: int = 0
+    block_steps: tuple[Step, ...] = ()
+    """They answer `block_rows` at a time."""
+
+    @property
+    def padding_bytes(self) -> int:
+        """The room in which the last rows are padded to a whole call."""
+        rows = max(self.rows, self.block_rows)
+        sizes = (*self.input_bytes, *self.output_bytes)
+        return sum(aligned(rows * size) for size in sizes) if rows > 1 else 0
 
 
 @dataclass(frozen=True)
@@ -48,19 +72,34 @@ class Program:
     winograd_bytes: int = 0
     """How much smaller the weights would be with direct convolutions."""
     steps: tuple[Step, ...] = field(default=(), repr=False)
+    flags: tuple[str, ...] = ()
+    """For compiling `sources`."""
+    batched: bool = False
+    """It defines `<name>_run_batch`."""
+    batch_bytes: int = 0
+    """The part of `arena_bytes` that only `<name>_run_batch` touches."""
 
 
-def write_program(steps: Sequence[Step], kernels: Path, name: str) -> Program:
+def write_program(
+    steps: Sequence[Step], kernels: Path, name: str, cpu: Cpu, batching: Batching | None = None
+) -> Program:
     """Write the generated sources beside the object file `kernels`."""
     if not (name.isascii() and name.isidentifier()):
         raise UsageError(f"The name '{name}' is not a C identifier. Use letters, digits and _.")
     directory = kernels.parent
-    uses = [[buffer for buffer, _ in step.pointers] for step in steps]
+    schedules = {"call": steps, "block": batching.block_steps if batching else ()}
+    every = [step for own in schedules.values() for step in own]
+    uses = [[buffer for buffer, _ in step.pointers] for step in every]
+    # No buffer is in both schedules, so they share the same bytes.
     arena = plan_arena(uses)
     weights = directory / "weights.bin"
     offsets, digest = _write_weights([b for buffers in uses for b in buffers], weights)
     offsets |= arena.offsets
-    scratch_bytes = aligned(max((step.scratch_bytes for step in steps), default=0))
+    scratch_bytes = aligned(max((step.scratch_bytes for step in every), default=0))
+    total = arena.size + scratch_bytes + (batching.padding_bytes if batching else 0)
+    of_run = plan_arena(uses[: len(steps)]).size if schedules["block"] else arena.size
+    of_run += aligned(max((step.scratch_bytes for step in steps), default=0))
+    forest = [DRIVER / "forest.c"] if any(step.is_forest for step in every) else []
     weight_bytes = weights.stat().st_size
     largest = max((b.size * b.itemsize for buffers in uses for b in buffers), default=0)
     for what, size in (("weights", weight_bytes), ("tensors", max(arena.size, largest))):
@@ -71,8 +110,10 @@ def write_program(steps: Sequence[Step], kernels: Path, name: str) -> Program:
             )
     values = {
         "name": name,
-        "steps": steps,
-        "kernels": {step.symbol: len(step.pointers) for step in steps},
+        "schedules": schedules,
+        "batching": batching,
+        "kernels": {step.symbol: len(step.pointers) for step in every if not step.is_forest},
+        "most_operands": max(map(len, uses), default=0),
         "offsets": offsets,
         "arena_bytes": arena.size,
         "scratch_bytes": scratch_bytes,
@@ -89,13 +130,16 @@ def write_program(steps: Sequence[Step], kernels: Path, name: str) -> Program:
     for path in generated:
         path.write_text(templates.get_template(f"{path.name}.j2").render(values))
     return Program(
-        objects=(kernels,) if steps else (),
-        sources=(DRIVER / "driver.c", DRIVER / "pool.c", *generated),
+        objects=(kernels,) if values["kernels"] else (),
+        sources=(DRIVER / "driver.c", DRIVER / "pool.c", *forest, *generated),
         include_dirs=(DRIVER, directory),
-        arena_bytes=arena.size + scratch_bytes,
+        arena_bytes=total,
         weight_bytes=weight_bytes,
         scratch_bytes=scratch_bytes,
         steps=tuple(steps),
+        flags=cpu.c_flags if forest else (),
+        batched=batching is not None,
+        batch_bytes=total - of_run,
     )
 
 

@@ -17,11 +17,11 @@ _INDEX_OUT_OF_RANGE = 2
 _ERRORS = {3: Rejected, 4: Unanswerable, 5: ValueError, 6: MemoryError}
 
 
-def dense_input(value: np.ndarray, spec: Spec, calls: int = 1) -> np.ndarray:
-    """Return `value` as the buffer that so many calls read. The C interface checks no sizes."""
+def dense_input(value: np.ndarray, spec: Spec, rows: int | None = None) -> np.ndarray:
+    """Return `value` as the buffer that a library reads. The C interface checks no sizes."""
     value = np.asarray(value)
     fits = value.dtype.kind in "OU" if spec["dtype"] == "string" else value.dtype == spec["dtype"]
-    if not fits or value.shape != stacked(spec, calls):
+    if not fits or value.shape != with_rows(spec, rows):
         raise ValueError(
             f"Input '{spec['name']}' is {value.dtype} {list(value.shape)}, and the library was "
             f"compiled for {spec['dtype']} {list(spec['shape'])}."
@@ -29,9 +29,16 @@ def dense_input(value: np.ndarray, spec: Spec, calls: int = 1) -> np.ndarray:
     return value if value.flags.c_contiguous and value.flags.aligned else value.copy()
 
 
-def stacked(spec: Spec, calls: int) -> tuple[int, ...]:
-    shape = spec["shape"]
-    return tuple(shape) if calls == 1 else (calls * shape[0], *shape[1:])
+def with_rows(spec: Spec, rows: int | None) -> tuple[int, ...]:
+    """A buffer's shape; as compiled where `rows` is None."""
+    return tuple(spec["shape"]) if rows is None else (rows, *spec["shape"][1:])
+
+
+def compiled_rows(manifest: Mapping[str, Any]) -> int:
+    """The rows of one call of `run`; 0 if the model has no rows."""
+    inputs = manifest["inputs"]
+    has_rows = manifest["calling"]["batched"] and inputs and inputs[0]["shape"]
+    return int(inputs[0]["shape"][0]) if has_rows else 0
 
 
 def c_strings(texts: np.ndarray, spec: Spec) -> list[bytes | None]:

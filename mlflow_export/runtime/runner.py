@@ -42,3 +42,7 @@ class Runner(ABC):
     @abstractmethod
     def run(self, inputs: Tensors) -> Tensors:
         """Return every output by name, in arrays that the caller may keep."""
+
+    def other_entry_points(self) -> list[Runner]:
+        """The same build's other ways to an answer, which the check must also try."""
+        return []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,7 +21,13 @@ Spec = Mapping[str, Any]
 
 
 def dtype_name(array: np.ndarray) -> str:
-    return "string" if array.dtype.kind in "OUST" else array.dtype.name
+    return "string" if array.dtype.kind in "OUST" else _name_of(array.dtype)
+
+
+@functools.cache
+def _name_of(dtype: np.dtype) -> str:
+    """NumPy works it out anew each time, which shows in the time for one row."""
+    return dtype.name
 
 
 def cast(values: Any, dtype: str) -> np.ndarray:
@@ -30,6 +37,8 @@ def cast(values: Any, dtype: str) -> np.ndarray:
         if array.dtype.kind == "U":
             return array
         return _as_texts(array).astype(str)
+    if array.dtype == dtype:
+        return array.astype(dtype, order="C", copy=False)
     if array.dtype.kind == "O":
         items = [np.nan if is_missing(item) else item for item in array.ravel().tolist()]
         array = np.array(items).reshape(array.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -77,6 +78,8 @@ def _by_input(data: Any, inputs: Sequence[Spec]) -> dict[str, Any]:
 
 def _from_columns(data: Any, inputs: Sequence[Spec]) -> dict[str, Any]:
     wanted = list(dict.fromkeys(column for spec in inputs for column in spec["columns"]))
+    if (plain := _from_plain_columns(data, wanted, inputs)) is not None:
+        return plain
     if isinstance(data, Mapping):
         data = {name: np.ravel(values) for name, values in data.items()}
     frame = pd.DataFrame(data)
@@ -92,13 +95,43 @@ def _from_columns(data: Any, inputs: Sequence[Spec]) -> dict[str, Any]:
     return {spec["name"]: _stack(frame[list(spec["columns"])], spec) for spec in inputs}
 
 
+def _from_plain_columns(
+    data: Any, wanted: Sequence[str], inputs: Sequence[Spec]
+) -> dict[str, Any] | None:
+    """The same for a frame with the right names. Selecting frames costs more than a model's run."""
+    if type(data) is not pd.DataFrame:
+        return None
+    places = {name: place for place, name in enumerate(data.columns.tolist())}
+    if len(places) < data.shape[1] or any(type(name) is not str for name in places):
+        return None
+    if any(column not in places for column in wanted):
+        return None
+    dtypes = data.dtypes.tolist()
+    is_numpy = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes]
+    matrix = data.to_numpy() if all(is_numpy) and len(set(dtypes)) == 1 else None
+
+    def cells(columns: Sequence[str]) -> np.ndarray:
+        own = [places[column] for column in columns]
+        if matrix is not None and own:
+            is_run = own == list(range(own[0], own[0] + len(own)))
+            return np.asarray(matrix[:, own[0] : own[-1] + 1] if is_run else matrix[:, own])
+        if len(own) == 1 and is_numpy[own[0]]:
+            return np.asarray(data[columns[0]].to_numpy()[:, None])
+        return np.asarray(data[list(columns)].to_numpy())
+
+    return {spec["name"]: _in_rows(cells(spec["columns"]), spec) for spec in inputs}
+
+
 def _stack(frame: pd.DataFrame, spec: Spec) -> np.ndarray:
+    return _in_rows(frame.to_numpy(), spec)
+
+
+def _in_rows(array: np.ndarray, spec: Spec) -> np.ndarray:
     """Lay a table's cells out as rows of the input's shape. A cell may hold a whole row."""
-    array = frame.to_numpy()
-    if frame.shape[1] == 1 and len(array) and isinstance(array[0, 0], list | tuple | np.ndarray):
+    if array.shape[1] == 1 and len(array) and isinstance(array[0, 0], list | tuple | np.ndarray):
         array = np.array(array[:, 0].tolist())
     row_shape = list(spec["shape"][1:])
-    if -1 not in row_shape and np.prod(array.shape[1:]) == np.prod(row_shape):
+    if -1 not in row_shape and math.prod(array.shape[1:]) == math.prod(row_shape):
         return array.reshape(len(array), *row_shape)
     return array
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import os
 import platform
@@ -13,11 +14,21 @@ from typing import Any
 
 import numpy as np
 
-from .c_interface import c_strings, dense_input, require_success, stacked, with_pointers
+from .c_interface import (
+    c_strings,
+    compiled_rows,
+    dense_input,
+    require_success,
+    with_pointers,
+    with_rows,
+)
+from .entry_points import EntryPoint, through_blocks
 from .runner import Runner, Tensors
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
+_MOST_ROWS = 2**31 - 1
+_HEAVY_FLOPS, _HEAVY_CALLS = 1e8, 16
 _ADVICE = "Export it again on this machine, with --force, or use the onnx target."
 
 
@@ -33,40 +44,66 @@ class TvmRunner(Runner):
         _require_cpu(details.get("machine"), details.get("cpu_features", ()))
         self._inputs = manifest["inputs"]
         self._outputs = manifest["outputs"]
-        self._batched = manifest["calling"]["batched"]
-        self._library = _Library(folder, details["name"], threads)
+        self._batch = compiled_rows(manifest)
+        self._batching = details.get("run_batch") if self._batch else None
+        self._is_heavy = details.get("flops", 0) > _HEAVY_FLOPS
+        self._library = _Library(folder, details["name"], threads, self._batching is not None)
         # At exit another thread may still be running the model, and the system frees it anyway.
         weakref.finalize(self, self._library.close).atexit = False
 
     def run(self, inputs: Tensors) -> Tensors:
         arrays = [np.asarray(inputs[name]) for name in self.input_names]
-        calls, batch, rows = 1, 1, None
-        if self._batched and arrays and arrays[0].ndim and self._inputs[0]["shape"]:
-            batch, rows = self._inputs[0]["shape"][0], len(arrays[0])
+        if self._batching is None or not arrays[0].ndim:
+            return self._run_in_calls(inputs)
+        rows = len(arrays[0])
+        sources = [_buffer(*pair, rows) for pair in zip(arrays, self._inputs, strict=True)]
+        results = [np.empty(with_rows(spec, rows), spec["dtype"]) for spec in self._outputs]
+        self._library.run_batch(sources, results, rows)
+        return dict(zip(self.output_names, results, strict=True))
+
+    def other_entry_points(self) -> list[Runner]:
+        if self._batching is None:
+            return []
+        if block := self._batching["block"]:
+            in_blocks = EntryPoint(self, "run_batch", through_blocks(self.run, block))
+            return [EntryPoint(self, "run", self._run_in_calls), in_blocks]
+        # It calls the kernels that have just passed.
+        limit = _HEAVY_CALLS * self._batch if self._is_heavy else None
+        return [EntryPoint(self, "run", self._run_in_calls, limit)]
+
+    def _run_in_calls(self, inputs: Tensors) -> Tensors:
+        arrays = [np.asarray(inputs[name]) for name in self.input_names]
+        calls, batch, rows, padded = 1, self._batch, None, None
+        if batch and arrays[0].ndim:
+            rows = len(arrays[0])
             calls = -(-rows // batch)
-            if (
-                spare := calls * batch - rows
-            ):  # The last row is valid input, where zeros may not be.
+            if spare := calls * batch - rows:  # The last row is valid input; zeros may not be.
                 arrays = [np.concatenate([a, a[-1:].repeat(spare, axis=0)]) for a in arrays]
             elif calls == 1:
                 rows = None
-        sources = [_buffer(*pair, calls) for pair in zip(arrays, self._inputs, strict=True)]
-        results = [np.empty(stacked(spec, calls), spec["dtype"]) for spec in self._outputs]
+            padded = None if calls == 1 else calls * batch
+        sources = [_buffer(*pair, padded) for pair in zip(arrays, self._inputs, strict=True)]
+        results = [
+            np.empty(
+                with_rows(spec, None if calls == 1 else calls * spec["shape"][0]), spec["dtype"]
+            )
+            for spec in self._outputs
+        ]
         self._library.run(sources, results, calls, batch)
         if rows is not None:
             results = [result[:rows] for result in results]
         return dict(zip(self.output_names, results, strict=True))
 
 
-def _buffer(value: np.ndarray, spec: Mapping[str, Any], calls: int) -> np.ndarray:
-    dense = dense_input(value, spec, calls)
+def _buffer(value: np.ndarray, spec: Mapping[str, Any], rows: int | None) -> np.ndarray:
+    dense = dense_input(value, spec, rows)
     return with_pointers(c_strings(dense, spec)) if spec["dtype"] == "string" else dense
 
 
 class _Library:
     """A loaded library and one handle of it."""
 
-    def __init__(self, folder: Path, name: str, threads: int) -> None:
+    def __init__(self, folder: Path, name: str, threads: int, batched: bool) -> None:
         path = folder / f"lib{name}.so"
         # The loader knows a library by its path, so after a new export to the same folder it
         # would hand back the old code. A descriptor's path stays this file's while it is open.
@@ -78,6 +115,9 @@ class _Library:
             raise RuntimeError(f"Cannot load {path}: {error}. {_ADVICE}") from None
         self._create = self._function(f"{name}_create", ctypes.c_void_p, ctypes.c_int)
         self._run = self._function(f"{name}_run", ctypes.c_int, *[ctypes.c_void_p] * 3)
+        if batched:
+            arguments = ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p
+            self._run_batch = self._function(f"{name}_run_batch", ctypes.c_int, *arguments)
         self._destroy = self._function(f"{name}_destroy", None, ctypes.c_void_p)
         self._name, self._threads = name, threads
         # By process: a forked child has none of the handle's threads, and needs its own handle.
@@ -97,14 +137,29 @@ class _Library:
         start, row = ctypes.addressof(table), _POINTER_BYTES * (len(inputs) + len(outputs))
         process, skip = os.getpid(), _POINTER_BYTES * len(inputs)
         with self._locks.setdefault(process, threading.Lock()):
-            if process not in self._handles:
-                if not (handle := self._create(self._threads)):
-                    raise MemoryError("There is not enough memory for the model's working space.")
-                self._handles[process] = handle
-            handle = self._handles[process]
+            handle = self._handle(process)
             for pointers in range(start, start + calls * row, row):
                 if status := self._run(handle, pointers, pointers + skip):
                     self._fail(handle, status, (pointers - start) // row * batch)
+
+    def run_batch(
+        self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], rows: int
+    ) -> None:
+        if rows > _MOST_ROWS:
+            raise ValueError(f"A call takes at most {_MOST_ROWS:,} rows. Pass fewer at a time.")
+        table = array.array("Q", [own.ctypes.data for own in (*inputs, *outputs)])
+        start, process = table.buffer_info()[0], os.getpid()
+        with self._locks.setdefault(process, threading.Lock()):
+            handle = self._handle(process)
+            if status := self._run_batch(handle, rows, start, start + table.itemsize * len(inputs)):
+                self._fail(handle, status, 0)
+
+    def _handle(self, process: int) -> int:
+        if process not in self._handles:
+            if not (handle := self._create(self._threads)):
+                raise MemoryError("There is not enough memory for the model's working space.")
+            self._handles[process] = handle
+        return self._handles[process]
 
     def _fail(self, handle: int, status: int, first_row: int) -> None:
         row, reason = ctypes.c_int(), None
@@ -121,7 +176,7 @@ class _Library:
 
 def _pointer_table(arrays: Sequence[np.ndarray], calls: int) -> ctypes.Array[ctypes.c_void_p]:
     """Return, for one call after another, the address of its share of each array."""
-    shares = [(array.ctypes.data, array.nbytes // max(calls, 1)) for array in arrays]
+    shares = [(own.ctypes.data, own.nbytes // max(calls, 1)) for own in arrays]
     table = (ctypes.c_void_p * (calls * len(arrays)))()
     table[:] = [start + call * size for call in range(calls) for start, size in shares]
     return table

@@ -1,20 +1,28 @@
 #include "driver.h"
 
+/* Rows that fill less than this part of a block are quicker in calls of their own. */
+enum { LEAST_PART_OF_BLOCK = 4 };
+
 struct mlx_handle {
     const mlx_graph *graph;
     mlx_pool *pool;
-    unsigned char *arena;
-    void *pointers[]; /* The operands of the step that is running. */
+    unsigned char *arena; /* The room for padding follows it. */
+    void *pointers[];     /* The operands of the step that is running, and then the buffers. */
 };
 
+static int has_tasks(const mlx_schedule *schedule) {
+    for (int n = 0; n < schedule->step_count; n++)
+        if (schedule->steps[n].tasks > 1) return 1;
+    return 0;
+}
+
 mlx_handle *mlx_open(const mlx_graph *graph, int threads) {
-    mlx_size pointer_bytes = (mlx_size)graph->most_operands * sizeof(void *);
-    mlx_handle *handle = mlx_allocate(sizeof *handle + pointer_bytes);
+    mlx_size pointers = (mlx_size)(graph->most_operands + graph->buffer_count);
+    mlx_handle *handle = mlx_allocate(sizeof *handle + pointers * sizeof(void *));
     if (!handle) return MLX_NULL;
-    int parallel = 0;
-    for (int n = 0; n < graph->step_count; n++) parallel |= graph->steps[n].tasks > 1;
+    int parallel = has_tasks(&graph->call) || has_tasks(&graph->block);
     handle->graph = graph;
-    handle->arena = mlx_allocate(graph->arena_bytes);
+    handle->arena = mlx_allocate(graph->arena_bytes + graph->padding_bytes);
     handle->pool = mlx_pool_open(parallel ? threads : 1, graph->scratch_bytes);
     if (handle->arena && handle->pool) return handle;
     mlx_close(handle);
@@ -32,11 +40,11 @@ static const void *base_of(const mlx_handle *handle, mlx_operand operand,
     return MLX_NULL;
 }
 
-int mlx_execute(mlx_handle *handle, const void *const *inputs, void *const *outputs) {
-    if (!handle) return MLX_NULL_ARGUMENT;
-    const mlx_graph *graph = handle->graph;
-    const mlx_operand *operand = graph->operands;
-    for (const mlx_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+static int follow(mlx_handle *handle, const mlx_schedule *schedule, const void *const *inputs,
+                  void *const *outputs) {
+    const mlx_operand *operand = schedule->operands;
+    const mlx_step *end = schedule->steps + schedule->step_count;
+    for (const mlx_step *step = schedule->steps; step < end; step++) {
         for (int n = 0; n < step->operand_count; n++, operand++) {
             const void *base = base_of(handle, *operand, inputs, outputs);
             if (!base) return MLX_NULL_ARGUMENT;
@@ -44,6 +52,59 @@ int mlx_execute(mlx_handle *handle, const void *const *inputs, void *const *outp
         }
         if (mlx_pool_share(handle->pool, step->kernel, handle->pointers, step->tasks))
             return MLX_INDEX_OUT_OF_RANGE;
+    }
+    return MLX_OK;
+}
+
+int mlx_execute(mlx_handle *handle, const void *const *inputs, void *const *outputs) {
+    return handle ? follow(handle, &handle->graph->call, inputs, outputs) : MLX_NULL_ARGUMENT;
+}
+
+/* Answers `count` rows from `first` on. If the schedule takes more, the last is repeated: it is
+ * valid input, where zeros may not be. */
+static int follow_rows(mlx_handle *handle, const mlx_schedule *schedule, mlx_size first,
+                       mlx_size count, const void *const *inputs, void *const *outputs) {
+    const mlx_graph *graph = handle->graph;
+    void **buffers = handle->pointers + graph->most_operands;
+    void **results = buffers + graph->input_count;
+    unsigned char *room = handle->arena + graph->arena_bytes;
+    mlx_size rows = (mlx_size)schedule->rows;
+    for (int n = 0; n < graph->buffer_count; n++) {
+        int is_input = n < graph->input_count;
+        mlx_size bytes = graph->row_bytes[n];
+        const unsigned char *given = is_input ? inputs[n] : outputs[n - graph->input_count];
+        if (!given && bytes) return MLX_NULL_ARGUMENT;
+        given = bytes ? given + first * bytes : room;
+        buffers[n] = count == rows ? (void *)given : room;
+        if (count == rows) continue;
+        if (is_input && bytes) {
+            __builtin_memcpy(room, given, count * bytes);
+            for (mlx_size row = count; row < rows; row++)
+                __builtin_memcpy(room + row * bytes, given + (count - 1) * bytes, bytes);
+        }
+        room += (rows * bytes + MLX_CACHE_LINE - 1) / MLX_CACHE_LINE * MLX_CACHE_LINE;
+    }
+    int status = follow(handle, schedule, (const void *const *)buffers, results);
+    for (int n = 0; count < rows && n < graph->buffer_count - graph->input_count; n++) {
+        mlx_size bytes = graph->row_bytes[graph->input_count + n];
+        if (bytes)
+            __builtin_memcpy((unsigned char *)outputs[n] + first * bytes, results[n], count * bytes);
+    }
+    return status;
+}
+
+int mlx_execute_rows(mlx_handle *handle, int rows, const void *const *inputs,
+                     void *const *outputs) {
+    if (!handle || rows < 0 || !inputs || !outputs) return MLX_NULL_ARGUMENT;
+    const mlx_schedule *block = &handle->graph->block, *call = &handle->graph->call;
+    for (int first = 0, count; first < rows; first += count) {
+        int left = rows - first;
+        int fills = block->rows && left >= block->rows / LEAST_PART_OF_BLOCK;
+        const mlx_schedule *schedule = fills ? block : call;
+        count = left < schedule->rows ? left : schedule->rows;
+        int status =
+            follow_rows(handle, schedule, (mlx_size)first, (mlx_size)count, inputs, outputs);
+        if (status) return status;
     }
     return MLX_OK;
 }

@@ -23,15 +23,27 @@ typedef struct {
 typedef struct {
     const mlx_step *steps;
     const mlx_operand *operands;
+    int step_count, rows;
+} mlx_schedule;
+
+typedef struct {
+    mlx_schedule call;
+    mlx_schedule block; /* The same model for more rows, unless its `rows` is 0. */
     const unsigned char *weights;
-    int step_count, most_operands;
+    int most_operands;
     mlx_size arena_bytes, scratch_bytes;
+    /* For a graph whose rows are independent. The buffers are the inputs and then the outputs. */
+    int input_count, buffer_count;
+    const mlx_size *row_bytes;
+    mlx_size padding_bytes;
 } mlx_graph;
 
 typedef struct mlx_handle mlx_handle;
 
 MLX_HIDDEN mlx_handle *mlx_open(const mlx_graph *graph, int threads);
 MLX_HIDDEN int mlx_execute(mlx_handle *handle, const void *const *inputs, void *const *outputs);
+MLX_HIDDEN int mlx_execute_rows(mlx_handle *handle, int rows, const void *const *inputs,
+                                void *const *outputs);
 MLX_HIDDEN void mlx_close(mlx_handle *handle);
 
 #endif

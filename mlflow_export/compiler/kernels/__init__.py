@@ -44,6 +44,9 @@ def compile_kernels(operations: Sequence[Operation], cpu: Cpu, path: Path) -> li
     kernels: dict[Hashable, Kernel] = {}
     steps = []
     for operation in operations:
+        if isinstance(operation, kinds.Forest):
+            steps.append(_forest_step(operation))
+            continue
         signature, pointers = _signature(operation)
         if signature not in kernels:
             kernels[signature] = Kernel(f"mlx_kernel_{len(kernels)}", cpu, pointers)
@@ -67,6 +70,19 @@ def compile_kernels(operations: Sequence[Operation], cpu: Cpu, path: Path) -> li
         # a * b + c, which rounds otherwise than the source and can flip a tree's branch.
         tvm.target.codegen.build_module(module, target).write_to_file(str(path))
     return steps
+
+
+def _forest_step(forest: kinds.Forest) -> Step:
+    pointers = tuple((view.buffer, view.offset) for view in (forest.out, forest.x, *forest.tables))
+    return Step(
+        forest.kernel,
+        pointers,
+        forest.tasks,
+        forest.scratch_bytes,
+        forest.label,
+        forest.flops,
+        is_forest=True,
+    )
 
 
 def _signature(operation: Operation) -> tuple[Hashable, tuple[Pointer, ...]]:

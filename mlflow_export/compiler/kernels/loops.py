@@ -51,9 +51,12 @@ def _vector_axis(loops: Loops, lanes: int) -> int | None:
 
 def _may_compare_subnormals(node: Expr) -> bool:
     """A tree's `x < 0` arrives as `x <= -1e-45`, which must not become `x <= 0`."""
-    if node.op not in ("less", "less_equal") or node.args[0].dtype != "float32":
+    if node.op not in ("less", "less_equal", "equal") or node.args[0].dtype != "float32":
         return False
     constants = [abs(arg.value) for arg in node.args if arg.op == "const"]
+    if node.op == "equal":  # `x == x` only asks for NaN.
+        is_itself = node.args[0] is node.args[1]
+        return not is_itself and all(value < np.finfo(np.float32).tiny for value in constants)
     return all(0 < value < np.finfo(np.float32).tiny for value in constants)
 
 

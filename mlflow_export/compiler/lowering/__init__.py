@@ -14,6 +14,7 @@ from mlflow_export.compiler.lowering import (
     products,
     reductions,
     resampling,
+    trees,
 )
 from mlflow_export.compiler.lowering.plan import Plan, Rule, computed_as
 from mlflow_export.compiler.operations import Operation
@@ -28,6 +29,7 @@ OPERATORS: dict[str, Rule] = {
     **products.RULES,
     **reductions.RULES,
     **resampling.RULES,
+    **trees.RULES,
 }
 
 

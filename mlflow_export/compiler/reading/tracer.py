@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from mlflow_export.compiler.graph import Node, Tensor, attributes, renamed, unsupported
 from mlflow_export.compiler.reading.evaluate import evaluate, infer, type_proto
 from mlflow_export.errors import UnsupportedError
+from mlflow_export.graphs.onnx.lowering import forest_operator
 
 Scope = MutableMapping[str, Any]
 """Values by name: a `Tensor`, or a list of them for an ONNX sequence."""
@@ -83,6 +84,10 @@ class Tracer:
             return known
         if standard and proto.op_type in self._expanders:
             return self._expanders[proto.op_type](self, proto, inputs, scope)
+        if (proto.domain, proto.op_type) == (forest_operator.DOMAIN, forest_operator.NAME):
+            sums = Tensor("float64", (inputs[0].shape[0], attributes(proto)["targets"]))
+            self.nodes.append(Node(proto, tuple(inputs), (sums,), self.opsets[""]))
+            return [sums]
         if proto.op_type.startswith(_RANDOM):
             raise unsupported(proto, "its result is random")
         if any(isinstance(value, list) for value in inputs):

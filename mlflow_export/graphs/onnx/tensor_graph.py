@@ -16,7 +16,14 @@ from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.builder import LOWEST_OPSET, ML_DOMAIN, PRODUCER, Builder, Tensor
 from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.graphs.onnx.interface import replace_node, with_opset
-from mlflow_export.graphs.onnx.lowering import lengths, misread, simple, strings, trees
+from mlflow_export.graphs.onnx.lowering import (
+    lengths,
+    misread,
+    simple,
+    strings,
+    symmetric_trees,
+    trees,
+)
 from mlflow_export.graphs.onnx.lowering.narrowing import narrow_to_float32
 from mlflow_export.graphs.onnx.lowering.own_code import prepare_for_32_bits
 from mlflow_export.graphs.onnx.lowering.reductions import (
@@ -39,6 +46,8 @@ class TensorGraph:
     graph_inputs: tuple[GraphInput, ...] | None = None
     guards: tuple[Guard, ...] = ()
     """Both as in the manifest. With guards, the graph has `GUARD_OUTPUT`."""
+    has_free_batch: bool = False
+    """Known only of a graph that was rewritten: no input fixes the size of its first axis."""
 
     @property
     def categories(self) -> dict[str, tuple[str, ...]]:
@@ -55,13 +64,19 @@ class TensorGraph:
 
 
 def to_tensor_graph(
-    path: Path, scratch: Path, *, float64: bool = True, inputs: Sequence[TensorSpec] = ()
+    path: Path,
+    scratch: Path,
+    *,
+    float64: bool = True,
+    inputs: Sequence[TensorSpec] = (),
+    whole_trees: bool = False,
 ) -> TensorGraph:
     """Return the graph at `path` without strings or classical-ML operators, or refuse it.
 
     `float64=False` is for OpenVINO, which takes float64 and computes in float32. The trees'
     thresholds are then chosen for inputs that were rounded on the way in, and the operators that
     it computes wrongly are written another way. `inputs` say how string inputs spell their blanks.
+    `whole_trees` is for our compiler, which takes an ensemble as one operator.
     """
     model = ir.load(path)
     interface = (*model.graph.inputs, *model.graph.outputs)
@@ -72,13 +87,18 @@ def to_tensor_graph(
             return TensorGraph(path)
         return TensorGraph(_saved(rewritten, scratch))
     RemoveUnusedNodesPass()(model)
+    is_free = all(v.shape and not isinstance(v.shape[0], int) for v in model.graph.inputs)
     described = described_inputs(model)
     dropped = strings.drop_unread(model.graph)
     strings.require_codable(model.graph, inputs := inputs or described)
     model = lower_preprocessing(model)
     builder = Builder(model.graph)
     for node in [node for node in model.graph if node.op_type in trees.OPERATORS]:
-        replace_node(builder, node, trees.lower(node, _inputs(builder, node)[0], float64))
+        x = _inputs(builder, node)[0]
+        replace_node(builder, node, trees.lower(node, x, float64, whole_trees))
+    for node in list(model.graph) if whole_trees else ():
+        if (sums := symmetric_trees.lower(node, builder)) is not None:
+            replace_node(builder, node, [sums])
     made, labels = strings.code_strings(model, inputs)
     if not float64:
         prepare_for_32_bits(model.graph)
@@ -96,7 +116,7 @@ def to_tensor_graph(
     for domain in set(model.opset_imports) - used:
         del model.opset_imports[domain]
     own = graph_inputs(model.graph, inputs, made)
-    return TensorGraph(_saved(model, scratch), labels, dropped, own, found)
+    return TensorGraph(_saved(model, scratch), labels, dropped, own, found, is_free)
 
 
 def _for_openvino(model: ir.Model) -> ir.Model | None:

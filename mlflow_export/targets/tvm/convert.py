@@ -126,10 +126,18 @@ def _build(
     """Compile, link and inspect one library."""
     interface = library.interface
     name = graph_name(interface.name) if library.front.is_needed else interface.name
-    program = compile_graph(library.graph, cpu, name, toolchain.work, winograd=options.winograd)
+    program = compile_graph(
+        library.graph,
+        cpu,
+        name,
+        toolchain.work,
+        winograd=options.winograd,
+        batched=interface.rows > 0,
+        block=library.block,
+    )
     objects = toolchain.compile_program(program)
     if library.front.is_needed:
-        objects += compile_front(library.front, interface, toolchain)
+        objects += compile_front(library.front, interface, toolchain, library.block_rows)
     if isinstance(options, AndroidOptions) and options.runtime == "relax":
         relax.link_module(interface, objects, cpu, toolchain, path)
         return program
@@ -182,6 +190,10 @@ def _converted(
         for spec in interface.outputs
         if spec.echoes
     ]
+    if interface.rows:
+        details = details | {
+            "run_batch": {"block": library.block_rows, "bytes": program.batch_bytes}
+        }
     return Converted(
         inputs=interface.inputs,
         outputs=interface.outputs,

@@ -59,10 +59,14 @@ def graph_name(name: str) -> str:
     return f"{name}_graph"
 
 
-def compile_front(front: Front, interface: Interface, toolchain: Toolchain) -> list[Path]:
+def compile_front(
+    front: Front, interface: Interface, toolchain: Toolchain, block_rows: int
+) -> list[Path]:
     """Return the object files that define the library's C interface by the graph's functions."""
     tables = toolchain.work / "front_tables.c"
-    tables.write_text(tables_source(front, interface.name, len(interface.outputs)))
+    outputs = interface.outputs if interface.rows else ()
+    source = tables_source(front, interface.name, len(interface.outputs), outputs, block_rows)
+    tables.write_text(source)
     has_steps = any(spec.features for spec in front.graph_inputs)
     sources = (
         sorted(SOURCES.glob("*.c")) if has_steps else [SOURCES / "front.c", SOURCES / "recipes.c"]
@@ -70,16 +74,26 @@ def compile_front(front: Front, interface: Interface, toolchain: Toolchain) -> l
     return [*map(toolchain.compile, sources), toolchain.compile(tables, [SOURCES])]
 
 
-def tables_source(front: Front, name: str, output_count: int) -> str:
+def tables_source(
+    front: Front,
+    name: str,
+    output_count: int,
+    batched_outputs: Sequence[TensorSpec] = (),
+    block_rows: int = 0,
+) -> str:
+    """With `batched_outputs`, the caller's, the library has `<name>_run_batch`."""
     tables = _Tables(front)
     graph_inputs = [tables.graph_input(spec) for spec in front.graph_inputs]
     rules = [tables.rule(limit) for limit in front.enforced()]
     has_rows = front.guards or any(spec.features for spec in front.graph_inputs)
+    rows = front.graph_inputs[0].shape[0] if has_rows or batched_outputs else 1
     return render(
         "recipes/tables.c.j2",
         name=name,
         graph=graph_name(name),
-        rows=front.graph_inputs[0].shape[0] if has_rows else 1,
+        rows=rows,
+        most_rows=max(rows, block_rows),
+        batched=(*front.inputs, *batched_outputs) if batched_outputs else (),
         input_count=len(front.inputs),
         output_count=output_count,
         graph_inputs=graph_inputs,

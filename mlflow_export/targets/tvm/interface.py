@@ -35,6 +35,8 @@ class Interface:
     labels: tuple[str, ...]
     gives_reasons: bool = False
     """It has a front (`front.py`), and so the function `<name>_reason`."""
+    rows: int = 0
+    """The rows of `<name>_run`, if they are independent; it then has `<name>_run_batch`."""
 
     def __post_init__(self) -> None:
         for tensor in self.inputs + self.outputs:
@@ -54,7 +56,7 @@ class Interface:
     @property
     def c_symbols(self) -> tuple[str, ...]:
         reason = [f"{self.name}_reason"] if self.gives_reasons else []
-        return (*interface_symbols(self.name), *reason)
+        return (*interface_symbols(self.name, self.rows > 0), *reason)
 
     @property
     def java_package(self) -> str:
@@ -152,4 +154,4 @@ def _describe(interface: Interface) -> bytes:
             parts += [string(tensor.unit or ""), strings(tensor.columns)]
             has_labels = tensors is interface.outputs and not tensor.echoes
             parts.append(strings(tensor.categories if has_labels else None))
-    return b"".join([*parts, strings(interface.labels)])
+    return b"".join([*parts, strings(interface.labels), integers(interface.rows)])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from mlflow_export.compiler import Graph, load_graph
-from mlflow_export.errors import UnsupportedError
+from mlflow_export.errors import ExportError, UnsupportedError
 from mlflow_export.graphs.onnx import to_tensor_graph
 from mlflow_export.graphs.onnx.packing import with_packed_inputs
 from mlflow_export.jobs.convert import ConvertJob
@@ -14,9 +15,14 @@ from mlflow_export.jobs.library_name import default_name
 from mlflow_export.jobs.target_options import AndroidOptions, TvmOptions
 from mlflow_export.records.manifest import DYNAMIC, GraphInput, TensorSpec
 from mlflow_export.runtime.guards import GUARD_OUTPUT
+from mlflow_export.samples.edges import read_edges
 from mlflow_export.targets.packing import as_asked, graph_inputs_as_asked
 from mlflow_export.targets.tvm.front import Front
 from mlflow_export.targets.tvm.interface import Interface
+
+_BLOCKS = ((256, 16 << 10), (128, 128 << 10))
+"""The rows of a block, and the most bytes that a tensor may then have for each row."""
+_MOST_REPACKED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -26,19 +32,25 @@ class Library:
     front: Front
     graph_inputs: tuple[GraphInput, ...] | None
     """As in the manifest. The library computes them itself, so no loader does."""
+    block: Graph | None
+    """The same graph for many rows, with which `run_batch` lets trees work across rows."""
+
+    @property
+    def block_rows(self) -> int:
+        return (self.block.rows or 0) if self.block else 0
 
 
 def plan_library(job: ConvertJob, options: TvmOptions, target: str) -> Library:
     assert job.onnx is not None
-    lowered = to_tensor_graph(job.onnx, job.scratch, inputs=job.inputs)
+    lowered = to_tensor_graph(job.onnx, job.scratch, inputs=job.inputs, whole_trees=True)
     columns = [spec for spec in job.inputs if spec.name not in lowered.dropped]
     _require_fixed_shapes(columns, target)
-    if isinstance(options, AndroidOptions) and options.runtime == "relax":
+    if is_relax := isinstance(options, AndroidOptions) and options.runtime == "relax":
         _require_no_strings(columns)
     inputs = as_asked(job, columns)
     made = graph_inputs_as_asked(job, inputs, lowered.graph_inputs)
     taken = made or inputs
-    graph = load_graph(with_packed_inputs(lowered.path, taken, job.scratch), taken)
+    graph = load_graph(path := with_packed_inputs(lowered.path, taken, job.scratch), taken)
     compiled = _as_compiled(graph.inputs, taken)
     inputs = inputs if made else compiled
     front = Front(
@@ -47,14 +59,42 @@ def plan_library(job: ConvertJob, options: TvmOptions, target: str) -> Library:
     own = _as_compiled(graph.outputs, lowered.labelled(job.outputs))
     outputs = tuple(spec for spec in own if spec.name != GUARD_OUTPUT)
     categories = next((s.categories for s in outputs if s.categories and not s.echoes), None)
+    has_rows = job.calling.batched and all(spec.shape[:1] == (graph.rows,) for spec in inputs)
+    has_rows = has_rows and not is_relax and not read_edges(job.cases).rows_interact
+    rows = (graph.rows or 0) if has_rows else 0
     interface = Interface(
         name=options.name or default_name(job.name),
         inputs=inputs,
         outputs=outputs,
         labels=categories or tuple(map(str, job.metadata.get("labels") or ())),
         gives_reasons=front.is_needed,
+        rows=rows,
     )
-    return Library(graph, interface, front, made)
+    block = _block(path, graph, rows) if rows and lowered.has_free_batch else None
+    return Library(graph, interface, front, made, block)
+
+
+def _block(path: Path, graph: Graph, rows: int) -> Graph | None:
+    if not graph.has_trees:
+        return None
+    # A product's weights are packed for its number of rows, and so may be stored twice.
+    products = [
+        node for node in graph.nodes if node.op.startswith(("Conv", "Gemm", "MatMul", "Einsum"))
+    ]
+    weights = {t for node in products for t in node.inputs if t and t.data is not None}
+    widest = max(tensor.bytes for node in graph.nodes for tensor in node.outputs) // rows
+    size = next((size for size, most in _BLOCKS if widest <= most), 0)
+    if size < 2 * rows or sum(tensor.bytes for tensor in weights) > _MOST_REPACKED_BYTES:
+        return None
+
+    def grown(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+        return tuple(spec.model_copy(update={"shape": (size, *spec.shape[1:])}) for spec in specs)
+
+    try:
+        block = load_graph(path, grown(graph.inputs))
+    except ExportError:  # Something inside the graph fixes the batch.
+        return None
+    return block if block.outputs == grown(graph.outputs) else None
 
 
 def _require_no_strings(inputs: Sequence[TensorSpec]) -> None:

@@ -58,8 +58,9 @@ def _compiled_value(job: ConvertJob, name: str, like: np.ndarray, inputs: Tensor
         save_working(model, path := scratch / "cut.onnx")
         output = TensorSpec(name=name, dtype=like.dtype.name, shape=like.shape)
         changes = {"folder": folder, "scratch": scratch, "onnx": path, "outputs": (output,)}
+        whole = job.calling.model_copy(update={"batched": False})
         converted = dotted.load(TARGETS["tvm"].convert)(
-            job.model_copy(update=changes | {"options": {}, "rejected": ()})
+            job.model_copy(update=changes | {"options": {}, "rejected": (), "calling": whole})
         )
         described = converted.model_dump(mode="json") | {"calling": {"batched": False}}
         answer: np.ndarray = TvmRunner(folder, described).run(inputs)[name]

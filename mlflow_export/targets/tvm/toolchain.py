@@ -83,6 +83,7 @@ class Toolchain:
         source: Path,
         include_dirs: Sequence[Path] = (),
         defines: Mapping[str, object] | None = None,
+        flags: Sequence[str] = (),
     ) -> Path:
         """Return the object file for a C or assembly source. No C library's header is visible."""
         self._objects += 1
@@ -92,7 +93,7 @@ class Toolchain:
         else:
             zig = zig_folder()
             command = [str(zig / "zig"), "clang", "-nostdinc", "-isystem", f"{zig}/lib/include"]
-        command += [f"--target={self.platform.triple}", *self.platform.flags, *_COMPILE]
+        command += [f"--target={self.platform.triple}", *self.platform.flags, *flags, *_COMPILE]
         command += [f"-I{folder.absolute()}" for folder in include_dirs]
         command += [f"-D{key}={value}" for key, value in (defines or {}).items()]
         if source.suffix == ".c":
@@ -111,7 +112,9 @@ class Toolchain:
     def compile_program(self, program: Program) -> list[Path]:
         """Return the object files that together define a program's C interface."""
         compiled = [
-            self.compile(source, () if _is_shipped(source) else program.include_dirs)
+            self.compile(
+                source, () if _is_shipped(source) else program.include_dirs, flags=program.flags
+            )
             for source in program.sources
         ]
         return [*program.objects, *compiled]
@@ -207,16 +210,18 @@ class Toolchain:
         )
 
 
-def interface_symbols(name: str) -> tuple[str, ...]:
+def interface_symbols(name: str, batched: bool = False) -> tuple[str, ...]:
     """Return the functions of the C interface of the library `name`."""
-    return f"{name}_create", f"{name}_run", f"{name}_destroy"
+    run_batch = [f"{name}_run_batch"] if batched else []
+    return f"{name}_create", f"{name}_run", f"{name}_destroy", *run_batch
 
 
 def build_library(program: Program, name: str, platform: Platform, directory: Path) -> Path:
     """Build `directory/lib<name>.so`, with the C interface only."""
     toolchain = Toolchain(platform, directory / "objects")
     library = directory / f"lib{name}.so"
-    toolchain.link_library(toolchain.compile_program(program), library, interface_symbols(name))
+    exports = interface_symbols(name, program.batched)
+    toolchain.link_library(toolchain.compile_program(program), library, exports)
     return library
 
 

@@ -24,6 +24,7 @@ from mlflow_export.samples.cases import USER_ORIGIN, Case, fitting, read_cases
 from mlflow_export.samples.edges import Edges, read_edges
 from mlflow_export.targets.runners import open_runners
 from mlflow_export.workers.check.edges import check_edge_rows
+from mlflow_export.workers.check.entry_points import check_entry_points
 from mlflow_export.workers.check.ordinary import check_ordinary_rows
 
 _NO_SAMPLES = "No sample has the shape that this export is fixed to, so none was in its check."
@@ -43,6 +44,8 @@ def run(job: CheckJob) -> Checked:
         check = check_ordinary_rows(job, runner, manifest, cases, scales)
         if check.passed and job.cases is not None:
             check, manifest = check_edge_rows(job, runner, manifest, check, cases, edges, scales)
+        if check.passed:
+            check, manifest = check_entry_points(job, runner, manifest, check, cases, edges, scales)
         checks.append(check)
         if not check.passed:
             break

@@ -1,4 +1,4 @@
-"""Tree ensembles as gathers: every tree takes one step a level, in tables of one row a node."""
+"""Tree ensembles as gathers, in which every tree takes one step a level; or as `SumTrees`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import onnx_ir as ir
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx import thresholds
 from mlflow_export.graphs.onnx.builder import Builder, Tensor, attribute, concat
+from mlflow_export.graphs.onnx.lowering.forest_operator import sum_trees
 from mlflow_export.graphs.onnx.lowering.scores import both_classes, class_labels, post_transform
 
 OPERATORS = ("TreeEnsembleRegressor", "TreeEnsembleClassifier", "TreeEnsemble")
@@ -266,10 +267,9 @@ def _levels(roots: np.ndarray, tests: _Tests) -> list[np.ndarray]:
     raise UnsupportedError("A tree of the graph has a cycle.\nConvert the model to ONNX again.")
 
 
-def _walk(forest: Forest, x: Tensor, float64: bool) -> Tensor:
+def _walk(forest: Forest, tests: _Tests) -> Tensor:
     """The leaf that each row reaches in each tree."""
-    tests = _uniform_tests(forest, x, float64)
-    constant, roots = x.builder.constant, forest.roots
+    constant, roots = tests.matrix.builder.constant, forest.roots
     children = np.stack([tests.if_below, tests.if_above], axis=1).astype(np.int32)
     above = tests.matrix.take(tests.columns[roots]) > tests.limits[roots]
     nodes = above.cast(np.int32) * (children[roots, 1] - children[roots, 0]) + children[roots, 0]
@@ -299,6 +299,29 @@ def _aggregate(forest: Forest, nodes: Tensor, count: int, how: str, dtype: np.dt
     return scores / trees if how == "AVERAGE" else scores
 
 
+def _summed_whole(forest: Forest, tests: _Tests, count: int) -> Tensor:
+    targets = _target_of_each_tree(forest) if count > 1 else None
+    is_leaf = forest.modes == _LEAF
+    numbers = np.cumsum(is_leaf) - 1
+    values = np.zeros((is_leaf.sum(), count if targets is None else 1))
+    kept = is_leaf[forest.leaves]
+    places = numbers[forest.leaves[kept]], forest.targets[kept] if targets is None else 0
+    np.add.at(values, places, forest.weights[kept])
+    targets = np.zeros(len(forest.roots), np.int64) if targets is None else targets
+    order = np.argsort(targets, kind="stable")
+    return sum_trees(
+        tests.matrix,
+        count,
+        columns=tests.columns,
+        limits=tests.limits,
+        children=np.stack([tests.if_below, np.where(is_leaf, numbers, tests.if_above)], axis=1),
+        roots=forest.roots[order],
+        targets=targets[order],
+        values=values,
+        steps=sum(min(len(own), len(order)) for own in _levels(forest.roots, tests)),
+    )
+
+
 def _target_of_each_tree(forest: Forest) -> np.ndarray | None:
     tree_of = np.zeros(len(forest.modes), np.int64)
     tree_of[level := forest.roots] = np.arange(len(forest.roots))
@@ -310,29 +333,37 @@ def _target_of_each_tree(forest: Forest) -> np.ndarray | None:
     return targets if (targets[tree_of[forest.leaves]] == forest.targets).all() else None
 
 
-def lower(node: ir.Node, x: Tensor, float64: bool) -> list[Tensor]:
-    """`float64` says whether the runtime really computes in that type."""
+def lower(node: ir.Node, x: Tensor, float64: bool, whole: bool = False) -> list[Tensor]:
+    """`float64` says whether the runtime really computes in that type, and `whole` whether it has
+    the operator `SumTrees`."""
     x = x if x.dtype.kind == "f" else x.cast(np.float32)
     forest = read_forest(node)
-    nodes = _walk(forest, x, float64)
+    tests = _uniform_tests(forest, x, float64)
+
+    def aggregate(count: int, how: str, dtype: np.dtype) -> Tensor:
+        if not whole or how not in ("SUM", "AVERAGE"):
+            return _aggregate(forest, _walk(forest, tests), count, how, dtype)
+        sums = _summed_whole(forest, tests, count)
+        return (sums / len(forest.roots) if how == "AVERAGE" else sums).cast(dtype)
+
     transform = attribute(node, "post_transform", "NONE")
     if node.op_type == "TreeEnsemble":
         how = ("AVERAGE", "SUM", "MIN", "MAX")[attribute(node, "aggregate_function", 1)]
         names = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
-        scores = _aggregate(forest, nodes, attribute(node, "n_targets"), how, x.dtype)
+        scores = aggregate(attribute(node, "n_targets"), how, x.dtype)
         return [post_transform(scores, names[attribute(node, "post_transform", 0)])]
     if node.op_type == "TreeEnsembleClassifier":
-        return _classify(node, forest, nodes, transform)
+        scores = aggregate(len(class_labels(node)), "SUM", np.dtype(np.float32))
+        return _classify(node, forest, scores, transform)
     how, count = attribute(node, "aggregate_function", "SUM"), attribute(node, "n_targets")
-    scores = _aggregate(forest, nodes, count, how, np.dtype(np.float32))
+    scores = aggregate(count, how, np.dtype(np.float32))
     if len(base := attribute(node, "base_values", ())):
         scores = scores + base
     return [post_transform(scores, transform) if count > 1 or transform == "PROBIT" else scores]
 
 
-def _classify(node: ir.Node, forest: Forest, nodes: Tensor, transform: str) -> list[Tensor]:
+def _classify(node: ir.Node, forest: Forest, scores: Tensor, transform: str) -> list[Tensor]:
     labels, base = class_labels(node), attribute(node, "base_values", ())
-    scores = _aggregate(forest, nodes, len(labels), "SUM", np.dtype(np.float32))
     if len(labels) == 2 and len(scored := np.unique(forest.targets)) == 1:
         score = scores.take(scored) + (base[0] if len(base) else 0)
         is_probability = bool((forest.weights >= 0).all()) and transform != "LOGISTIC"

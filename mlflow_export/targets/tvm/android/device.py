@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from mlflow_export.errors import ExportError, UsageError
+from mlflow_export.runtime.entry_points import EntryPoint, through_blocks
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.targets.tvm.android.harness import (
     HARNESS,
@@ -42,7 +43,7 @@ class DeviceRunner(Runner):
 
     def __init__(self, folder: Path, manifest: Mapping[str, Any], serial: str) -> None:
         super().__init__(folder, manifest)
-        self._serial = serial
+        self._serial, self._batching = serial, manifest["details"].get("run_batch")
         self._adb = [_find_adb(), "-s", serial]
         abi = self._choose_abi(manifest["details"]["abis"])
         self.title = f"{abi} on the device {serial}"
@@ -55,6 +56,12 @@ class DeviceRunner(Runner):
             runs = min(max(affordable, _TIMED_RUNS[0]), _TIMED_RUNS[-1])
             self.latency_ms = statistics.median(self._process.run(inputs, runs)[1])
         return outputs
+
+    def other_entry_points(self) -> list[Runner]:
+        if self._batching is None:
+            return []
+        run = through_blocks(self._process.run_batch, self._batching["block"])
+        return [EntryPoint(self, "run_batch", run)]
 
     def _choose_abi(self, built: list[str]) -> str:
         try:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mlflow_export.runtime.c_interface import compiled_rows
+from mlflow_export.runtime.entry_points import EntryPoint, through_blocks
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.targets.tvm.android.harness import (
     HARNESS,
@@ -131,8 +133,21 @@ class AbiRunner(Runner):
             self.title = f"{abi} on this machine"
 
     def run(self, inputs: Tensors) -> Tensors:
+        return self._started().run(inputs)[0]
+
+    def other_entry_points(self) -> list[Runner]:
+        if (batching := self._manifest["details"].get("run_batch")) is None:
+            return []
+        limit, batch = self.row_limit, compiled_rows(self._manifest)
+        # Without a block, run_batch calls the kernels that have just passed.
+        if limit is not None and not batching["block"] and (limit := limit // 2) < batch:
+            return []
+        run = through_blocks(self._started().run_batch, batching["block"])
+        return [EntryPoint(self, "run_batch", run, limit)]
+
+    def _started(self) -> HarnessProcess:
         self._process = self._process or self._start()
-        return self._process.run(inputs)[0]
+        return self._process
 
     def _start(self) -> HarnessProcess:
         # What the process has loaded stays with it when the folder is gone.
@@ -150,7 +165,7 @@ class AbiRunner(Runner):
 def _affordable_rows(manifest: Mapping[str, Any]) -> int:
     details, inputs = manifest["details"], manifest["inputs"]
     moved = details["weight_bytes"] + details["arena_bytes"] + sum(map(byte_count, inputs))
-    work = details["flops"] + moved + 1
+    work = details["flops"] + moved - details.get("run_batch", {}).get("bytes", 0) + 1
     runs = max(int(_USUAL_WORK // work), 2 if 2 * work <= _TWO_ROWS_WORK else 1)
     batched = manifest["calling"]["batched"] and inputs and inputs[0]["shape"]
     return runs * (inputs[0]["shape"][0] if batched else 1)

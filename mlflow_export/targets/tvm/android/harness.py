@@ -17,7 +17,14 @@ import numpy as np
 
 from mlflow_export.errors import ExportError
 from mlflow_export.jobs.library_name import android_library
-from mlflow_export.runtime.c_interface import c_strings, dense_input, require_success
+from mlflow_export.runtime.batching import count_rows
+from mlflow_export.runtime.c_interface import (
+    c_strings,
+    compiled_rows,
+    dense_input,
+    require_success,
+    with_rows,
+)
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain, interface_symbols
 
@@ -48,11 +55,11 @@ def library_of(folder: Path, manifest: Mapping[str, Any], abi: str) -> Path:
 
 def harness_arguments(library: str, manifest: Mapping[str, Any], threads: int) -> list[str]:
     """Return the harness's arguments for the library at the path `library`."""
-    numbers = [threads, len(manifest["inputs"])]
+    numbers = [threads, compiled_rows(manifest), len(manifest["inputs"])]
     for spec in (*manifest["inputs"], *manifest["outputs"]):
         numbers += [math.prod(spec["shape"]), _item_size(spec)]
     name = manifest["details"]["name"]
-    return [library, *interface_symbols(name), f"{name}_reason", *map(str, numbers)]
+    return [library, *interface_symbols(name, batched=True), f"{name}_reason", *map(str, numbers)]
 
 
 def byte_count(spec: Mapping[str, Any]) -> int:
@@ -100,9 +107,21 @@ class HarnessProcess:
 
     def run(self, inputs: Tensors, runs: int = 1) -> tuple[Tensors, list[float]]:
         """Run `runs` times in a row; return the outputs, and each run's milliseconds."""
-        sources = [_request(inputs[spec["name"]], spec) for spec in self._manifest["inputs"]]
+        return self._exchange(inputs, runs, None)
+
+    def run_batch(self, inputs: Tensors) -> Tensors:
+        return self._exchange(inputs, 1, count_rows(inputs))[0]
+
+    def _exchange(
+        self, inputs: Tensors, runs: int, rows: int | None
+    ) -> tuple[Tensors, list[float]]:
+        taken, given = (
+            [{**spec, "shape": with_rows(spec, rows)} for spec in self._manifest[kind]]
+            for kind in ("inputs", "outputs")
+        )
+        sources = [_request(inputs[spec["name"]], spec) for spec in taken]
         try:
-            self._requests.write(struct.pack("<I", runs))
+            self._requests.write(struct.pack("<2I", runs, rows or 0))
             self._requests.writelines(sources)
             self._requests.flush()
         except BrokenPipeError:
@@ -112,7 +131,7 @@ class HarnessProcess:
             spec["name"]: np.frombuffer(self._receive(byte_count(spec)), spec["dtype"])
             .reshape(spec["shape"])
             .copy()
-            for spec in self._manifest["outputs"]
+            for spec in given
         }
         status, row, size = struct.unpack("<3i", self._receive(12))
         require_success(status, row, self._receive(size))

@@ -148,6 +148,17 @@ def test_a_second_model_with_other_types_runs_in_the_same_app(app, android_mixed
     assert others == [[2.25, 9], [False, True], [7, 255]]
 
 
+@pytest.mark.parametrize("rows", [0, 1, 3])
+def test_java_runs_any_number_of_rows(app, android_mixed, rows):
+    ((vectors, scaled),) = json.loads(app[f"{rows} rows"])
+    want = [
+        android_mixed.answer(android_mixed.sample() | {"ids": np.array([ids] * 2)})["vectors"][0]
+        for ids in ([0, 1, 2], [6, 5, 4], [3, 3, 3])
+    ]
+    np.testing.assert_allclose(vectors, np.ravel(want[:rows]), rtol=1e-6)
+    assert scaled == [2.25, 9, 16][:rows]
+
+
 @pytest.mark.parametrize(
     ("case", "message"),
     [
@@ -166,6 +177,9 @@ def test_a_second_model_with_other_types_runs_in_the_same_app(app, android_mixed
         ("negative threads", "0 or more"),
         ("shortcut", "Call run(inputs, outputs)"),
         ("bad index", "out of range"),
+        ("two rows as 3", "has 6 elements, and needs 9"),
+        ("two rows as -1", "0 or more"),
+        ("two rows as 2147483647", "over 2 GB"),
     ],
 )
 def test_a_wrong_argument_throws(app, case, message):

@@ -111,10 +111,11 @@ def test_a_c_program_passes_strings_as_the_header_says(exported):
     command += ["libtable.so", "-Wl,--allow-shlib-undefined", "-o", "c"]
     subprocess.run(command, cwd=folder, check=True)
     printed = subprocess.check_output("./c", cwd=folder, env={"LD_LIBRARY_PATH": "."}, text=True)
-    answer, refusal = printed.splitlines()
+    answer, refusal, in_batch = printed.splitlines()
     row = frame([(0.5, np.nan, "🐈")])
     assert answer == f"0 city {model.predict(row)[0]} {model.predict_proba(row)[0, 1]:.6f}"
     assert refusal.startswith("3 0 ") and "categor" in refusal
+    assert in_batch == refusal.replace("3 0 ", "3 1 ")
 
 
 def parser():

@@ -114,6 +114,22 @@ public class App {
         return outputs;
       };
       report("another model", run);
+      for (int rows : new int[] {3, 0, 1}) {
+        report(rows + " rows", () -> {
+          long[] many = Arrays.copyOf(new long[] {0, 1, 2, 6, 5, 4, 3, 3, 3}, 3 * rows);
+          double[] gain = Arrays.copyOf(new double[] {1.5, -3, 4}, rows);
+          FloatBuffer vectors = direct(48 * rows).asFloatBuffer();
+          Object[] filled = {vectors, new double[rows], new boolean[rows], new int[rows]};
+          model.runBatch(rows, new Object[] {many, gain, new boolean[rows], new byte[rows]}, filled);
+          return new Object[] {floats(vectors), filled[1]};
+        });
+      }
+      for (int rows : new int[] {3, -1, Integer.MAX_VALUE}) {
+        report("two rows as " + rows, () -> {
+          model.runBatch(rows, inputs, outputs);
+          return outputs;
+        });
+      }
       report("shortcut", () -> model.run(new float[6]));
       ids[0] = 1L << 40;
       report("bad index", run);

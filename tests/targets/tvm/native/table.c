@@ -21,5 +21,13 @@ int main(void) {
   status = table_run(model, inputs, outputs);
   const char *reason = table_reason(model, &row);
   printf("%d %d %s\n", status, row, reason);
+  TABLE_INPUT_0_TYPE bills[] = {0.5, 0.5};
+  TABLE_INPUT_1_TYPE rows[] = {"gold", "a", "platinum", "a"};
+  TABLE_OUTPUT_0_TYPE two_labels[2];
+  TABLE_OUTPUT_1_TYPE two_shares[2 * TABLE_OUTPUT_1_ELEMENTS];
+  status = table_run_batch(model, 2, (const void *[]){bills, rows},
+                           (void *[]){two_labels, two_shares});
+  reason = table_reason(model, &row);
+  printf("%d %d %s\n", status, row, reason);
   table_destroy(model);
 }

@@ -1,9 +1,11 @@
 /* Runs a library on what arrives on standard input, under qemu or on a device.
  *
- *     harness LIBRARY CREATE RUN DESTROY REASON THREADS INPUT_COUNT [ELEMENTS ELEMENT_BYTES]...
+ *     harness LIBRARY CREATE RUN DESTROY RUN_BATCH REASON THREADS ROWS INPUT_COUNT
+ *         [ELEMENTS ELEMENT_BYTES]...
  *
- * It writes "ready" once the model is open. A request is a uint32, how often to run, and then the
- * inputs. ELEMENT_BYTES is 0 for strings: each is a uint32 count of bytes, 0 for NULL, and those.
+ * It writes "ready" once the model is open. A request is two uint32 and then the inputs: how often
+ * to run, and the rows for RUN_BATCH, or 0 for RUN. ELEMENTS are those of RUN, which takes ROWS.
+ * ELEMENT_BYTES is 0 for strings: each is a uint32 count of bytes, 0 for NULL, and those.
  * The answer is an int64 of nanoseconds for each run, the outputs, three int32 (the last status,
  * the row, and the reason's length), and the reason. It ends with its input. One build serves
  * bionic and glibc, so it uses no header and no start-up file of theirs.
@@ -70,7 +72,6 @@ static void receive_strings(char **texts, size_t count) {
   for (size_t i = 0; i < count; i++) {
     uint32_t bytes;
     receive_all(&bytes, sizeof bytes);
-    free(texts[i]);
     texts[i] = bytes ? require(malloc(bytes), "out of memory") : NULL;
     receive_all(texts[i], bytes);
   }
@@ -83,36 +84,41 @@ static int64_t now(void) {
 }
 
 /* Aligned for its type and for nothing larger, which is all that a caller has to give. */
-static void *barely_aligned(size_t bytes, size_t alignment) {
-  uintptr_t start = (uintptr_t)require(malloc(bytes + 128), "out of memory");
-  return (void *)(((start + 63) & ~(uintptr_t)63) + alignment);
+static void *barely_aligned(void *memory, size_t alignment) {
+  return (void *)((((uintptr_t)memory + 63) & ~(uintptr_t)63) + alignment);
 }
 
 static void serve(size_t argc, char **argv) {
-  if (argc < 8) fail("too few arguments");
+  if (argc < 10) fail("too few arguments");
   void *library = require(dlopen(argv[1], RTLD_LAZY), NULL);
   void *(*create)(int) = (void *(*)(int))require(dlsym(library, argv[2]), NULL);
   int (*run)(void *, void **, void **) =
       (int (*)(void *, void **, void **))require(dlsym(library, argv[3]), NULL);
   void (*destroy)(void *) = (void (*)(void *))require(dlsym(library, argv[4]), NULL);
 
-  /* A library that can refuse no row lacks it. */
-  const char *(*explain)(void *, int *) = (const char *(*)(void *, int *))dlsym(library, argv[5]);
+  /* A library may lack these two. */
+  int (*run_batch)(void *, int, void **, void **) =
+      (int (*)(void *, int, void **, void **))dlsym(library, argv[5]);
+  const char *(*explain)(void *, int *) = (const char *(*)(void *, int *))dlsym(library, argv[6]);
 
-  size_t inputs = number(argv[7]), count = (argc - 8) / 2;
-  void *buffers[count];
+  size_t inputs = number(argv[9]), count = (argc - 10) / 2;
+  void *memory[count], *buffers[count];
   size_t bytes[count], strings[count];
-  for (size_t i = 0; i < count; i++) {
-    size_t elements = number(argv[8 + 2 * i]), size = number(argv[9 + 2 * i]);
-    strings[i] = size ? 0 : elements;
-    if (!size) size = sizeof(char *);
-    bytes[i] = elements * size;
-    buffers[i] = memset(barely_aligned(bytes[i], size), 0, bytes[i]);
-  }
-  void *model = require(create((int)number(argv[6])), "out of memory");
+  void *model = require(create((int)number(argv[7])), "out of memory");
   send("ready", 5);
 
-  for (uint32_t runs; receive(&runs, sizeof runs);) {
+  for (uint32_t runs, rows; receive(&runs, sizeof runs);) {
+    receive_all(&rows, sizeof rows);
+    if (rows && !run_batch) fail("the library has no run_batch");
+    for (size_t i = 0; i < count; i++) {
+      size_t elements = number(argv[10 + 2 * i]), size = number(argv[11 + 2 * i]);
+      if (rows) elements = elements / number(argv[8]) * rows;
+      strings[i] = size ? 0 : elements;
+      if (!size) size = sizeof(char *);
+      bytes[i] = elements * size;
+      memory[i] = require(malloc(bytes[i] + 128), "out of memory");
+      buffers[i] = barely_aligned(memory[i], size);
+    }
     for (size_t i = 0; i < inputs; i++)
       if (strings[i])
         receive_strings(buffers[i], strings[i]);
@@ -124,7 +130,8 @@ static void serve(size_t argc, char **argv) {
     int status = 0, row = 0;
     for (uint32_t i = 0; i < runs; i++) {
       int64_t start = now();
-      status = run(model, buffers, buffers + inputs);
+      status = rows ? run_batch(model, (int)rows, buffers, buffers + inputs)
+                    : run(model, buffers, buffers + inputs);
       times[i] = now() - start;
     }
     send(times, sizeof times);
@@ -133,6 +140,10 @@ static void serve(size_t argc, char **argv) {
     int32_t ending[] = {status, row, reason ? (int32_t)strlen(reason) : 0};
     send(ending, sizeof ending);
     send(reason, (size_t)ending[2]);
+    for (size_t i = 0; i < count; i++) {
+      for (size_t n = 0; n < strings[i]; n++) free(((char **)buffers[i])[n]);
+      free(memory[i]);
+    }
   }
   destroy(model);
 }

@@ -9,6 +9,7 @@
 typedef struct model model;
 model *MODEL(create)(int threads);
 int MODEL(run)(model *, const void *const *inputs, void *const *outputs);
+int MODEL(run_batch)(model *, int rows, const void *const *inputs, void *const *outputs);
 const char *MODEL(reason)(const model *, int *row);
 void MODEL(destroy)(model *);
 
@@ -62,9 +63,15 @@ EXPORT void JAVA(nativeDestroy)(JNIEnv *env, jobject class, int64_t handle) {
   MODEL(destroy)((model *)(uintptr_t)handle);
 }
 
-static int overlap(void *const *addresses, int a, int b) {
+/* What `count` in the tables becomes for so many rows; a negative number means those of `run`. */
+static uintptr_t scaled(uintptr_t count, int32_t rows) {
+  return rows < 0 ? count : count / (ROWS ? ROWS : 1) * (uintptr_t)rows;
+}
+
+static int overlap(void *const *addresses, int a, int b, int32_t rows) {
   uintptr_t first = (uintptr_t)addresses[a], second = (uintptr_t)addresses[b];
-  return first < second + buffer_specs[b].bytes && second < first + buffer_specs[a].bytes;
+  return first < second + scaled(buffer_specs[b].bytes, rows) &&
+         second < first + scaled(buffer_specs[a].bytes, rows);
 }
 
 /* A buffer of strings starts with an int64 for each: its offset in the buffer, or 0 for null. */
@@ -78,8 +85,8 @@ static void point_at_strings(char *buffer, uintptr_t count) {
 }
 
 /* `buffers` holds the inputs and then the outputs, all direct; `offsets` are in bytes. */
-EXPORT int32_t JAVA(nativeRun)(JNIEnv *env, jobject class, int64_t handle, jobject buffers,
-                               jobject offsets) {
+EXPORT int32_t JAVA(nativeRun)(JNIEnv *env, jobject class, int64_t handle, int32_t rows,
+                               jobject buffers, jobject offsets) {
   (void)class;
   void *addresses[BUFFER_COUNT];
   for (int i = 0; i < BUFFER_COUNT; i++) {
@@ -91,11 +98,15 @@ EXPORT int32_t JAVA(nativeRun)(JNIEnv *env, jobject class, int64_t handle, jobje
     if (!start && buffer_specs[i].bytes) return FAILED;
     addresses[i] = (void *)((uintptr_t)start + (uintptr_t)offset);
     if ((uintptr_t)addresses[i] & (buffer_specs[i].alignment - 1)) return MISALIGNED + i;
-    point_at_strings(addresses[i], buffer_specs[i].strings);
+    point_at_strings(addresses[i], scaled(buffer_specs[i].strings, rows));
   }
   for (int output = INPUT_COUNT; output < BUFFER_COUNT; output++)
     for (int other = 0; other < output; other++)
-      if (overlap(addresses, output, other)) return OVERLAPPING + output;
-  return MODEL(run)((model *)(uintptr_t)handle, (const void *const *)addresses,
-                    addresses + INPUT_COUNT);
+      if (overlap(addresses, output, other, rows)) return OVERLAPPING + output;
+  const void *const *inputs = (const void *const *)addresses;
+#if ROWS
+  if (rows >= 0)
+    return MODEL(run_batch)((model *)(uintptr_t)handle, rows, inputs, addresses + INPUT_COUNT);
+#endif
+  return MODEL(run)((model *)(uintptr_t)handle, inputs, addresses + INPUT_COUNT);
 }

@@ -27,10 +27,13 @@ public final class Model implements AutoCloseable {
   private static final int MISALIGNED = 1 << 24;
   private static final int OVERLAPPING = 2 << 24;
   private static final int INDEX_MASK = (1 << 24) - 1;
+  // In place of a number of rows: the shapes that the model was compiled for.
+  private static final int AS_COMPILED = -1;
 
   private static final List<Tensor> INPUTS;
   private static final List<Tensor> OUTPUTS;
   private static final List<String> LABELS;
+  private static final boolean HAS_ROWS;
 
   static {
     System.loadLibrary("@library@");
@@ -38,6 +41,7 @@ public final class Model implements AutoCloseable {
     INPUTS = readTensors(description, "Input");
     OUTPUTS = readTensors(description, "Output");
     LABELS = readStrings(description);
+    HAS_ROWS = description.getInt() > 0;
   }
 
   // Arrays are copied through these. Pinning them would hold up the collector for a whole run.
@@ -95,7 +99,26 @@ public final class Model implements AutoCloseable {
    *
    * @throws IllegalArgumentException also for a row that the model has no answer for
    */
-  public synchronized void run(Object[] inputs, Object[] outputs) {
+  public void run(Object[] inputs, Object[] outputs) {
+    answer(AS_COMPILED, inputs, outputs);
+  }
+
+  /**
+   * As {@link #run(Object[], Object[])}, for any number of rows: each tensor's first axis is `rows`.
+   *
+   * @throws UnsupportedOperationException if the model's rows are not independent
+   */
+  public void runBatch(int rows, Object[] inputs, Object[] outputs) {
+    if (!HAS_ROWS) {
+      throw new UnsupportedOperationException(
+          "This model's inputs and outputs are not independent rows. Call run(inputs, outputs).");
+    } else if (rows < 0) {
+      throw new IllegalArgumentException("rows is " + rows + ", and must be 0 or more.");
+    }
+    answer(rows, inputs, outputs);
+  }
+
+  private synchronized void answer(int rows, Object[] inputs, Object[] outputs) {
     if (handle == 0) {
       throw new IllegalStateException("This model is closed. Open another.");
     }
@@ -113,25 +136,28 @@ public final class Model implements AutoCloseable {
     Buffer[] buffers = new Buffer[values.length];
     long[] offsets = new long[values.length];
     for (int i = 0; i < values.length; i++) {
+      int count = tensor(i).sizeFor(rows);
       if (values[i] instanceof Buffer) {
         buffers[i] = (Buffer) values[i];
-        offsets[i] = tensor(i).offsetOf(buffers[i], i >= inputs.length);
+        offsets[i] = tensor(i).offsetOf(buffers[i], count, i >= inputs.length);
         continue;
       }
-      tensor(i).checkArray(values[i]);
+      tensor(i).checkArray(values[i], count);
       if (tensor(i).holdsStrings()) {
         buffers[i] = copies[i] = encode(((String[]) values[i]).clone(), copies[i]);
         continue;
       }
-      if (copies[i] == null) {
-        copies[i] = tensor(i).allocate();
+      if (copies[i] == null || copies[i].capacity() < tensor(i).bytesOf(count)) {
+        copies[i] = tensor(i).allocate(count);
       }
       buffers[i] = copies[i];
       if (i < inputs.length) {
         copyIn(values[i], copies[i]);
       }
     }
-    checkStatus(nativeRun(handle, buffers, offsets));
+    if (rows != 0) {
+      checkStatus(nativeRun(handle, rows, buffers, offsets));
+    }
     for (int i = inputs.length; i < values.length; i++) {
       if (values[i] instanceof String[]) {
         tensor(i).name(copies[i], (String[]) values[i]);
@@ -286,7 +312,7 @@ public final class Model implements AutoCloseable {
 
   private static native long nativeCreate(int threads);
 
-  private static native int nativeRun(long handle, Buffer[] buffers, long[] offsets);
+  private static native int nativeRun(long handle, int rows, Buffer[] buffers, long[] offsets);
 
   private static native byte[] nativeReason(long handle, int[] row);
 
@@ -353,15 +379,32 @@ public final class Model implements AutoCloseable {
 
     /** Returns a new direct buffer that fits this tensor. */
     public ByteBuffer allocate() {
+      return allocate(size);
+    }
+
+    ByteBuffer allocate(int count) {
       if (holdsStrings()) {
         throw refuse("takes a String[], and no buffer");
       }
-      return ByteBuffer.allocateDirect(size * itemBytes).order(ByteOrder.nativeOrder());
+      return ByteBuffer.allocateDirect(bytesOf(count)).order(ByteOrder.nativeOrder());
     }
 
     @Override
     public String toString() {
       return "'" + name + "' (" + type + " " + Arrays.toString(shape) + ")";
+    }
+
+    /** The number of elements in so many rows. Their bytes fit an int. */
+    int sizeFor(int rows) {
+      long count = rows == AS_COMPILED ? size : (long) (size / shape[0]) * rows;
+      if (count > Integer.MAX_VALUE / itemBytes) {
+        throw refuse("takes over 2 GB for " + rows + " rows; pass fewer at a time");
+      }
+      return (int) count;
+    }
+
+    int bytesOf(int count) {
+      return count * itemBytes;
     }
 
     boolean holdsStrings() {
@@ -370,20 +413,20 @@ public final class Model implements AutoCloseable {
 
     /** Writes the labels that these indices stand for. */
     void name(ByteBuffer indices, String[] names) {
-      for (int i = 0; i < size; i++) {
+      for (int i = 0; i < names.length; i++) {
         names[i] = labels.get(itemBytes == 8 ? (int) indices.getLong(8 * i) : indices.getInt(4 * i));
       }
     }
 
-    void checkArray(Object value) {
+    void checkArray(Object value, int count) {
       if (!arrayClass.isInstance(value) && !(value instanceof String[] && !labels.isEmpty())) {
         throw refuseType(value);
       }
-      checkCount(java.lang.reflect.Array.getLength(value), size, "elements");
+      checkCount(java.lang.reflect.Array.getLength(value), count, "elements");
     }
 
     /** Checks a buffer, and returns its position in bytes. */
-    long offsetOf(Buffer buffer, boolean written) {
+    long offsetOf(Buffer buffer, int count, boolean written) {
       ByteOrder order = orderOf(buffer);
       if (!buffer.isDirect()) {
         throw refuse("is not a direct buffer; pass an array, or a buffer from allocate()");
@@ -397,10 +440,10 @@ public final class Model implements AutoCloseable {
       // Read once: the range that is checked is the range that is used, whatever other threads do.
       int position = buffer.position();
       if (buffer instanceof ByteBuffer) {
-        checkCount(buffer.limit() - position, size * itemBytes, "bytes remaining");
+        checkCount(buffer.limit() - position, bytesOf(count), "bytes remaining");
         return position;
       }
-      checkCount(buffer.limit() - position, size, "elements remaining");
+      checkCount(buffer.limit() - position, count, "elements remaining");
       return (long) position * itemBytes;
     }
 

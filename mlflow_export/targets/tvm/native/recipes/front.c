@@ -9,17 +9,18 @@ struct mlx_front_handle {
   void *graph;
   mlx_work work;
   int64_t *made; /* The inputs that recipes fill, and then the guards' output. */
-  void *buffers[];
+  void *buffers[]; /* The graph's inputs and outputs; then the caller's, from some row on. */
 };
 
 mlx_front_handle *mlx_front_open(const mlx_front *front, int threads) {
   size_t buffers = (size_t)(front->graph_input_count + front->output_count + 1), width = 1;
+  buffers += (size_t)(front->input_count + front->output_count);
   for (int n = 0; n < front->graph_input_count; n++) width += front->graph_inputs[n].width;
   mlx_front_handle *handle = calloc(1, sizeof *handle + buffers * sizeof(void *));
   if (!handle) return NULL;
   handle->front = front;
   handle->graph = front->create(threads);
-  handle->made = calloc(front->rows * width, sizeof *handle->made);
+  handle->made = calloc(front->most_rows * width, sizeof *handle->made);
   handle->work.space = malloc(handle->work.size = FIRST_SPACE_BYTES);
   if (handle->graph && handle->made && handle->work.space) return handle;
   mlx_front_close(handle);
@@ -96,47 +97,78 @@ static int refuse(mlx_work *work, int status, size_t row, const char *reason) {
   return status;
 }
 
-static int enforce(mlx_work *work, const mlx_rule *rule) {
-  for (size_t first = 0; first < rule->elements; first += rule->width)
+static int enforce(mlx_work *work, const mlx_rule *rule, size_t elements) {
+  for (size_t first = 0; first < elements; first += rule->width)
     for (int32_t n = 0; n < rule->columns.count; n++) {
       size_t index = first + (size_t)rule->columns.items[n];
+      if (index >= elements) continue; /* Where the rows are themselves the last axis. */
       if (!is_allowed(rule, key_of(mlx_load_number(work->inputs[rule->input], rule->type, index))))
         return refuse(work, MLX_REJECTED, index / rule->row_elements, rule->reason);
     }
   return MLX_OK;
 }
 
-int mlx_front_execute(mlx_front_handle *handle, const void *const *inputs, void *const *outputs) {
-  if (!handle) return MLX_NULL_ARGUMENT;
+static int has_inputs(mlx_front_handle *handle, const void *const *inputs, void *const *outputs) {
+  if (!handle) return 0;
+  handle->work.reason = NULL;
+  for (int n = 0; inputs && n < handle->front->input_count; n++)
+    if (!inputs[n]) return 0;
+  return inputs && outputs;
+}
+
+static int answer(mlx_front_handle *handle, int is_batch, size_t rows, const void *const *inputs,
+                  void *const *outputs) {
   const mlx_front *front = handle->front;
   mlx_work *work = &handle->work;
-  work->inputs = inputs, work->reason = NULL;
-  if (!inputs || !outputs) return MLX_NULL_ARGUMENT;
-  for (int n = 0; n < front->input_count; n++)
-    if (!inputs[n]) return MLX_NULL_ARGUMENT;
-
+  work->inputs = inputs;
   int64_t *made = handle->made;
   int status;
   for (int n = 0; n < front->graph_input_count; n++) {
     const mlx_graph_input *input = front->graph_inputs + n;
     handle->buffers[n] = input->given < 0 ? made : (void *)inputs[input->given];
-    if ((status = fill(work, input, front->rows, made))) return status;
-    made += front->rows * input->width;
+    if (input->width && (status = fill(work, input, rows, made))) return status;
+    made += rows * input->width;
   }
+  const void *const *sources = (const void *const *)handle->buffers;
   void **results = handle->buffers + front->graph_input_count;
   for (int n = 0; n < front->output_count; n++) results[n] = outputs[n];
   results[front->output_count] = made;
   /* The graph goes first, so that an index out of range has one status in every library. */
-  if ((status = front->run(handle->graph, (const void *const *)handle->buffers, results)))
-    return status;
+  status = is_batch ? front->run_batch(handle->graph, (int)rows, sources, results)
+                    : front->run(handle->graph, sources, results);
+  if (status) return status;
 
-  for (size_t row = 0; row < front->rows && front->guard_count; row++) {
+  for (size_t row = 0; row < rows && front->guard_count; row++) {
     int32_t number = ((const int32_t *)made)[row];
     if (number)
       return refuse(work, front->guards[number - 1].status, row, front->guards[number - 1].reason);
   }
-  for (int n = 0; n < front->rule_count; n++)
-    if ((status = enforce(work, front->rules + n))) return status;
+  for (const mlx_rule *rule = front->rules; rule < front->rules + front->rule_count; rule++)
+    if ((status = enforce(work, rule, is_batch ? rows * rule->row_elements : rule->elements)))
+      return status;
+  return MLX_OK;
+}
+
+int mlx_front_execute(mlx_front_handle *handle, const void *const *inputs, void *const *outputs) {
+  if (!has_inputs(handle, inputs, outputs)) return MLX_NULL_ARGUMENT;
+  return answer(handle, 0, handle->front->rows, inputs, outputs);
+}
+
+int mlx_front_execute_rows(mlx_front_handle *handle, int rows, const void *const *inputs,
+                           void *const *outputs) {
+  if (handle && !rows && inputs && outputs) return handle->work.reason = NULL, MLX_OK;
+  if (!has_inputs(handle, inputs, outputs) || rows < 0) return MLX_NULL_ARGUMENT;
+  const mlx_front *front = handle->front;
+  void **moved = handle->buffers + front->graph_input_count + front->output_count + 1;
+  for (size_t first = 0; first < (size_t)rows; first += front->most_rows) {
+    for (int n = 0; n < front->input_count + front->output_count; n++) {
+      char *given = n < front->input_count ? (char *)inputs[n] : outputs[n - front->input_count];
+      moved[n] = given ? given + first * front->row_bytes[n] : NULL;
+    }
+    size_t left = (size_t)rows - first, count = left < front->most_rows ? left : front->most_rows;
+    int status = answer(handle, 1, count, (const void *const *)moved, moved + front->input_count);
+    if (status) return handle->work.row += first, status;
+  }
   return MLX_OK;
 }
 

@@ -33,7 +33,10 @@ typedef struct {
   void *(*create)(int threads);
   int (*run)(void *graph, const void *const *inputs, void *const *outputs);
   void (*destroy)(void *graph);
-  size_t rows;
+  /* Both NULL unless the rows are independent. The bytes are the inputs', then the outputs'. */
+  int (*run_batch)(void *graph, int rows, const void *const *inputs, void *const *outputs);
+  const size_t *row_bytes;
+  size_t rows, most_rows; /* Of a call of `run`, and of one of `run_batch`. */
   int input_count, output_count, graph_input_count, guard_count, rule_count;
   const mlx_graph_input *graph_inputs;
   const mlx_guard *guards; /* If there are any, the graph has one more output. */
@@ -44,6 +47,8 @@ typedef struct mlx_front_handle mlx_front_handle;
 
 mlx_front_handle *mlx_front_open(const mlx_front *front, int threads);
 int mlx_front_execute(mlx_front_handle *handle, const void *const *inputs, void *const *outputs);
+int mlx_front_execute_rows(mlx_front_handle *handle, int rows, const void *const *inputs,
+                           void *const *outputs);
 const char *mlx_front_reason(const mlx_front_handle *handle, int *row);
 void mlx_front_close(mlx_front_handle *handle);
 
