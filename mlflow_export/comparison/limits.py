@@ -13,15 +13,19 @@ import numpy as np
 from mlflow_export.comparison.edges import Trial, breaks
 from mlflow_export.comparison.scales import magnitudes
 from mlflow_export.records.manifest import Limit, Manifest, Recipe
+from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import Case
 
 Finder = Callable[[Sequence[Case], Sequence[Case], Sequence[Case]], Iterator[Limit]]
 """From the failed, the passed and the ordinary rows to limits that may rule the first out."""
 
+EMPTY_UNTRIED = "The export was not shown to give the source's answer for an axis of size 0."
+"""The one reason without a warning, since nearly every model with a dynamic axis has it."""
 _SOME_RAISE = "The source model raises an error for some values that are this far from the usual."
 _INT32 = np.iinfo(np.int32)
 _MARGIN = 30  # between the bound and the least magnitude that was seen to fail
 _LEAST_ROOM = 3  # over the ordinary rows
+_HUGE, _HUGE_MARGIN = 1e5, 1000  # times the ordinary rows; few rows are tried out there
 
 
 def find_limits(
@@ -31,13 +35,28 @@ def find_limits(
     passed = [trial.case for trial in trials if trial.state == "compared"]
     answered = [trial.case for trial in failed if trial.case.outputs]
     finders: list[Finder] = [_of_special_values, _of_sizes]
-    finders += [_of_int32, _of_whole_numbers, _of_magnitudes] if is_narrow else []
+    finders += (
+        [_of_int32, _of_whole_numbers, _of_signs, _of_magnitudes, _of_huge] if is_narrow else []
+    )
     limits = _covering(answered, [*finders, _of_past_float64], passed, ordinary)
     # No one column explains why the source raises for these; an overflow in a product, say.
     rejected = [t.case for t in failed if not t.case.outputs and not t.breaks(limits)]
     finders = [_of_special_values, *[_of_int32] * is_narrow, _of_magnitudes]
     wider = _covering(rejected, finders, passed, ordinary)
     return (*limits, *(limit.model_copy(update={"reason": _SOME_RAISE}) for limit in wider))
+
+
+def of_empty_axes(failed: Sequence[Trial]) -> tuple[Limit, ...]:
+    """No translation is blamed for these rows, since ONNX leaves much about them open."""
+    reason = "This target's runtime does not compute with an axis of size 0 as the source does."
+    limits = (
+        Limit(input=name, axis=axis, low=1, reason=reason)
+        for trial in failed
+        for name, array in trial.case.inputs.items()
+        for axis, size in enumerate(array.shape)
+        if size == 0
+    )
+    return tuple(dict.fromkeys(limits))
 
 
 def _covering(
@@ -51,7 +70,7 @@ def _covering(
         for limit in list(finder(left, passed, ordinary)) if left else ():
             kept = [case for case in left if not breaks(case, [limit])]
             # The bounds on magnitudes hold together, since any column can be the large one.
-            helps = len(kept) < len(left) or finder is _of_magnitudes
+            helps = len(kept) < len(left) or finder in (_of_magnitudes, _of_huge)
             if helps and not any(breaks(case, [limit]) for case in ordinary):
                 limits.append(limit)
                 left = kept
@@ -60,7 +79,7 @@ def _covering(
 
 def limit_warnings(limits: Sequence[Limit], has_loader: bool) -> list[str]:
     by_reason: dict[str, dict[str, None]] = {}
-    for limit in limits:
+    for limit in (limit for limit in limits if limit.reason != EMPTY_UNTRIED):
         by_reason.setdefault(limit.reason, {})[f"'{limit.input}'"] = None
     effect = (
         "The loader raises for such input" if has_loader else "The app must not pass such input"
@@ -142,6 +161,16 @@ def _of_whole_numbers(
             yield Limit(input=name, reason=reason, low=-bound, high=bound)
 
 
+def _of_signs(
+    failed: Sequence[Case], passed: Sequence[Case], ordinary: Sequence[Case]
+) -> Iterator[Limit]:
+    """The difference of two timestamps fits 32 bits only while both have one sign."""
+    reason = "This target's runtime computes in 32 bits, which holds no value below 0 here."
+    for name in _inputs_of(failed, lambda a: a.dtype.kind == "i" and a.min() < 0):
+        if max(case.inputs[name].max() for case in ordinary) > _INT32.max // 2:
+            yield Limit(input=name, reason=reason, low=0)
+
+
 def is_past_float64(case: Case) -> bool:
     """ONNX Runtime sums whole numbers in float64, so a graph run with it proves nothing there."""
     return any(_is_past_float64(array) for array in case.inputs.values())
@@ -165,6 +194,28 @@ def _of_magnitudes(
     """Far from the ordinary rows, float32 may be too coarse to tell distances or sums apart."""
     answered = any(case.outputs for case in failed)
     narrowed = [np.float64] if answered else [np.float64, np.float32]
+    usual, growth = _least_growth(failed, ordinary, narrowed)
+    if growth and (room := max(growth / _MARGIN, _LEAST_ROOM)) <= growth / 2:
+        reason = (
+            "This target's runtime computes in float32, which is too coarse for values that large."
+        )
+        yield from _grown(usual, room, answered, reason)
+
+
+def _of_huge(
+    failed: Sequence[Case], passed: Sequence[Case], ordinary: Sequence[Case]
+) -> Iterator[Limit]:
+    """A float32 that is cast to a whole number may pass 2^31."""
+    usual, growth = _least_growth(failed, ordinary, [np.float32])
+    if growth >= _HUGE:
+        reason = "This target's runtime computes in 32 bits, which do not hold values that large."
+        yield from _grown(usual, growth / _HUGE_MARGIN, True, reason)
+
+
+def _least_growth(
+    failed: Sequence[Case], ordinary: Sequence[Case], narrowed: Sequence[type]
+) -> tuple[Tensors, float]:
+    """The usual magnitudes, and the least factor over them of a large row that failed, or 0."""
     usual = {
         name: np.max([_by_feature(case.inputs[name]) for case in ordinary], axis=0)
         for name, array in ordinary[0].inputs.items()
@@ -176,9 +227,10 @@ def _of_magnitudes(
         for c in failed
         if usual and c.origin == "large"
     ]
-    if not growths or (room := max(min(growths) / _MARGIN, _LEAST_ROOM)) > min(growths) / 2:
-        return
-    reason = "This target's runtime computes in float32, which is too coarse for values that large."
+    return usual, min(growths, default=0)
+
+
+def _grown(usual: Tensors, room: float, answered: bool, reason: str) -> Iterator[Limit]:
     for name, sizes in usual.items():
         # Past 2^24 float32 skips whole numbers, which the rows in between may not have shown.
         widest = np.maximum(_LEAST_ROOM * sizes, 2.0**24) if answered else np.inf

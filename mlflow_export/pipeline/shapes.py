@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from mlflow_export.errors import UnsupportedError, UsageError, suggest
 from mlflow_export.jobs.target_options import FixedShapeOptions
 from mlflow_export.records.manifest import DYNAMIC, Limit, TensorSpec
+from mlflow_export.runtime.limits import outside
 
 
 def fix_shapes(
@@ -51,9 +54,13 @@ def open_limits(limits: Sequence[Limit], inputs: Sequence[TensorSpec]) -> tuple[
     """The limits on sizes that a caller can still break. A fixed size must keep to its own."""
     shapes, kept = {spec.name: spec.shape for spec in inputs}, []
     for limit in limits:
-        if not limit.axis or (size := shapes[limit.input][limit.axis]) == DYNAMIC:
+        shape, other = shapes[limit.input], limit.over_axis or limit.times_axis or limit.axis or 0
+        if not limit.axis or DYNAMIC in (
+            size := shape[limit.axis],
+            shape[other],
+        ):
             kept.append(limit)
-        elif not (limit.low or 0) <= size <= (limit.high or size):
+        elif outside(vars(limit), np.broadcast_to(0, np.abs(shape))).any():
             raise UnsupportedError(
                 f"Input '{limit.input}' cannot have the size {size} on axis {limit.axis}. "
                 f"{limit.reason}\nLog the model with an input example of that size."

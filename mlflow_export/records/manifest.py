@@ -207,7 +207,13 @@ class Limit(Record):
     columns: tuple[int, ...] | None = None
     """The places on the input's last axis that this is about; all of them when None."""
     axis: int | None = None
-    """`low` and `high` bound the size of this axis, and not the values."""
+    """`low`, `high` and `excluded` are about the size of this axis, and not the values."""
+    period: int | None = None
+    """They are about the remainder of that size by this number."""
+    over_axis: int | None = None
+    """They are about that size divided by the size of this axis."""
+    times_axis: int | None = None
+    """They are about the product of that size and the size of this axis."""
     low: int | float | None = None
     high: int | float | None = None
     nan: bool = True

@@ -14,8 +14,8 @@ Limit = Mapping[str, Any]
 
 def outside(limit: Limit, array: np.ndarray) -> np.ndarray:
     """Where `array`, or the part of it that `limit` is about, breaks it."""
-    if limit["axis"] is not None:
-        array = np.full(array.shape[:1], array.shape[limit["axis"]])
+    if (axis := limit["axis"]) is not None:
+        array = np.full(len(array) if axis else max(len(array), 1), _size(limit, array.shape))
     elif limit["columns"] is not None:
         array = array[..., list(limit["columns"])]
     found = np.zeros(array.shape, bool)
@@ -33,6 +33,15 @@ def outside(limit: Limit, array: np.ndarray) -> np.ndarray:
     if not limit["infinity"]:
         found |= np.isinf(array)
     return found
+
+
+def _size(limit: Limit, shape: Sequence[int]) -> float:
+    size: int = shape[limit["axis"]]
+    if period := limit.get("period"):
+        return size % int(period)
+    if (other := limit.get("times_axis")) is not None:
+        return size * int(shape[other])
+    return size if (other := limit.get("over_axis")) is None else size / max(shape[other], 1)
 
 
 def require_within(limits: Sequence[Limit], tensors: Tensors) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mlflow_export.samples.cases import Case, read_cases, write_cases
@@ -21,6 +21,14 @@ class Edges:
     skipped: Sequence[str] = ()
     rows_interact: bool = False
     """A row's answer holds only for the call that it was in."""
+
+    def with_more(self, more: Sequence[Case]) -> Edges:
+        """Their rows are numbered after those of their kind."""
+        cases = list(self.cases)
+        for case in more:
+            before = sum(own.rows for own in cases if own.origin == case.origin)
+            cases.append(replace(case, first_row=before))
+        return replace(self, cases=cases)
 
 
 def write_edges(cases_folder: Path, edges: Edges) -> None:

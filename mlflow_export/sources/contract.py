@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,32 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import Data
 
+Axes = tuple[tuple[str, int], ...]
+"""Dynamic axes, each an input's name and a number, whose sizes change together."""
+
 
 @dataclass(frozen=True)
 class SizeBound:
-    """The last size for which a graph was made, on axes that are each an input and a number."""
+    """The last size for which a graph was made."""
 
-    axes: tuple[tuple[str, int], ...]
+    axes: Axes
     size: int
     is_upper: bool
+    area: int | None = None
+    """For two axes of one input: either may be longer, while their product is at most this."""
+
+
+@dataclass(frozen=True)
+class SizeTest:
+    """A condition on sizes that a graph was made under, such as `length % 2 == 0`."""
+
+    axes: tuple[Axes, ...]
+    sizes: tuple[int, ...]
+    """For each of `axes`, the size at which the graph was made."""
+    holds: Callable[[Sequence[Any]], np.ndarray]
+    """Takes a size, or an array of them, for each of `axes`."""
+    reach: int
+    """Sizes from here on show nothing new."""
 
 
 class Adapter(ABC):
@@ -111,6 +129,13 @@ class Adapter(ABC):
         """The same answers with less rounding, where the framework can; this shows the noise."""
         return None
 
+    def replaces_special_values(self, inputs: Tensors) -> bool:
+        """Whether the model replaces the NaN and infinity in `inputs` before a kernel gets them.
+
+        Its translation cannot tell, since that may have lost the very step which does so.
+        """
+        return False
+
     @abstractmethod
     def calling(self) -> Calling:
         """Describe the source's pyfunc. Called after `predict`; `batched` is found by trial."""
@@ -140,6 +165,10 @@ class Adapter(ABC):
 
     def size_bounds(self) -> Sequence[SizeBound]:
         """Where the model's code may take a branch that the graph lacks. Called after `to_onnx`."""
+        return ()
+
+    def size_tests(self) -> Sequence[SizeTest]:
+        """The same, for branches of any form."""
         return ()
 
     def padded(self, rows: Tensors, shapes: Mapping[str, tuple[int, ...]]) -> Tensors | None:

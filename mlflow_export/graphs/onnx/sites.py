@@ -125,7 +125,7 @@ def is_unspecified(node: ir.Node, operand: np.ndarray, drop_nan: Collection[str]
     return not ((wide > limits.min - 1.0) & (wide < limits.max + 1.0)).all()
 
 
-def has_tie(node: ir.Node, operand: np.ndarray) -> bool:
+def has_tie(node: ir.Node, operand: np.ndarray, first_infinity_counts: bool = False) -> bool:
     """Whether the indices that the node gives hang on the order of values that are equal."""
     if node.op_type not in _CHOOSING or not operand.size or is_stable(node):
         return False
@@ -143,4 +143,7 @@ def has_tie(node: ir.Node, operand: np.ndarray) -> bool:
         largest = bool(node.attributes.get_int("largest", 1))
     ranked = np.sort(np.moveaxis(operand.astype(np.float64), axis or 0, -1))
     best = (ranked[..., ::-1] if largest else ranked)[..., : count + 1]
-    return bool(np.isclose(best[..., 1:], best[..., :-1], rtol=2e-6, atol=0).any())
+    ties = np.isclose(best[..., 1:], best[..., :-1], rtol=2e-6, atol=0)
+    if first_infinity_counts and node.op_type != "TopK":
+        ties &= best[..., 1:] != (np.inf if largest else -np.inf)
+    return bool(ties.any())

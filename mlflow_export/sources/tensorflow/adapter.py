@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -137,6 +137,12 @@ class TensorFlowAdapter(Adapter):
         except ExportError:
             return False
 
+    def replaces_special_values(self, inputs: Tensors) -> bool:
+        if self._first_operands is None:
+            return False
+        operands = self._first_operands(*self._tensors(inputs).values())
+        return all(np.isfinite(operand).all() for operand in operands)
+
     def hints(self) -> Hints:
         try:
             return index_hints(self._frozen, self.inputs)
@@ -182,6 +188,13 @@ class TensorFlowAdapter(Adapter):
                 "Check that it runs inside tf.function on inputs of the signature's shapes."
             ) from error
         return replace(frozen, inputs={spec.name: frozen.inputs[own] for own, spec in pairs})
+
+    @functools.cached_property
+    def _first_operands(self) -> Callable[..., list[Any]] | None:
+        try:
+            return nan_trial.first_operands(self._frozen)
+        except ExportError:
+            return None
 
     def _named(self) -> FrozenGraph:
         tensors = self._frozen.outputs.values()

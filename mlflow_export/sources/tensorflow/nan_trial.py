@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mlflow_export.graphs.tensorflow.frozen import FrozenGraph
+
 _TRIALS: dict[str, Callable[[Any], Any]] = {
     "Relu": tf.nn.relu,
     "Relu6": tf.nn.relu6,
@@ -29,6 +31,16 @@ _TRIALS: dict[str, Callable[[Any], Any]] = {
 }
 # By the start of their names: operators that drop NaN, or that are not tried.
 _NOT_TRUSTED = ("MaxPool", "FakeQuant", "Quantize", "ClipByValue", "BlockLSTM", "Cudnn", "_")
+_SELECTS = {"Select", "SelectV2"}
+# What these make of NaN and infinity is specified.
+_EXACT = {
+    *_SELECTS,
+    *("IsNan", "IsInf", "IsFinite", "Equal", "NotEqual", "Less", "LessEqual", "Greater"),
+    *("GreaterEqual", "Shape", "Add", "AddV2", "Sub", "Mul", "RealDiv", "Neg", "Abs", "Square"),
+    *("ZerosLike", "OnesLike", "Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "Tile"),
+    *("BroadcastTo", "GatherV2", "Slice", "StridedSlice", "Split", "SplitV", "ConcatV2", "Pack"),
+    "Unpack",
+}
 
 
 def passes_nan_on(operators: Collection[str]) -> bool:
@@ -48,3 +60,26 @@ def passes_nan_on(operators: Collection[str]) -> bool:
 
     results = after_layers(tf.fill((3, 8), np.nan), tf.fill((3, 2, 2, 8), np.nan))
     return all(np.isnan(result).all() for result in results)
+
+
+def first_operands(frozen: FrozenGraph) -> Callable[..., list[Any]] | None:
+    """Computes the floats with which the inputs first reach a kernel that might drop NaN.
+
+    None if the graph replaces no value before that.
+    """
+    if not any(node.op in _SELECTS for node in frozen.graph.node):
+        return None
+    whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(frozen.graph, name=""), [])
+    inputs = [whole.graph.get_tensor_by_name(name) for name in frozen.inputs.values()]
+    operands: dict[str, Any] = {}
+    waiting, seen = list(inputs), set()
+    while waiting:
+        for reader in (tensor := waiting.pop()).consumers():
+            if reader.type not in _EXACT:
+                operands |= {tensor.name: tensor} if tensor.dtype.is_floating else {}
+            elif reader not in seen:
+                seen.add(reader)
+                waiting += reader.outputs
+    if not any(reader.type in _SELECTS for reader in seen):
+        return None
+    return whole.prune(inputs, list(operands.values())) if operands else lambda *_: []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ from mlflow_export.samples.generate import Hints
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.sources.signatures import choose_signature
 from mlflow_export.sources.tflite.dequantize import is_quantized
+from mlflow_export.sources.tflite.nan_guards import first_operands
 
 _FILE = "model.tflite"
 # Operators whose result holds the values of an input; Keras wraps negative indices with SELECT.
@@ -127,6 +129,20 @@ class TfLiteAdapter(Adapter):
             interpreter.set_tensor(index, inputs[name])
         interpreter.invoke()
         return {name: interpreter.get_tensor(index) for name, index in self._outputs.items()}
+
+    def replaces_special_values(self, inputs: Tensors) -> bool:
+        if (operands := first_operands(self._model)) is None:
+            return False
+        self._run(self._keeping_tensors, inputs)
+        found = (self._keeping_tensors.get_tensor(index, self._subgraph) for index in operands)
+        return all(np.isfinite(operand).all() for operand in found)
+
+    @functools.cached_property
+    def _keeping_tensors(self) -> Any:
+        from ai_edge_litert.interpreter import Interpreter
+
+        content = self._path.read_bytes()
+        return Interpreter(model_content=content, experimental_preserve_all_tensors=True)
 
     def calling(self) -> Calling:
         return Calling(returns="dict")

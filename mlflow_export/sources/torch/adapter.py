@@ -22,11 +22,12 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.fit import fit, has_rows
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import UNNAMED_INPUT, Data
-from mlflow_export.sources.contract import Adapter, SizeBound, merge_columns
+from mlflow_export.sources.contract import Adapter, SizeBound, SizeTest, merge_columns
 from mlflow_export.sources.torch import inner, loading, private, programs, trials
 from mlflow_export.sources.torch.attention import padding_alone_answered
 from mlflow_export.sources.torch.conversion import Conversion
 from mlflow_export.sources.torch.float64 import Float64Copy
+from mlflow_export.sources.torch.nan_extremes import keep_nan
 from mlflow_export.sources.torch.network import (
     Network,
     Place,
@@ -105,7 +106,10 @@ class TorchAdapter(Adapter):
     def to_onnx(
         self, outputs: Sequence[TensorSpec], trace: Tensors, opset: int | None, scratch: Path
     ) -> ir.Model:
-        return self._conversion.to_onnx(self.inputs, outputs, trace, opset, scratch)
+        model = self._conversion.to_onnx(self.inputs, outputs, trace, opset, scratch)
+        if any(spec.dtype.startswith("float") for spec in self.inputs):
+            keep_nan(model)
+        return model
 
     def hints(self) -> Hints:
         if (program := self._conversion.program) is None:
@@ -144,6 +148,9 @@ class TorchAdapter(Adapter):
     def size_bounds(self) -> Sequence[SizeBound]:
         """A saved program is the source, and raises past its own bounds."""
         return () if self._saved else self._conversion.size_bounds(self.inputs)
+
+    def size_tests(self) -> Sequence[SizeTest]:
+        return () if self._saved else self._conversion.size_tests(self.inputs)
 
     def state(self) -> Mapping[str, Any]:
         return self._loaded.state()

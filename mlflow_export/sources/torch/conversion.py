@@ -17,7 +17,7 @@ from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET, rename_interface
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.sources.contract import SizeBound
+from mlflow_export.sources.contract import SizeBound, SizeTest
 from mlflow_export.sources.torch import (
     bounds,
     idioms,
@@ -26,6 +26,7 @@ from mlflow_export.sources.torch import (
     programs,
     recurrent,
     sigmoids,
+    size_tests,
     torchscript,
     translations,
 )
@@ -48,6 +49,7 @@ class Conversion:
         self._is_script = torchscript.holds_script(network)
         self._capture_error: Exception | None = None
         self._strict_program: torch.export.ExportedProgram | None = None
+        self._traced_with: Tensors | None = None
 
     def capture(self, inputs: tuple[TensorSpec, ...], arrays: Tensors) -> tuple[TensorSpec, ...]:
         """Capture ahead of `to_onnx`. Return `inputs` with the sizes that the capture fixed."""
@@ -70,6 +72,13 @@ class Conversion:
     def size_bounds(self, inputs: Sequence[TensorSpec]) -> list[SizeBound]:
         program = self.program or self._strict_program
         return bounds.size_bounds(program, [spec.name for spec in inputs]) if program else []
+
+    def size_tests(self, inputs: Sequence[TensorSpec]) -> list[SizeTest]:
+        if program := self.program or self._strict_program:
+            return bounds.tests_of_a_program(program, [spec.name for spec in inputs])
+        if self._traced_with is None:
+            return []
+        return size_tests.tests_of_a_call(self._network, inputs, to_tensors(self._traced_with))
 
     def to_onnx(
         self,
@@ -111,6 +120,7 @@ class Conversion:
             return _translate(self._strict_program, inputs, opset)
 
         def traced() -> ir.Model:
+            self._traced_with = trace
             return torchscript.convert(network, inputs, to_tensors(trace), opset, scratch)
 
         if not self._is_script:

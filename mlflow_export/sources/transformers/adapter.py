@@ -23,7 +23,7 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.transformers_adapter import PipelineAdapter, items_of, padded
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import Data
-from mlflow_export.sources.contract import Adapter, SizeBound
+from mlflow_export.sources.contract import Adapter, SizeBound, SizeTest
 from mlflow_export.sources.torch.conversion import Conversion
 from mlflow_export.sources.torch.float64 import Float64Copy
 from mlflow_export.sources.torch.network import Network, to_array, to_tensors
@@ -162,6 +162,9 @@ class TransformersAdapter(Adapter):
 
     def size_bounds(self) -> Sequence[SizeBound]:
         return self._conversion.size_bounds(self.inputs)
+
+    def size_tests(self) -> Sequence[SizeTest]:
+        return self._conversion.size_tests(self.inputs)
 
     def padded(self, rows: Tensors, shapes: Mapping[str, tuple[int, ...]]) -> Tensors | None:
         if "attention_mask" not in rows:

@@ -16,7 +16,7 @@ from mlflow_export.comparison.edges import (
     within,
 )
 from mlflow_export.comparison.far_off import far_off_warnings
-from mlflow_export.comparison.limits import find_limits, is_past_float64
+from mlflow_export.comparison.limits import find_limits, is_past_float64, of_empty_axes
 from mlflow_export.comparison.quantized import dequantized
 from mlflow_export.comparison.scales import Scales, output_scales
 from mlflow_export.errors import summarize
@@ -66,6 +66,12 @@ def check_edge_rows(
             run=lambda inputs: dequantized(session.run(inputs), manifest.outputs),
             scales=output_scales(real),
         )
+    empty = judge.trials([case for case in cases if _has_empty_axis(case, manifest)])
+    if not job.published:
+        limits = of_empty_axes([trial for trial in empty if trial.state == "differing"])
+        manifest = manifest.model_copy(update={"limits": (*manifest.limits, *limits)})
+        empty = within(empty, limits)
+    cases = [case for case in cases if not _has_empty_axis(case, manifest)]
     trials = judge.trials(cases)
     is_narrow = not target_route(manifest.target).has_float64
     if is_narrow and job.onnx is not None:
@@ -81,6 +87,7 @@ def check_edge_rows(
         limits = find_limits(failed, others, usual, is_narrow)
         manifest = manifest.model_copy(update={"limits": (*manifest.limits, *limits)})
         trials = within(trials, limits)
+    trials += empty
     warnings = list(check.warnings)
     update: dict[str, object] = {"edges": summary(trials, edges)}
     if (kinds := differing_kinds(trials)) and is_exact:
@@ -100,6 +107,11 @@ def check_edge_rows(
             "`rejected` in export.json."
         )
     return check.model_copy(update=update | {"warnings": tuple(warnings)}), manifest
+
+
+def _has_empty_axis(case: Case, manifest: Manifest) -> bool:
+    specs = (spec for spec in manifest.inputs_by_column if 0 not in spec.shape)
+    return any(case.inputs[spec.name].size == 0 for spec in specs)
 
 
 def _without_dates(case: Case, manifest: Manifest) -> Case:

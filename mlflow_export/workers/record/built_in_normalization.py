@@ -135,7 +135,13 @@ def _on_images(limits: Sequence[Limit], plan: Preprocess) -> tuple[Limit, ...]:
     if plan.size is None:
         axes |= {2: 1, 3: 2} if plan.channels_first else {1: 1, 2: 2}
     return tuple(
-        limit.model_copy(update={"axis": axes[limit.axis]})
+        limit.model_copy(
+            update={
+                "axis": axes[limit.axis],
+                "over_axis": axes.get(limit.over_axis),
+                "times_axis": axes.get(limit.times_axis),
+            }
+        )
         if limit.input == plan.spec.name
         else limit
         for limit in limits

@@ -65,18 +65,26 @@ class _Recorded:
         if self.rejected is None:
             with tempfile.TemporaryDirectory(dir=self.recording.cases.parent) as scratch:
                 graph = graph or self._trial_graph(Path(scratch))
+                wrong: list[Case] = []
                 if graph is not None:
-                    self._limit_sizes(graph, Path(scratch))
+                    wrong = self._limit_sizes(graph, Path(scratch))
                     self._describe_columns(graph, Path(scratch))
-                edges, self.rejected = self.edges.record(graph, Path(scratch))
-            write_edges(self.recording.cases, edges)
+                edges, rejected = self.edges.record(graph, Path(scratch))
+            empty = self.edges.empty_axes(graph)
+            write_edges(self.recording.cases, edges.with_more([*wrong, *empty.cases]))
+            self.rejected = (*rejected, *empty.rejected)
+            limits = (*self.recording.limits, *empty.limits)
+            self.recording = self.recording.model_copy(update={"limits": limits})
         return self.recording.model_copy(update={"rejected": self.rejected})
 
-    def _limit_sizes(self, graph: ir.Model, scratch: Path) -> None:
-        if limits := size_limits(self.adapter, self.recorder, graph, scratch):
+    def _limit_sizes(self, graph: ir.Model, scratch: Path) -> list[Case]:
+        """Returns the calls that take a branch which the graph lacks, and break no limit."""
+        limits, wrong = size_limits(self.adapter, self.recorder, graph, scratch)
+        if limits:
             self.recorder.keep_within(limits)
             self._write_cases_again()
             self.recording = self.recording.model_copy(update={"limits": limits})
+        return [] if "sizes" in self.edges.skip else wrong
 
     def _describe_columns(self, graph: ir.Model, scratch: Path) -> None:
         if not self.recorder.batched:

@@ -203,6 +203,11 @@ SIZE_BRANCHES = {
     "very long": (lambda x: -x if x.shape[1] > 480_000 else x, (1, 480_000, 1), (1, 480_001, 1)),
     "short": (lambda x: -x if x.shape[1] < 9 else x, (2, 9, 3), (2, 8, 3)),
     "area": (lambda x: -x if x.shape[1] * x.shape[2] > 10**6 else x, (1, 999, 9), (1, 1001, 1001)),
+    "wide": (
+        lambda x: -x if x.shape[1] * x.shape[2] > 480 * 640 else x,
+        (1, 480, 640),
+        (1, 481, 640),
+    ),
     "batch": (lambda x: -x if x.shape[0] > 20 else x, (20, 4, 3), (21, 4, 3)),
 }
 
@@ -220,6 +225,142 @@ def test_a_branch_on_a_size_becomes_a_limit(name):
     assert any("branches on a size" in warning for warning in exported.warnings)
     with pytest.raises(ValueError, match="branches on a size"):
         mlflow.pyfunc.load_model(exported.model_uri).predict(rows(*past))
+
+
+SIZE_TESTS = {
+    "equal": (lambda n: n == 700, (699, 701, 1400), (700,), "other than 700"),
+    "one": (lambda n: n == 1, (2, 50), (1,), "other than 1"),
+    "odd": (lambda n: n % 2, (2, 5000), (1, 13, 5001), "multiples of 2"),
+    "rare multiple": (lambda n: n % 450 == 0, (449, 901), (450, 9000), "by 450 is not 0"),
+    "quotient": (lambda n: n // 1000 == 3, (5, 2999), (3000, 3999), "up to 2,999"),
+}
+
+
+def packed(self, x):
+    """torch.export cannot capture this, so the model is traced."""
+    lengths = (x[:, :, 0] < 1e30).sum(1).clamp(min=1)
+    return self.rnn(pack_padded_sequence(x, lengths, True, enforce_sorted=False))[1][-1]
+
+
+@pytest.mark.parametrize("name", SIZE_TESTS)
+def test_a_test_of_a_size_becomes_a_limit(name):
+    test, within, past, words = SIZE_TESTS[name]
+    model = Net(lambda self, x: (-x if test(x.shape[1]) else x).amax((1, 2)))
+    assert_limited(export(log_with_open_sizes(model)), model, within, past, words)
+
+
+def assert_limited(exported, model, within, past, words):
+    assert_same_answers(exported, model, *(rows(1, size, 5) for size in within))
+    for size in past:
+        with pytest.raises(ValueError, match=words):
+            pyfunc(exported).predict(rows(1, size, 5))
+
+
+def test_a_trace_keeps_to_the_sizes_of_its_branch():
+    def forward(self, x):
+        return packed(self, -x if x.size(1) == 700 or x.shape[1] + 1 > 2000 else x)
+
+    model = Net(forward, rnn=nn.GRU(5, 2))
+    exported = export(log(model, signature=signature(_=(-1, -1, 5)), input_example=rows(2, 12, 5)))
+    assert_limited(exported, model, (699, 1999), (700, 2000), "branches on a size")
+
+
+class BranchingOnSizes(nn.Module):
+    def forward(self, x):
+        if x.shape[1] == 700 or x.size(1) > 2000 or x.shape[1] % 450 == 0:
+            x = -x
+        return x.amax(1)
+
+
+def test_a_torchscript_model_keeps_its_branches_on_sizes():
+    exported = export(log_with_open_sizes(torch.jit.script(model := BranchingOnSizes())))
+    assert_same_answers(exported, model, *(rows(1, size, 5) for size in (12, 700, 900, 2001)))
+
+
+def test_loader_raises_for_the_sizes_that_an_assertion_rules_out():
+    def forward(self, x):
+        assert x.shape[1] % 4 == 0
+        return x.amax((1, 2))
+
+    exported = export(log_with_open_sizes(model := Net(forward)))
+    assert_limited(exported, model, (4, 400), (13,), "source model raises an error")
+
+
+@pytest.mark.parametrize(
+    ("test", "within", "past"),
+    [
+        (lambda h, w: h > 3 * w, [(3, 1), (900, 300), (2, 700)], [(4, 1), (901, 300)]),
+        (lambda h, w: h < w, [(7, 7), (900, 2)], [(700, 701)]),
+        (lambda h, w: h == w, [(700, 701), (701, 700)], [(1, 1), (700, 700)]),
+    ],
+)
+def test_a_test_of_proportions_becomes_a_limit(test, within, past):
+    model = Net(lambda self, x: (-x if test(*x.shape[1:]) else x).amax((1, 2)))
+    exported = export(log_with_open_sizes(model))
+    assert_same_answers(exported, model, *(rows(1, *shape) for shape in within))
+    for shape in past:
+        with pytest.raises(ValueError, match="axis 1 over axis 2"):
+            pyfunc(exported).predict(rows(1, *shape))
+
+
+def test_a_synthetic_row_that_the_source_answers_with_nan_refuses_nothing():
+    """OpenVINO's clamp drops the NaN of a negative width, which no real box has."""
+    model = Net(lambda self, x: (x[:, 1:] - x[:, :1]).sqrt().clamp(1, 3))
+    boxes = np.float32([[0, 4], [10, 12], [30, 39], [5, 6]])
+    assert_same_answers(export(log(model, input_example=boxes), "openvino"), model, boxes + 3)
+
+
+def test_a_test_of_two_sizes_is_refused_unless_the_shape_is_fixed():
+    model = Net(lambda self, x: (-x if x.shape[1] == x.shape[2] + 900 else x).amax((1, 2)))
+    uri = log_with_open_sizes(model)
+    result = mlflow_export.export(uri, "onnx,tvm", options={"tvm.shapes": "input:1x12x5"})
+    assert "The first such call has 'input' (1, 905, 5)" in result["onnx"].error
+    assert_same_answers(result["tvm"], model, rows(2, 12, 5))
+
+
+EMPTY = {
+    "maximum": (lambda self, x: x.amax(1), "source model raises an error for the size 0"),
+    "mean": (lambda self, x: x.mean(1), "not shown"),  # torch gives NaN, and ONNX Runtime 0
+    "recurrent": (lambda self, x: self.rnn(x)[1][0], "not shown"),  # ONNX Runtime would abort
+}
+
+
+@pytest.mark.parametrize("name", EMPTY)
+def test_an_empty_history_without_an_answer_raises(name):
+    forward, words = EMPTY[name]
+    model = Net(forward, rnn=nn.GRU(5, 2, batch_first=True))
+    exported = export(log(model, signature=signature(_=(-1, -1, 5))))
+    assert not exported.warnings
+    assert_limited(exported, model, (1,), (0,), words)
+
+
+@pytest.mark.parametrize("to", ["onnx", "openvino", "tvm"])
+def test_a_maximum_passes_nan_on_to_an_argmax(to):
+    def forward(self, x):
+        largest, pooled = x.amax(2), F.max_pool1d(x, 2).flatten(1)
+        return {"score": largest, "label": largest.argmax(1), "place": pooled.argmin(1)}
+
+    x = rows(24, 3, 8)
+    x.reshape(24, 24)[np.diag_indices(24)] = np.nan
+    exported = export(log(model := Net(forward), signature=signature(x=(-1, 3, 8))), to)
+    got = pyfunc(exported).predict({"x": x})
+    for name, want in answer(model, x).items():
+        assert_close(got[name], want)
+
+
+def test_a_label_for_nan_is_the_sources_or_a_limit():
+    """Every score is NaN, which is no tie: torch takes the first. OpenVINO's ReLU drops NaN."""
+    model = Net(
+        lambda self, x: self.b(self.a(x).relu().flatten(1)).argmax(1),
+        a=nn.Conv2d(3, 16, 3),
+        b=nn.Linear(576, 5),
+    )
+    result = mlflow_export.export(log(model, signature=signature(_=(-1, 3, 8, 8))), "onnx,openvino")
+    x = rows(8, 3, 8, 8)
+    x[:, 0, 0, 0] = np.nan
+    assert_same_answers(result["onnx"], model, x)
+    with pytest.raises(ValueError, match="does not compute with NaN"):
+        pyfunc(result["openvino"]).predict(x)
 
 
 def test_a_limit_on_a_size_follows_built_in_preprocessing_and_binds_a_fixed_shape():

@@ -8,6 +8,7 @@ import onnx_ir as ir
 import pytest
 
 import mlflow_export
+from mlflow_export.graphs.onnx.versions import use_lowest_ir_version
 from mlflow_export.sources.onnx import OnnxAdapter
 from tests.support.graphs import save_graph
 
@@ -95,6 +96,18 @@ def test_fault_that_ordinary_rows_miss_is_refused_with_its_kind_and_operator(exp
     assert "check.atol" not in entry.error
 
 
+def test_nan_guard_of_an_onnx_source_that_a_target_loses_before_a_relu_is_seen(export, monkeypatch):
+    def lose_guard(model):
+        use_lowest_ir_version(model)
+        (guard,) = (node for node in model.graph if node.op_type == "Where")
+        guard.replace_input_with(1, guard.inputs[2])
+
+    monkeypatch.setattr("mlflow_export.targets.onnx.convert.use_lowest_ir_version", lose_guard)
+    entry = export(FLOATS, "m = IsNaN(x) g = Where(m, half, x) y = Relu(g)")
+    with pytest.raises(ValueError, match="does not compute with NaN"):
+        mlflow.pyfunc.load_model(entry.model_uri).predict(np.float32([[1, np.nan, 2]]))
+
+
 def test_skipped_kinds_are_on_the_record(export, tmp_path):
     interface, source, translated, *_ = FAULTS["guard"]
     entry = export(interface, source, translated, options={"check.skip": "nan,large"})
@@ -157,6 +170,40 @@ def test_what_a_runtime_cannot_compute_is_a_limit(export, tmp_path):
 
 
 @pytest.mark.slow
+def test_difference_that_passes_32_bits_is_a_limit(export):
+    body = "a, b = Split<axis=1, num_outputs=2>(x) d = Sub(a, b) y = Max(d, seven)"
+    times = 1_700_000_000 + 1000 * COUNTS
+    entry = export("(int64[N,2] x) => (int64[N,1] y)", body, to="openvino", samples=times)
+    assert entry.ok, entry.error
+    model = mlflow.pyfunc.load_model(entry.model_uri)
+    assert model.predict(np.array([[2_000_000_000, 0]]))["y"].item() == 2_000_000_000
+    with pytest.raises(ValueError, match="32 bits"):
+        model.predict(np.array([[2_000_000_000, -2_000_000_000]]))
+
+
+@pytest.mark.slow
+def test_sum_that_passes_32_bits_only_in_a_long_row_raises(export):
+    interface = "(int64[N,L] x) => (int64[N,1] y)"
+    entry = export(interface, "s = Mul(x, x) y = ReduceSum(s, axis)", to="openvino")
+    assert entry.ok, entry.error
+    model = mlflow.pyfunc.load_model(entry.model_uri)
+    assert model.predict(np.full((1, 5000), 100))["y"].item() == 5000 * 100**2
+    with pytest.raises(Exception, match="too large for this target"):
+        model.predict(np.full((1, 5000), 1000))
+
+
+@pytest.mark.slow
+def test_cast_that_passes_32_bits_is_a_limit(export):
+    interface, body = "(float[N,3] x) => (int64[N,3] y)", "w = Cast<to=7>(x) y = Min(w, seven)"
+    entry = export(interface, body, to="openvino")
+    assert entry.ok, entry.error
+    model = mlflow.pyfunc.load_model(entry.model_uri)
+    assert model.predict(np.float32([[2.5, 9, 500]]))["y"].tolist() == [[2, 7, 7]]
+    with pytest.raises(ValueError, match="32 bits"):
+        model.predict(np.float32([[2.5, 9, 3e9]]))
+
+
+@pytest.mark.slow
 def test_wrong_translation_is_no_limit(export):
     interface, source, translated, *_ = FAULTS["narrowing"]
     assert export(interface, source, translated, to="openvino").status == "mismatch"
@@ -170,6 +217,26 @@ def test_many_sizes_of_a_dynamic_axis_are_tried(export):
     entry = export(interface, "y = ReduceMean(x, axis)", f"{shortened} y = ReduceMean(c, axis)")
     assert entry.status == "mismatch" and "of the kind 'sizes'" in entry.error
     assert "Slice (node 2)" in entry.error
+
+
+HISTORY = "(float[N,L] x) => (float[N,1] y)"
+NO_STEPS = np.zeros((2, 0), np.float32)
+
+
+@pytest.mark.parametrize("target", ["onnx", pytest.param("openvino", marks=pytest.mark.slow)])
+def test_empty_axis_that_the_source_answers_is_answered(export, target):
+    entry = export(HISTORY, "s = ReduceSum(x, axis) y = Add(s, half)", to=target)
+    assert entry.ok and not entry.warnings, entry.error
+    assert mlflow.pyfunc.load_model(entry.model_uri).predict(NO_STEPS)["y"].tolist() == [[0.5]] * 2
+
+
+def test_empty_axis_on_which_the_export_differs_is_a_limit(export):
+    mean = "s = ReduceSum(x, axis) n = Shape<start=1>(x) c = Cast<to=1>(n)"
+    entry = export(HISTORY, f"{mean} d = Max(c, one) y = Div(s, d)", f"{mean} y = Div(s, c)")
+    assert entry.ok and any("axis of size 0" in warning for warning in entry.warnings), entry.error
+    with pytest.raises(ValueError, match="axis of size 0"):
+        mlflow.pyfunc.load_model(entry.model_uri).predict(NO_STEPS)
+    assert mlflow_export.verify(entry.model_uri).ok
 
 
 def test_output_that_was_always_empty_has_an_open_size(export, tmp_path):

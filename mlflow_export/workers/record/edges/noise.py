@@ -18,6 +18,7 @@ from mlflow_export.workers.record.edges.calls import Calls, Predict
 _LOST_FROM = DEFAULT_TOLERANCES["fp32"].rtol
 _FLOAT32_STEP = 2.0**-23
 _MOST_SINGLE_CALLS = 16
+_FEWEST_LEFT = 8
 _SYNTHETIC = ("example", "generated", "shuffled", "smoothed", "resized", "fixed", "rescaled")
 
 
@@ -102,6 +103,31 @@ def weigh(cases: Sequence[Case], gauge: NoiseGauge, exact: bool) -> tuple[list[C
         lost += case.rows - sum(unit.rows for unit in kept)
         weighed += [join_cases(kept)] if len(kept) > 1 else kept
     return weighed, lost
+
+
+def without_nan_answers(cases: Sequence[Case]) -> list[Case]:
+    """A synthetic row may be nonsense, such as a box of negative width. As for an edge row, an
+    answer of NaN then proves nothing, unless real rows have it too or few others are left."""
+
+    def answered(case: Case) -> np.ndarray:
+        gaps = [np.isnan(a).any(tuple(range(1, a.ndim))) for a in _floats(case.outputs)]
+        return np.flatnonzero(~np.any([np.zeros(case.rows, bool), *gaps], axis=0))
+
+    real = [case for case in cases if case.origin in (USER_ORIGIN, "example")]
+    left = sum(len(answered(case)) for case in cases if case.origin in ("generated", "shuffled"))
+    if not real or left < _FEWEST_LEFT or any(len(answered(case)) < case.rows for case in real):
+        return list(cases)
+    kept = []
+    for case in cases:
+        if len(rows := answered(case)) == case.rows or case.origin not in _SYNTHETIC:
+            kept.append(case)
+        elif len(rows):
+            kept.append(join_cases([case.part(row, row + 1) for row in rows.tolist()]))
+    return kept
+
+
+def _floats(tensors: Tensors) -> list[np.ndarray]:
+    return [array for array in tensors.values() if array.dtype.kind == "f"]
 
 
 def code_columns(cases: Sequence[Case]) -> Tensors:

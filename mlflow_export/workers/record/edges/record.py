@@ -18,7 +18,6 @@ from mlflow_export.comparison.compare import differing_rows
 from mlflow_export.comparison.scales import Scales, magnitudes, output_scales
 from mlflow_export.graphs.onnx.files import weight_bytes
 from mlflow_export.graphs.onnx.recipes import date_formats
-from mlflow_export.graphs.onnx.sites import MAY_DROP_NAN
 from mlflow_export.graphs.onnx.sizing import sizing_inputs
 from mlflow_export.jobs.check_options import DEFAULT_TOLERANCES
 from mlflow_export.records.manifest import DYNAMIC, Limit
@@ -35,9 +34,16 @@ from mlflow_export.workers.record.edges.aim import aimed_edges
 from mlflow_export.workers.record.edges.branches import branch_edges
 from mlflow_export.workers.record.edges.calls import Calls, count_values
 from mlflow_export.workers.record.edges.dates import InSteps, date_edges
+from mlflow_export.workers.record.edges.empty import EmptyAxes, empty_axes
 from mlflow_export.workers.record.edges.inside import Inside
 from mlflow_export.workers.record.edges.kinds import Edge, EdgeMaker
-from mlflow_export.workers.record.edges.noise import NoiseGauge, code_columns, require_rows, weigh
+from mlflow_export.workers.record.edges.noise import (
+    NoiseGauge,
+    code_columns,
+    require_rows,
+    weigh,
+    without_nan_answers,
+)
 from mlflow_export.workers.record.edges.rejections import Rejections
 from mlflow_export.workers.record.edges.sizes import dynamic_axes, other_sizes
 from mlflow_export.workers.record.edges.strings import string_edges
@@ -64,7 +70,7 @@ _COSTLY_BELOW = 8
 
 class EdgeRecorder:
     def __init__(self, adapter: Adapter, recorder: Recorder, skip: Collection[str]) -> None:
-        self._adapter, self._recorder, self._skip = adapter, recorder, skip
+        self._adapter, self._recorder, self.skip = adapter, recorder, skip
         self._rng = np.random.default_rng(_SEED)
         self._calls = Calls(recorder.call, recorder.batched and _has_lone_rows(recorder))
         self.model_bytes = recorder.model_bytes
@@ -80,11 +86,16 @@ class EdgeRecorder:
         """Give the recorder's cases their noise, and drop the synthetic rows that it swamps."""
         recorder, exact = self._recorder, self._adapter.tabular or self._adapter.quantized
         drawn = [case for case in recorder.cases if case.origin in _DRAWN]
+        unanswered = sum(case.rows for case in recorder.cases)
+        if self._calls.by_row and not exact:
+            recorder.cases = without_nan_answers(recorder.cases)
+        unanswered -= sum(case.rows for case in recorder.cases)
         recorder.cases, self._lost_ordinary = weigh(recorder.cases, self.gauge, exact)
         if 2 * self._lost_ordinary > sum(case.rows for case in drawn):
             smooth, lost = weigh(recorder.smoothed(drawn), self.gauge, exact)
             recorder.cases += smooth
             self._lost_ordinary += lost
+        self._lost_ordinary += unanswered
         require_rows(recorder.cases)
         self._bases = self._base_rows(drawn[0])
 
@@ -93,8 +104,7 @@ class EdgeRecorder:
         adapter, ordinary = self._adapter, self._recorder.cases
         batch = adapter.inputs[0].shape[0] if self._calls.by_row else 1
         fits = graph is not None and weight_bytes(graph) < _MOST_INSPECTED_BYTES
-        drop_nan = () if adapter.passes_nan_on else (*MAY_DROP_NAN, *adapter.also_drop_nan)
-        inside = Inside(graph if fits else None, drop_nan, batch, scratch)
+        inside = Inside(graph if fits else None, adapter, batch, scratch)
         axes = dynamic_axes(adapter.inputs, self._bases[0][0], has_rows(adapter.inputs))
         sizes = other_sizes(axes, self._bases[0], self._sizes, self._rng)
         edges = [*self._made(inside), *(Edge("sizes", unit) for unit in sizes)]
@@ -106,7 +116,7 @@ class EdgeRecorder:
                 edges += branch_edges(graph, usual, aimed, self._rng, scratch)
             self._calls = replace(self._calls, text_dates=tuple(date_formats(graph.graph)))
             self.gauge = replace(self.gauge, calls=self._calls)
-        edges = [edge for edge in edges if edge.kind not in self._skip]
+        edges = [edge for edge in edges if edge.kind not in self.skip]
         affordable = _affordable_test(
             set() if graph is None else sizing_inputs(graph.graph), ordinary
         )
@@ -143,9 +153,14 @@ class EdgeRecorder:
             cases=self._in_calls([*kept, *rejected]),
             left_out=_kinds(cases) - _kinds(rejected) - counted + noisy + unasked,
             lost=_kinds([cases[n] for n in answered]) - counted + noisy,
-            skipped=tuple(self._skip),
+            skipped=tuple(self.skip),
             rows_interact=not self._calls.by_row,
         ), finder.limits(adapter.hints(), axes)
+
+    def empty_axes(self, graph: ir.Model | None) -> EmptyAxes:
+        if "sizes" in self.skip:
+            return EmptyAxes()
+        return empty_axes(self._adapter, self._recorder, graph, _finite_test(self._recorder.cases))
 
     def _calls_in_which_rows_interact(self, cases: Sequence[Case], scales: Scales) -> list[Edge]:
         """Rows may meet only when one is unusual, as under `if x.max() > 1: x = x / 255`."""

@@ -13,8 +13,9 @@ from mlflow_export.runtime.dates import NOT_A_TIME
 from mlflow_export.runtime.limits import outside
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.generate import Hints
+from mlflow_export.sources.contract import Axes
 from mlflow_export.workers.record.edges.kinds import held_by
-from mlflow_export.workers.record.edges.sizes import Axes, resized
+from mlflow_export.workers.record.edges.sizes import resized
 
 Feature = tuple[str, int | None]
 """An input, and a place on its last axis; None for all of them."""

@@ -10,10 +10,8 @@ import numpy as np
 
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
+from mlflow_export.sources.contract import Axes
 from mlflow_export.workers.record.edges.calls import count_values
-
-Axes = tuple[tuple[str, int], ...]
-"""Dynamic axes, each an input's name and a number, whose sizes change together."""
 
 _MOST_GROWTH = 1 << 15  # values that a call may gain
 
