@@ -41,6 +41,7 @@ def decompositions(program: torch.export.ExportedProgram) -> dict[Any, Callable[
         aten.arange.start_step: (_has_fractional_step, _steps),
         aten.pow.Tensor_Scalar: (_is_whole_power, _product),
         aten.square.default: (_is_whole_power, _product),
+        aten.linalg_matrix_power.default: (lambda x, n: n == 0, _identities),
         aten.pad.default: (_pads_and_crops, _pad_then_crop),
         aten.histc.default: (lambda x, *_: x.is_floating_point(), _histogram),
     }
@@ -176,6 +177,12 @@ def _is_whole_power(x: torch.Tensor, exponent: Any = 2) -> bool:
 def _product(x: torch.Tensor, exponent: int = 2) -> Any:
     """Runtimes compute ONNX's Pow in floats, which round a large whole number."""
     return functools.reduce(operator.mul, [x] * exponent)
+
+
+def _identities(x: torch.Tensor, n: int) -> torch.Tensor:
+    """torch's translation gives one matrix for a whole batch."""
+    places = torch.arange(x.shape[-1])
+    return (places[:, None] == places).to(x.dtype).expand_as(x).clone()
 
 
 def _pads_and_crops(x: Any, widths: Sequence[Any], mode: str = "constant", *_: Any) -> bool:

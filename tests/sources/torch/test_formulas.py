@@ -166,6 +166,7 @@ CAPTURED_ONLY = {
     ),
     "onto a diagonal": (lambda x: x.diagonal_scatter(x[:, :, 0, :5], -2, 2, 3), PICTURE),
     "over a diagonal": (lambda x: (without_diagonal(x), x.clone().fill_diagonal_(2)), X),
+    "power of 0": (lambda x: x[..., :7].matrix_power(0) + x[..., :7], PICTURE),
     "pdist": (lambda x: F.pdist(x.T), X),
     "uneven bags": (
         lambda x: [
