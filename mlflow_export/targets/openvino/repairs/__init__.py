@@ -9,25 +9,28 @@ from __future__ import annotations
 
 from typing import Any
 
+from mlflow_export.graphs.onnx.splicing import NETWORK
 from mlflow_export.runtime.guards import GUARD_OUTPUT
 from mlflow_export.targets.openvino.repairs import (
+    casts,
     floats,
     indices,
     integers,
     layers,
     not_finite,
     overflow,
+    sizes,
 )
 from mlflow_export.targets.openvino.repairs.facts import Facts
 from mlflow_export.targets.openvino.repairs.values import Value
 
-_RULES = (integers.RULES, floats.RULES, not_finite.RULES, indices.RULES, layers.RULES)
+_RULES = [own.RULES for own in (integers, sizes, floats, casts, not_finite, indices, layers)]
 
 
 def repair(model: Any) -> None:
     """Change the `openvino.Model` in place."""
     facts = Facts(model)
-    # Such a graph marks the rows on which its own arithmetic overflows.
+    # Such a graph marks the rows on which its own arithmetic overflows, but not a network's in it.
     is_guarded = any(GUARD_OUTPUT in port.get_names() for port in model.outputs)
     for node in model.get_ordered_ops():
         kind = node.get_type_name()
@@ -41,7 +44,7 @@ def repair(model: Any) -> None:
         readers = node.output(0).get_target_inputs() if node.get_output_size() else ()
         results = (rules[kind](node, facts) for rules in _RULES if kind in rules)
         result = next(filter(None, results), None)
-        if readers and not is_guarded:
+        if readers and (not is_guarded or node.get_friendly_name().startswith(f"{NETWORK}/")):
             result = overflow.checked(node, result or Value.of(node), facts) or result
         if result is not None:
             facts.inherit(result.output, node.output(0))

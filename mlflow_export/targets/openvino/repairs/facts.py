@@ -46,7 +46,9 @@ class Facts:
             if kind == "Parameter" or (kind != "ShapeOf" and self._fed.intersection(sources)):
                 self._fed.add(own)
             if _passes_integers(node) and (
-                kind == "Parameter" or self._whole.intersection(sources)
+                kind == "Parameter"
+                or self._whole.intersection(sources)
+                or (own in self._fed and _truncates(node))
             ):
                 self._whole.add(own)
             for output in node.outputs():
@@ -62,7 +64,7 @@ class Facts:
         return value.output.get_node().get_instance_id() in self._fed
 
     def from_integers(self, node: Any) -> bool:
-        """Whether it is computed from an integer input, in integers all the way."""
+        """Whether it is computed from an integer input or a cast float, in integers all the way."""
         return node.get_instance_id() in self._whole
 
     def inherit(self, new: Any, old: Any) -> None:
@@ -104,6 +106,10 @@ class Facts:
 def _passes_integers(node: Any) -> bool:
     has_integers = node.get_output_size() and dtype_of(node.output(0)).kind in "iu"
     return bool(has_integers) and node.get_type_name() != "ShapeOf"
+
+
+def _truncates(node: Any) -> bool:
+    return node.get_type_name() == "Convert" and dtype_of(node.input_value(0)).kind == "f"
 
 
 def _key(output: Any) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mlflow_export.targets.openvino.repairs.casts import where_lost
 from mlflow_export.targets.openvino.repairs.facts import ARITHMETIC, Facts, reaches
 from mlflow_export.targets.openvino.repairs.integers import BILINEAR, LARGEST_MODULUS, RING
 from mlflow_export.targets.openvino.repairs.values import Value, again, dtype_of, operands
@@ -38,6 +39,8 @@ def checked(node: Any, result: Value, facts: Facts) -> Value | None:
         is_wrong = ~(abs(rough - _float(result)) < 2**30)
         if kind not in (*_SUMS, "Multiply"):  # it may stop at int32's end, and not wrap around
             is_wrong |= abs(rough) > 2**31 - 256
+    elif (is_lost := where_lost(node, facts)) is not None:
+        is_wrong = is_lost
     else:
         return None
     return result.unless(is_wrong, f"{_MESSAGE} in {node.get_friendly_name()}")
