@@ -10,11 +10,11 @@ from typing import Literal
 import numpy as np
 import onnx
 
+from mlflow_export.runtime.openvino_runner import TOO_LARGE
+
 RTOL, ATOL = 1e-3, 1e-5
 NON_FINITE, PAST_INT32 = "NaN and infinity", "past 2^31"
 """Kinds of value for which an export may get a limit, if its runtime cannot follow the graph."""
-
-TOO_LARGE = "a whole number is too large for this target"
 
 _NOISE_MARGIN = 8
 

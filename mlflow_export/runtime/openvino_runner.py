@@ -13,6 +13,9 @@ import numpy as np
 from .openvino_config import CONFIG
 from .runner import Runner, Tensors
 
+TOO_LARGE = "a whole number is too large for this target"
+"""In the name of the node that fails where the graph finds an overflow."""
+
 
 def import_openvino() -> Any:
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # read on import
@@ -39,7 +42,15 @@ class OpenVinoRunner(Runner):
 
     def run(self, inputs: Tensors) -> Tensors:
         with self._lock:
-            results = self._infer({name: inputs[name] for name in self.input_names})
+            try:
+                results = self._infer({name: inputs[name] for name in self.input_names})
+            except RuntimeError as error:
+                if TOO_LARGE not in str(error):
+                    raise
+                raise ValueError(
+                    f"A row cannot be answered: {TOO_LARGE}, which computes in 32 bits. "
+                    "Use an onnx or tvm export for such rows."
+                ) from error
         return {name: _with_infinity(results[name]) for name in self.output_names}
 
     def _infer(self, inputs: Tensors) -> Any:

@@ -94,7 +94,7 @@ def test_the_loader_raises_for_an_overflow_between_the_rows_that_were_tried(tmp_
     )
 
     assert np.array_equal(loaded.predict(x)["y"], x**5)
-    with pytest.raises(Exception, match="a whole number is too large"):
+    with pytest.raises(ValueError, match="a whole number is too large"):
         loaded.predict(np.array([[100]]))
 
 

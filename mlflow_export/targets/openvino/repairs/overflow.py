@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from mlflow_export.runtime.openvino_runner import TOO_LARGE
 from mlflow_export.targets.openvino.repairs.casts import where_lost
 from mlflow_export.targets.openvino.repairs.facts import ARITHMETIC, Facts, reaches
 from mlflow_export.targets.openvino.repairs.integers import BILINEAR, LARGEST_MODULUS, RING
 from mlflow_export.targets.openvino.repairs.values import Value, again, dtype_of, operands
-
-_MESSAGE = "a whole number is too large for this target"
 
 _SUMS = ("Add", "Subtract")
 _SCANS = ("ReduceSum", "ReduceProd", "CumSum")
@@ -43,7 +42,7 @@ def checked(node: Any, result: Value, facts: Facts) -> Value | None:
         is_wrong = is_lost
     else:
         return None
-    return result.unless(is_wrong, f"{_MESSAGE} in {node.get_friendly_name()}")
+    return result.unless(is_wrong, f"{TOO_LARGE} in {node.get_friendly_name()}")
 
 
 def _may_overflow(node: Any, facts: Facts) -> bool:
