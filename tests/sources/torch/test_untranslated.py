@@ -51,3 +51,17 @@ def test_bags_of_uneven_sizes_reach_every_target(to):
     ids = np.random.default_rng(0).integers(0, 10, (9, 6))
     exported = export(log(model, input_example=ids[:4]), to)
     assert_close(pyfunc(exported).predict(ids), answer(model, ids))
+
+
+@pytest.mark.parametrize("stable", [False, True])
+def test_openvino_does_not_rank_nan_otherwise_than_torch(stable):
+    def best_prices(self, x):
+        order = x[:, :12].argsort(dim=1, descending=True, stable=stable)
+        return x[:, 12:].gather(1, order[:, :3])
+
+    model, unrated = Net(best_prices), rows(6, 24)
+    unrated[:, 5] = np.nan
+    loaded = pyfunc(export(log(model, input_example=rows(4, 24)), "openvino"))
+    assert_close(loaded.predict(rows(6, 24)), answer(model, rows(6, 24)))
+    with pytest.raises(ValueError, match="NaN"):
+        loaded.predict(unrated)

@@ -50,6 +50,10 @@ class Inside:
         if (found := self.read(case.inputs)) is None:
             return special  # NaN became an index
         present = [(node, found[value.name]) for node, value in nodes if value.name in found]
+        # Where the graph sorts NaN as the source does, a runtime that does not must get a limit.
+        sorts_nan = any(node.op_type == "TopK" and np.isnan(own).any() for node, own in present)
+        if special and sorts_nan and agrees(found):
+            return False
         # torch's argmax takes the first NaN, which its translation makes the first infinity.
         by_nan = special and not self._drop_nan
         if any(sites.has_tie(*pair, first_infinity_counts=by_nan) for pair in present):
