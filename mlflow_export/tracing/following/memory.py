@@ -65,7 +65,7 @@ def _content(value: Any) -> Hashable:
     """Changes when a sequence or an array is changed in place."""
     if type(value) in (list, set, collections.deque):
         return hash(tuple(map(id, value)))
-    if type(value).__module__.startswith("torch") and hasattr(value, "storage_offset"):
+    if str(type(value).__module__).startswith("torch") and hasattr(value, "storage_offset"):
         with contextlib.suppress(TypeError, RuntimeError):  # not every tensor is an array
             value = value.numpy(force=True)
     if isinstance(value, np.ndarray | bytearray):
