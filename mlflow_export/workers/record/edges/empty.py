@@ -54,11 +54,16 @@ def empty_axes(
     places = list(dict.fromkeys(place for axes in groups for place in axes))
     is_simple = graph is not None and all(node.op_type in _SIMPLE for node in graph.graph)
     tried = dict.fromkeys([*groups, *((place,) for place in places)] if is_simple else ())
-    answers = {axes: _asked(recorder, base, axes) for axes in tried}
+    # Answers are compared by the rows of the first axis, so a call without any proves nothing.
+    answers = {own: _asked(recorder, base, own) for own in tried if all(axis for _, axis in own)}
     finite = {axes: case for axes, case in answers.items() if case and is_finite(case)}
     found.cases += finite.values()
     for name, axis in (place for place in places if not _among(place, list(finite))):
-        if is_simple and not _among((name, axis), [a for a, case in answers.items() if case]):
+        if (
+            is_simple
+            and axis
+            and not _among((name, axis), [a for a, case in answers.items() if case])
+        ):
             reason = f"The source model raises an error for the size 0 on axis {axis}."
             found.rejected.append(Limit(input=name, axis=axis, low=1, reason=reason))
         else:
