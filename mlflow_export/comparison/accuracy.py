@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import NormalDist
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mlflow_export.comparison.classes import ClassOutput, find_class_outputs
 from mlflow_export.comparison.compare import Comparison
 from mlflow_export.comparison.holdout import count_different
 from mlflow_export.comparison.quantized import dequantized
@@ -18,6 +18,9 @@ from mlflow_export.jobs.accuracy import AccuracyBar, Truth
 from mlflow_export.records.manifest import Accuracy, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import USER_ORIGIN, Case
+
+if TYPE_CHECKING:
+    from mlflow_export.comparison.classes import ClassOutput
 
 CONFIDENCE = 0.95
 LEAST_ROWS = 20
@@ -32,6 +35,9 @@ class AccuracyJudge:
     def __init__(
         self, bar: AccuracyBar, cases: Sequence[Case], specs: Sequence[TensorSpec], batched: bool
     ) -> None:
+        # Not at the top: it brings pandas, which most checks and converters do without.
+        from mlflow_export.comparison.classes import find_class_outputs
+
         self._bar, self._specs, self._truth = bar, specs, Truth.read(bar.truth)
         self._outputs = find_class_outputs(self._real(cases), self._truth, batched)
 
