@@ -13,7 +13,7 @@ FROM_TF2ONNX = (
     *("tf.one_hot", "tf.scatter_nd", "segment_max", "roll", "pad symmetric", "tf.cumprod"),
     *("searchsorted", "image.resize nearest any", "image.resize double", "image.resize area"),
     *("image.resize bicubic", "image.resize antialias", "tf.resize_nearest_neighbor True"),
-    *("not(x>0)", "cond", "LSTM masked any", "right_shift"),
+    *("not(x>0)", "cond", "LSTM masked any", "right_shift int32"),
 )
 FROM_TFLITE = (
     *("softplus", "log(softplus(x))", "tf.l2_normalize", "x/sqrt(sum(x*x)+1e-4)", "isinf"),
