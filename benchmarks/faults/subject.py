@@ -64,7 +64,7 @@ class Subject:
             if self.adapter.tabular:  # its rows on thresholds must come from this graph too
                 found = split_values(ir.from_proto(graph).graph)
                 del self.adapter._split_values
-                name = "mlflow_export.sources.tabular.adapter.split_values"
+                name = "mlflow_export.sources.tabular.drafted.split_values"
                 stack.enter_context(mock.patch(name, lambda _: found))
             return _verdict(self._export(lambda *_: ir.from_proto(graph)))
 
