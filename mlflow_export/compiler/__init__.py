@@ -43,12 +43,14 @@ def compile_graph(
     directory: Path,
     *,
     winograd: bool = True,
+    half: bool = False,
     batched: bool = False,
     block: Graph | None = None,
 ) -> Program:
     """Write into `directory` what defines `<name>_create`, `<name>_run` and `<name>_destroy`.
 
     `winograd=False` keeps every convolution direct: slower, smaller, and rounded as the source is.
+    `half` stores in float16 the weights that lose nothing by it.
     `batched` adds `<name>_run_batch`, for a graph with `rows`, which must be independent. `block`
     is the same model for more rows, which that function then uses.
     """
@@ -58,8 +60,8 @@ def compile_graph(
     from mlflow_export.compiler.winograd import added_bytes
 
     directory.mkdir(parents=True, exist_ok=True)
-    operations = fuse(lower(graph, cpu, winograd=winograd))
-    of_block = [] if block is None else fuse(lower(block, cpu, winograd=False))
+    operations = fuse(lower(graph, cpu, winograd=winograd, half=half))
+    of_block = [] if block is None else fuse(lower(block, cpu, winograd=False, half=half))
     kernels = directory / "kernels.o"
     steps = compile_kernels([*operations, *of_block], cpu, kernels)
     batching = None

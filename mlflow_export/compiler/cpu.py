@@ -25,6 +25,12 @@ class Cpu:
     """A multiply-add can take one factor from a lane of a register, as arm64's can."""
     cache_bytes: int = 512 << 10
     """The second-level cache that one core can count on."""
+    extensions: tuple[str, ...] = ()
+    """Beyond `model`, as LLVM spells them: avx512vnni, avxvnni, dotprod, i8mm, fullfp16."""
+    family: Cpu | None = None
+    """Where several processors share one copy of the weights, the one that decides their form."""
+    computes_in_half: bool = False
+    """Layers with float16 weights also multiply and add in float16."""
 
     @property
     def pointer_bits(self) -> int:
@@ -53,7 +59,9 @@ class Cpu:
             # LLVM's "soft" is the calling convention; arithmetic still uses the hardware.
             target |= {"mattr": ["+neon"], "mfloat-abi": "soft"}
         elif self.triple.startswith("aarch64"):
-            target["mattr"] = ["+neon"]
+            target["mattr"] = ["+neon", *(f"+{name}" for name in self.extensions)]
+        elif self.extensions:
+            target["mattr"] = [f"+{name}" for name in self.extensions]
         return target
 
 

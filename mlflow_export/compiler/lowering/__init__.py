@@ -33,8 +33,8 @@ OPERATORS: dict[str, Rule] = {
 }
 
 
-def lower(graph: Graph, cpu: Cpu, *, winograd: bool) -> list[Operation]:
-    plan = Plan(cpu, winograd)
+def lower(graph: Graph, cpu: Cpu, *, winograd: bool, half: bool = False) -> list[Operation]:
+    plan = Plan(cpu, winograd, half)
     views: dict[Tensor, View] = {}
 
     def view_of(tensor: Tensor) -> View:

@@ -17,9 +17,10 @@ Rule = Callable[..., View | Sequence[View]]
 
 
 class Plan:
-    def __init__(self, cpu: Cpu, winograd: bool) -> None:
+    def __init__(self, cpu: Cpu, winograd: bool, half: bool = False) -> None:
         self.cpu = cpu
         self.winograd = winograd
+        self.half = half
         self.operations: list[Operation] = []
         self.packed: dict[object, View] = {}
         """Rearranged weights, so that the steps of an unrolled loop share them."""
