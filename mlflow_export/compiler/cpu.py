@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,11 @@ class Cpu:
         """32-bit NEON takes subnormal numbers for zero; its scalar instructions do not."""
         return self.triple.startswith("armv7")
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """`features` and `extensions` together, as /proc/cpuinfo spells them."""
+        return (*self.features, *(_IN_CPUINFO[name] for name in self.extensions))
+
     def lanes(self, dtype: str = "float32") -> int:
         return self.vector_bits // (8 * np.dtype(dtype).itemsize)
 
@@ -65,6 +71,20 @@ class Cpu:
         return target
 
 
+_IN_CPUINFO = {
+    "avx512vnni": "avx512_vnni",
+    "avxvnni": "avx_vnni",
+    "dotprod": "asimddp",
+    "i8mm": "i8mm",
+    "fullfp16": "asimdhp",
+}
+_INTEGER_EXTENSIONS = {
+    "x86-64-v4": ("avx512vnni",),
+    "x86-64-v3": ("avxvnni",),
+    "generic": ("dotprod", "i8mm"),
+}
+"""By `model`. Each is of use only with those before it."""
+
 _V2 = ("cx16", "lahf_lm", "popcnt", "pni", "ssse3", "sse4_1", "sse4_2")
 _V3 = (*_V2, "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
@@ -87,16 +107,20 @@ _ANDROID = {
 def host_cpu() -> Cpu:
     """Return this machine's processor."""
     system, machine = platform.system(), platform.machine()
-    if (system, machine) == ("Linux", "aarch64"):
-        return replace(_ANDROID["arm64-v8a"], triple="aarch64-linux-gnu")
-    if (system, machine) != ("Linux", "x86_64"):
+    if system != "Linux" or machine not in ("x86_64", "aarch64"):
         raise UnsupportedError(
             f"Cannot compile for this machine ({system} on {machine}). "
             "Export on Linux, on x86-64 or arm64."
         )
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    flags = next((set(line.split()) for line in lines if line.startswith("flags")), set())
-    return next(level for level in X86_LEVELS if flags.issuperset(level.features))
+    listed = (line for line in lines if line.startswith(("flags", "Features")))
+    flags = set(next(listed, "").split())
+    if machine == "aarch64":
+        cpu = replace(_ANDROID["arm64-v8a"], triple="aarch64-linux-gnu")
+    else:
+        cpu = next(level for level in X86_LEVELS if flags.issuperset(level.features))
+    known = _INTEGER_EXTENSIONS.get(cpu.model, ())
+    return replace(cpu, extensions=tuple(takewhile(lambda n: _IN_CPUINFO[n] in flags, known)))
 
 
 def android_cpu(abi: str) -> Cpu:
@@ -109,4 +133,10 @@ def android_cpu(abi: str) -> Cpu:
 def twin_cpu(abi: str) -> Cpu:
     """Return this machine's instruction set with the schedules of an ABI."""
     host = host_cpu()
-    return replace(android_cpu(abi), triple=host.triple, model=host.model, features=host.features)
+    return replace(
+        android_cpu(abi),
+        triple=host.triple,
+        model=host.model,
+        features=host.features,
+        extensions=host.extensions,
+    )
