@@ -12,9 +12,10 @@ from pathlib import Path
 
 import tvm  # noqa: F401  Its import is not part of a model's compile time.
 
-from benchmarks.kernels.latency import once, onnx_runtime
 from benchmarks.kernels.library import CPUS, Caller, build
 from benchmarks.kernels.models import TUNED, inputs_for, model_path
+from benchmarks.kernels.peers import onnx_runtime
+from benchmarks.kernels.timing import once
 from mlflow_export.compiler.fusion import fuse
 from mlflow_export.compiler.lowering import lower
 from mlflow_export.compiler.operations import Winograd

@@ -1,48 +1,26 @@
-"""Latency of the `tvm` target beside ONNX Runtime, OpenVINO and stock TVM: batch 1, float32.
+"""Latency of the `tvm` target beside other runtimes and stock TVM: batch 1, float32.
 
-python -m benchmarks.kernels.latency [MODEL...] [--cpu avx2] [--stock]
+python -m benchmarks.kernels.latency [MODEL...] [--cpu avx2] [--fp16] [--stock]
+
+The ratios are of our float32 library. LiteRT runs the Keras networks only.
 """
 
 from __future__ import annotations
 
 import argparse
-import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 from benchmarks.kernels.library import CPUS, Caller, build
 from benchmarks.kernels.models import TUNED, inputs_for, model_path
+from benchmarks.kernels.peers import litert, onnx_runtime, openvino_runtime
+from benchmarks.kernels.precisions import OPTIONS, with_half_weights
+from benchmarks.kernels.timing import medians, once
 
-ROUNDS = 7
-SECONDS_A_TURN = 0.12
-
-
-def onnx_runtime(path: Path, feeds: dict, threads: int) -> Callable:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options)
-    return lambda: session.run(None, feeds)
-
-
-def openvino_runtime(path: Path, feeds: dict, threads: int) -> Callable | None:
-    import openvino
-
-    core = openvino.Core()
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    # Pinning would leave this thread, and the threads that it starts later, on one core.
-    settings |= {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
-    try:
-        model = core.read_model(path)
-    except RuntimeError:  # It has no tree ensembles.
-        return None
-    model.reshape({name: list(x.shape) for name, x in feeds.items()})
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)
+TIMES = ("ours", "ours, fp16", "ONNX Runtime", "OpenVINO", "LiteRT", "stock TVM")
+BASELINES = ("ONNX Runtime", "LiteRT")
 
 
 def stock_tvm_ms(graph, feeds: dict) -> float:
@@ -58,28 +36,32 @@ def stock_tvm_ms(graph, feeds: dict) -> float:
     return min(once(lambda: machine["main"](*arguments)) for _ in range(2))
 
 
-def once(call: Callable) -> float:
-    start = time.perf_counter()
-    call()
-    return (time.perf_counter() - start) * 1000
-
-
-def medians(calls: dict[str, Callable]) -> dict[str, float]:
-    """The runtimes take turns, so that they share whatever else the machine is doing."""
-    times = {name: [] for name in calls}
-    for _ in range(ROUNDS):
-        for name, call in calls.items():
-            time.sleep(0.06)  # Until the last runtime's threads stop spinning.
-            call()
-            end = time.perf_counter() + SECONDS_A_TURN
-            while time.perf_counter() < end:
-                times[name].append(once(call))
-    return {name: statistics.median(values) for name, values in times.items()}
-
-
 def tolerance_used(got: np.ndarray, want: np.ndarray) -> float:
     """By the default float32 tolerance; up to 1 passes."""
     return float((abs(got - want) / (1e-3 * abs(want) + 1e-4 * abs(want).max())).max())
+
+
+def measure(name: str, arguments: argparse.Namespace, folder: Path) -> None:
+    path, cpu = model_path(name), CPUS[arguments.cpu]
+    feeds = inputs_for(path)
+    ours = {"ours": build(path, feeds, cpu, folder / "fp32")}
+    if arguments.fp16:
+        rounded = with_half_weights(path, folder)
+        ours["ours, fp16"] = build(rounded, feeds, cpu, folder / "fp16", **OPTIONS["fp16"])
+    stock = {"stock TVM": stock_tvm_ms(ours["ours"].graph, feeds)} if arguments.stock else {}
+    for threads in arguments.threads:
+        calls = {key: Caller(x.library, x.graph, feeds, threads) for key, x in ours.items()}
+        calls["ONNX Runtime"] = onnx_runtime(path, feeds, threads)
+        calls["OpenVINO"] = openvino_runtime(path, feeds, threads)
+        calls["LiteRT"] = litert(path.with_suffix(".tflite"), feeds, threads)
+        errors = [max(map(tolerance_used, calls["ours"](), calls["ONNX Runtime"]()))]
+        if arguments.fp16:
+            want = onnx_runtime(rounded, feeds, threads)()
+            errors.append(max(map(tolerance_used, calls["ours, fp16"](), want)))
+        ms = medians({key: call for key, call in calls.items() if call}) | stock
+        cells = [f"{ms[key]:.4g}" if key in ms else "" for key in TIMES]
+        cells += [f"{ms['ours'] / ms[key]:.2f}" if key in ms else "" for key in BASELINES]
+        print(f"| {name} | {threads} | {' | '.join(cells)} | {max(errors):.3f} |", flush=True)
 
 
 def main() -> None:
@@ -87,27 +69,14 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=TUNED)
     parser.add_argument("--cpu", choices=CPUS, default="host")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--fp16", action="store_true", help="also time weights stored in float16")
     parser.add_argument("--stock", action="store_true", help="also time stock TVM, which is slow")
     arguments = parser.parse_args()
-    print("| model | threads | ours, ms | ONNX Runtime | OpenVINO | stock TVM | ratio | error |")
-    print("|---|---|---|---|---|---|---|---|")
+    columns = ["model", "threads", *TIMES, *(f"over {key}" for key in BASELINES), "error"]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for name in arguments.models:
-        path = model_path(name)
-        feeds = inputs_for(path)
         with tempfile.TemporaryDirectory() as folder:
-            built = build(path, feeds, CPUS[arguments.cpu], Path(folder))
-            stock = f"{stock_tvm_ms(built.graph, feeds):.0f}" if arguments.stock else ""
-            for threads in arguments.threads:
-                calls = {
-                    "ours": Caller(built.library, built.graph, feeds, threads),
-                    "onnx": onnx_runtime(path, feeds, threads),
-                    "openvino": openvino_runtime(path, feeds, threads),
-                }
-                error = max(map(tolerance_used, calls["ours"](), calls["onnx"]()))
-                ms = medians({key: call for key, call in calls.items() if call})
-                cells = [f"{ms[key]:.3g}" if key in ms else "" for key in calls]
-                cells += [stock, f"{ms['ours'] / ms['onnx']:.2f}", f"{error:.3f}"]
-                print(f"| {name} | {threads} | {' | '.join(cells)} |", flush=True)
+            measure(name, arguments, Path(folder))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,14 @@ from mlflow_export.targets.tvm.toolchain import build_library
 
 sys.modules.setdefault("torch", None)  # TVM would import it, for nothing.
 
-CPUS = {"host": host_cpu(), "avx2": X86_LEVELS[1], "sse4": X86_LEVELS[2]}
+_LEVELS = {level.model: replace(level, extensions=()) for level in X86_LEVELS}
+CPUS = {
+    "host": host_cpu(),
+    "avx512": _LEVELS["x86-64-v4"],
+    "avx2": _LEVELS["x86-64-v3"],
+    "sse4": _LEVELS["x86-64-v2"],
+}
+"""Only `host` has VNNI, if this machine does."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ def read(path: Path, feeds: dict[str, np.ndarray], folder: Path) -> Graph:
 
 
 def build(path: Path, feeds: dict[str, np.ndarray], cpu: Cpu, folder: Path, **options) -> Built:
+    folder.mkdir(exist_ok=True)
     start = time.perf_counter()
     graph = read(path, feeds, folder)
     program = compile_graph(graph, cpu, "net", folder, **options)

@@ -1,6 +1,8 @@
 """The time and the rate of each kernel in a network.
 
-python -m benchmarks.kernels.per_kernel MODEL... [--cpu avx2] [--threads 2]
+python -m benchmarks.kernels.per_kernel MODEL... [--precision int8] [--cpu avx2] [--threads 2]
+
+A model is a name, or an ONNX or TFLite file. A quantized file needs no --precision.
 """
 
 from __future__ import annotations
@@ -14,7 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.kernels.library import CPUS, Caller, read
-from benchmarks.kernels.models import inputs_for, model_path
+from benchmarks.kernels.models import inputs_for
+from benchmarks.kernels.precisions import OPTIONS, in_precision, onnx_file
 from mlflow_export.compiler import Cpu, compile_graph
 from mlflow_export.targets.tvm.platforms import host_platform
 from mlflow_export.targets.tvm.toolchain import Toolchain, interface_symbols
@@ -22,11 +25,11 @@ from mlflow_export.targets.tvm.toolchain import Toolchain, interface_symbols
 RUNS = 25
 
 
-def profile(name: str, cpu: Cpu, threads: int, folder: Path) -> None:
-    path = model_path(name)
+def profile(name: str, precision: str, cpu: Cpu, threads: int, folder: Path) -> None:
+    path = in_precision(onnx_file(name, folder), precision, folder)
     feeds = inputs_for(path)
     graph = read(path, feeds, folder)
-    program = compile_graph(graph, cpu, "net", folder)
+    program = compile_graph(graph, cpu, "net", folder, **OPTIONS[precision])
     toolchain, library = Toolchain(host_platform(), folder / "objects"), folder / "libnet.so"
     stopwatch = toolchain.compile(Path(__file__).with_name("stopwatch.c"), program.include_dirs)
     exports = [*interface_symbols("net"), "stopwatch_next"]
@@ -54,12 +57,14 @@ def profile(name: str, cpu: Cpu, threads: int, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+")
+    parser.add_argument("--precision", choices=OPTIONS, default="fp32")
     parser.add_argument("--cpu", choices=CPUS, default="host")
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
+    cpu = CPUS[arguments.cpu]
     for name in arguments.models:
         with tempfile.TemporaryDirectory() as folder:
-            profile(name, CPUS[arguments.cpu], arguments.threads, Path(folder))
+            profile(name, arguments.precision, cpu, arguments.threads, Path(folder))
 
 
 if __name__ == "__main__":

@@ -126,6 +126,7 @@ MODELS = {
     "resnet18": lambda: (resnet18(), image()),
     "mobilenet_v2": lambda: (mobilenet_v2(), image()),
     "minilm": lambda: (FirstOutput("Bert", **encoder(384, 6, 12)), text()),
+    "distilbert": lambda: (FirstOutput("DistilBert"), text()),
     "unet": lambda: (UNet(), image(128)),
     "convnext": lambda: (
         FirstOutput("ConvNext", hidden_sizes=[40, 80, 160, 320], depths=[2, 2, 6, 2]),

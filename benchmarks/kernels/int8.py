@@ -1,0 +1,143 @@
+"""Latency, size and error of our int8 library beside other runtimes' int8, for batch 1.
+
+    python -m benchmarks.kernels.int8 [MODEL...] [--cpu avx2] [--threads 1 2] [--without OpenVINO]
+
+"ours" is quantized from the float graph, and "ours from TFLite" is compiled from LiteRT's int8
+file. Each peer runs the fastest of its int8 forms, and uses every instruction that the machine has,
+whatever --cpu says. The baseline is LiteRT, or ONNX Runtime for a network without a TFLite file.
+An error is the length of the difference from the float32 answer, over that answer's length.
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.kernels.library import CPUS, Built, Caller, build
+from benchmarks.kernels.models import inputs_for, is_encoder, model_path, peer_path
+from benchmarks.kernels.peers import litert, onnx_runtime, openvino_runtime
+from benchmarks.kernels.precisions import in_precision, onnx_file
+from benchmarks.kernels.timing import medians
+
+TUNED = ("keras_mobilenet_v2", "keras_resnet50", "minilm")
+"""The int8 schedules were profiled on these."""
+UNSEEN = (
+    "keras_mobilenet_v1",
+    "keras_mobilenet_v3",
+    "keras_efficientnet_b0",
+    "keras_densenet121",
+    "keras_inception_v3",
+    "keras_resnet50_v2",
+    "distilbert",
+)
+OURS = ("ours", "ours from TFLite")
+PEERS = {"LiteRT": litert, "ONNX Runtime": onnx_runtime, "OpenVINO": openvino_runtime}
+RUNTIMES = (*OURS, *PEERS)
+
+
+@dataclass(frozen=True)
+class Peer:
+    file: Path
+    call: Callable
+
+
+def int8_files(peer: str, source: Path) -> list[Path]:
+    if peer == "LiteRT":
+        return [path for path in [source.with_suffix(".int8.tflite")] if path.exists()]
+    if peer == "OpenVINO":
+        forms = ["nncf.xml", "qdq.onnx"]
+    elif is_encoder(source):
+        forms = ["dynamic.onnx", "fused_dynamic.onnx", "qdq.onnx"]
+    else:
+        forms = ["qdq.onnx"]
+    return [peer_path(source, form) for form in forms]
+
+
+def fastest(peer: str, files: list[Path], feeds: dict, threads: int) -> Peer:
+    calls = {file: call for file in files if (call := PEERS[peer](file, feeds, threads))}
+    ms = medians(calls, rounds=3 if len(calls) > 1 else 1)
+    best = min(ms, key=ms.get)
+    return Peer(best, calls[best])
+
+
+def error(got: list[np.ndarray], want: list[np.ndarray]) -> float:
+    got, want = (np.concatenate([x.ravel() for x in arrays]) for arrays in (got, want))
+    return float(np.linalg.norm(got - want) / np.linalg.norm(want))
+
+
+def our_builds(source: Path, feeds: dict, arguments, folder: Path) -> dict[str, tuple[Built, dict]]:
+    """Return each library with its feeds, since a TFLite file has its own names."""
+    graphs = {}
+    if "ours" not in arguments.without:
+        graphs["ours"] = in_precision(source, "int8", folder)
+    if "ours from TFLite" not in arguments.without and (files := int8_files("LiteRT", source)):
+        graphs["ours from TFLite"] = onnx_file(str(files[0]), folder)
+    builds = {}
+    for key, path in graphs.items():
+        named = dict(zip(inputs_for(path), feeds.values(), strict=True))
+        builds[key] = build(path, named, CPUS[arguments.cpu], folder / str(len(builds))), named
+    return builds
+
+
+def measure(name: str, arguments: argparse.Namespace, folder: Path) -> list[str]:
+    """Print a network's rows of times, and return its row of sizes and errors."""
+    source = model_path(name)
+    feeds = inputs_for(source)
+    want = onnx_runtime(source, feeds, 1)()
+    builds = our_builds(source, feeds, arguments, folder)
+    files = {peer: int8_files(peer, source) for peer in PEERS if peer not in arguments.without}
+    for threads in arguments.threads:
+        peers = {key: fastest(key, own, feeds, threads) for key, own in files.items() if own}
+        calls = {key: Caller(x.library, x.graph, own, threads) for key, (x, own) in builds.items()}
+        calls |= {key: peer.call for key, peer in peers.items()}
+        ms = medians(calls)
+        baseline = next(iter(peers))
+        cells = [f"{ms[key]:.3g}" if key in ms else "" for key in RUNTIMES]
+        for other in (ms[baseline], min(ms[key] for key in peers)):
+            cells.append(" / ".join(f"{ms[key] / other:.2f}" for key in builds))
+        forms = [x.file.name.split(".")[-2] for key, x in peers.items() if len(files[key]) > 1]
+        print_row([name, str(threads), *cells, ", ".join(forms)])
+    size = peers[baseline].file.stat().st_size
+    return [
+        name,
+        f"{size / 1e6:.2f}",
+        " / ".join(f"{built.library.stat().st_size / size:.2f}" for built, _ in builds.values()),
+        *(f"{error(calls[key](), want):.3f}" if key in calls else "" for key in RUNTIMES),
+    ]
+
+
+def print_row(cells: list[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_header(columns: list[str]) -> None:
+    print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=TUNED)
+    parser.add_argument("--unseen", action="store_true", help="add the networks not tuned on")
+    parser.add_argument("--cpu", choices=CPUS, default="host")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--without", choices=RUNTIMES, nargs="+", default=[])
+    arguments = parser.parse_args()
+    ratios = ["over the baseline", "over the fastest peer"]
+    print_header(["model", "threads", *RUNTIMES, *ratios, "the peers' forms"])
+    rows = []
+    for name in [*arguments.models, *(UNSEEN if arguments.unseen else ())]:
+        with tempfile.TemporaryDirectory() as folder:
+            rows.append(measure(name, arguments, Path(folder)))
+    sizes = ["baseline's file, MB", "host library over it"]
+    print_header(["model", *sizes, *(f"error, {key}" for key in RUNTIMES)])
+    for row in rows:
+        print_row(row)
+
+
+if __name__ == "__main__":
+    main()
