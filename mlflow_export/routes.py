@@ -250,7 +250,7 @@ TARGETS = {
             "tvm",
             f"{_TARGETS}.tvm.convert:convert_host",
             "tvm_runner:TvmRunner",
-            options=f"{_OPTIONS}:TvmOptions",
+            options=f"{_OPTIONS}:LinuxOptions",
             needs=_TVM,
             packages=("apache-tvm", "ziglang"),
             probe=f"{_TARGETS}.tvm.probe:first_divergence",

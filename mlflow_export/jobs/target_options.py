@@ -11,6 +11,7 @@ from mlflow_export.records.manifest import Precision
 from mlflow_export.records.options import CommaList, Scope, Shapes
 
 Abi = Literal["arm64-v8a", "armeabi-v7a", "x86_64"]
+LinuxPlatform = Literal["host", "linux-x86_64", "linux-aarch64"]
 Embedded = Literal["preprocess", "postprocess"]
 
 
@@ -19,11 +20,20 @@ class TargetOptions(Scope):
 
     variant: str | None = Field(None, pattern=r"^[a-z0-9_]+$", max_length=64)
 
+    @property
+    def label_parts(self) -> tuple[str, ...]:
+        """What follows the target's name in the label, unless `variant` is given."""
+        return ()
+
 
 class PrecisionOptions(TargetOptions):
     """For targets with smaller forms. The precision decides the label and the comparison."""
 
     precision: Precision = "fp32"
+
+    @property
+    def label_parts(self) -> tuple[str, ...]:
+        return () if self.precision == "fp32" else (self.precision,)
 
 
 class EmbedOptions(TargetOptions):
@@ -54,11 +64,22 @@ class OpenVinoOptions(PrecisionOptions, EmbedOptions, PackingOptions):
     pass
 
 
-class TvmOptions(EmbedOptions, PackingOptions, FixedShapeOptions):
+class TvmOptions(PrecisionOptions, EmbedOptions, PackingOptions, FixedShapeOptions):
+    """What `tvm` and `android` share."""
+
     name: Annotated[str, AfterValidator(check_name)] | None = None
     """Names the library and prefixes its functions. By default it is made from the model's name."""
     winograd: bool = True
     """False keeps 3x3 convolutions direct: a smaller, slower library that rounds less."""
+
+
+class LinuxOptions(TvmOptions):
+    platform: LinuxPlatform = "host"
+
+    @property
+    def label_parts(self) -> tuple[str, ...]:
+        own = () if self.platform == "host" else (self.platform.replace("-", "_"),)
+        return (*own, *super().label_parts)
 
 
 class AndroidOptions(TvmOptions):

@@ -42,8 +42,8 @@ class Target:
 
     @property
     def label(self) -> str:
-        variant = self.options.variant or (None if self.precision == "fp32" else self.precision)
-        return self.route.name if variant is None else f"{self.route.name}_{variant}"
+        variant = self.options.variant
+        return "_".join((self.route.name, *((variant,) if variant else self.options.label_parts)))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from mlflow_export.runtime.features import Features
 from mlflow_export.runtime.packing import unpacked
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.runtime.session import Session
-from mlflow_export.samples.cases import USER_ORIGIN, Case, read_cases
+from mlflow_export.samples.cases import USER_ORIGIN, Case, fitting, read_cases
 
 Write = Callable[[Sequence[Layer], Sequence[Tensors]], None]
 """Writes the export with these layers lowered, calibrated on these inputs."""
@@ -71,8 +71,13 @@ def lower_precision(
 
 def calibration_feeds(job: ConvertJob) -> list[Tensors]:
     """The inputs that an int8 export is calibrated on, as the source takes them."""
-    rows = holdout.split(read_cases(job.cases), job.calling.batched).calibration
+    rows = holdout.split(_cases(job), job.calling.batched).calibration
     return holdout.feeds(rows, job.inputs[0].shape[0] if job.calling.batched else 1)
+
+
+def _cases(job: ConvertJob) -> list[Case]:
+    """Those that the check runs, so that both hold out the same rows."""
+    return fitting(read_cases(job.cases), job.inputs, job.calling.batched)
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,7 @@ class _Trials:
         self._job, self._write, self._runner = job, write, runner
         self._manifest = converted.model_dump()
         self._manifest["calling"] = job.calling.model_dump()
-        self._cases = read_cases(job.cases)
+        self._cases = _cases(job)
         self._scales = output_scales(self._cases)
         self.calibration: list[Tensors] = []
         batched = job.calling.batched

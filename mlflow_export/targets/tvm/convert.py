@@ -19,7 +19,7 @@ from mlflow_export.compiler import (
 )
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.jobs.library_name import android_library
-from mlflow_export.jobs.target_options import AndroidOptions, TvmOptions
+from mlflow_export.jobs.target_options import AndroidOptions, LinuxOptions, TvmOptions
 from mlflow_export.runtime.runner import Runner
 from mlflow_export.runtime.tvm_runner import TvmRunner
 from mlflow_export.targets.tvm.android import relax
@@ -33,6 +33,7 @@ from mlflow_export.targets.tvm.importing import import_tvm
 from mlflow_export.targets.tvm.interface import Interface, compile_jni, write_header
 from mlflow_export.targets.tvm.library import Library, plan_library
 from mlflow_export.targets.tvm.platforms import ANDROID, host_platform
+from mlflow_export.targets.tvm.precision import with_precision
 from mlflow_export.targets.tvm.toolchain import Toolchain, find_ndk_compiler
 from mlflow_export.targets.tvm.winograd_accuracy import is_accurate, uses_winograd
 
@@ -41,8 +42,8 @@ _Options = TypeVar("_Options", bound=TvmOptions)
 
 def convert_host(job: ConvertJob) -> Converted:
     """Write the `tvm` target's files."""
-    options = TvmOptions.model_validate(job.options)
-    return _convert(job, options, "tvm", _write_host, partial(TvmRunner, job.folder))
+    options, open_runner = LinuxOptions.model_validate(job.options), partial(TvmRunner, job.folder)
+    return with_precision(job, lambda own: _convert(own, options, "tvm", _write_host, open_runner))
 
 
 def convert_android(job: ConvertJob) -> Converted:
@@ -52,7 +53,9 @@ def convert_android(job: ConvertJob) -> Converted:
         return android_runners(job.folder, manifest, job.scratch, None)[0]
 
     options = AndroidOptions.model_validate(job.options)
-    return _convert(job, options, "android", _write_android, open_runner)
+    return with_precision(
+        job, lambda own: _convert(own, options, "android", _write_android, open_runner)
+    )
 
 
 def _convert(
@@ -131,7 +134,8 @@ def _build(
         cpu,
         name,
         toolchain.work,
-        winograd=options.winograd,
+        winograd=options.winograd and options.precision == "fp32",
+        half=options.precision == "fp16",
         batched=interface.rows > 0,
         block=library.block,
     )

@@ -58,6 +58,7 @@ def _compiled_value(job: ConvertJob, name: str, like: np.ndarray, inputs: Tensor
         save_working(model, path := scratch / "cut.onnx")
         output = TensorSpec(name=name, dtype=like.dtype.name, shape=like.shape)
         changes = {"folder": folder, "scratch": scratch, "onnx": path, "outputs": (output,)}
+        changes |= {"precision": "fp32"}
         whole = job.calling.model_copy(update={"batched": False})
         converted = dotted.load(TARGETS["tvm"].convert)(
             job.model_copy(update=changes | {"options": {}, "rejected": (), "calling": whole})
