@@ -47,6 +47,12 @@ class Cpu:
         """`features` and `extensions` together, as /proc/cpuinfo spells them."""
         return (*self.features, *(_IN_CPUINFO[name] for name in self.extensions))
 
+    @property
+    def name(self) -> str:
+        """What a variant for this processor is called, such as `armv8-a+dotprod`."""
+        base = {"aarch64": "armv8-a", "armv7a": "armv7-a"}.get(self.triple.split("-")[0])
+        return "+".join((base or self.model, *self.extensions))
+
     def lanes(self, dtype: str = "float32") -> int:
         return self.vector_bits // (8 * np.dtype(dtype).itemsize)
 
@@ -102,6 +108,10 @@ _ANDROID = {
     "armeabi-v7a": Cpu("armv7a-linux-androideabi24", "generic", ("neon",), 128, 16),
     "x86_64": Cpu("x86_64-linux-android24", "x86-64-v2", _V2, 128, 16),
 }
+_LINUX = {
+    "aarch64": replace(_ANDROID["arm64-v8a"], triple="aarch64-linux-gnu"),
+    "x86_64": X86_LEVELS[-1],
+}
 
 
 def host_cpu() -> Cpu:
@@ -116,7 +126,7 @@ def host_cpu() -> Cpu:
     listed = (line for line in lines if line.startswith(("flags", "Features")))
     flags = set(next(listed, "").split())
     if machine == "aarch64":
-        cpu = replace(_ANDROID["arm64-v8a"], triple="aarch64-linux-gnu")
+        cpu = _LINUX["aarch64"]
     else:
         cpu = next(level for level in X86_LEVELS if flags.issuperset(level.features))
     known = _INTEGER_EXTENSIONS.get(cpu.model, ())
@@ -130,13 +140,48 @@ def android_cpu(abi: str) -> Cpu:
     return _ANDROID[abi]
 
 
-def twin_cpu(abi: str) -> Cpu:
-    """Return this machine's instruction set with the schedules of an ABI."""
-    host = host_cpu()
+def linux_cpu(machine: str) -> Cpu:
+    """Return what every processor has that `uname -m` calls `machine`."""
+    return _LINUX[machine]
+
+
+def twin_cpu(of: str | Cpu) -> Cpu:
+    """Return this machine's instruction set with the schedules of an ABI or of a processor."""
+    cpu, host = android_cpu(of) if isinstance(of, str) else of, host_cpu()
     return replace(
-        android_cpu(abi),
+        cpu,
         triple=host.triple,
         model=host.model,
         features=host.features,
         extensions=host.extensions,
+        family=cpu.family and twin_cpu(cpu.family),
     )
+
+
+def variants_of(plain: Cpu, *, integers: bool, halves: bool) -> list[Cpu]:
+    """Return `plain` and the better processors of its architecture, the best last.
+
+    `integers` adds the extensions for 8-bit layers, and `halves` arm64's float16 arithmetic.
+    """
+    if plain.triple.startswith("x86_64"):
+        levels = [replace(level, triple=plain.triple) for level in X86_LEVELS[1::-1]]
+        better = [own for level in levels for own in _with_integer_extensions(level, integers)]
+        return [replace(own, family=levels[0]) for own in (plain, *better)]
+    if not plain.triple.startswith("aarch64"):
+        return [plain]
+    ladder = _with_integer_extensions(plain, integers)
+    if not halves:
+        return ladder
+    if "android" in plain.triple:
+        # The Exynos 9810 reports float16 arithmetic that its big cores lack, but no dot product.
+        ladder = ladder[1:] or [replace(plain, extensions=("dotprod",))]
+    better = [
+        replace(own, extensions=(*own.extensions, "fullfp16"), computes_in_half=True)
+        for own in ladder
+    ]
+    return [replace(own, family=plain) for own in (plain, *better)]
+
+
+def _with_integer_extensions(cpu: Cpu, wanted: bool) -> list[Cpu]:
+    known = _INTEGER_EXTENSIONS[cpu.model] if wanted else ()
+    return [replace(cpu, extensions=known[:count]) for count in range(len(known) + 1)]

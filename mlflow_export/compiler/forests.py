@@ -133,7 +133,8 @@ def _scan_is_faster(trees: Trees, unfolded: _Unfolded, rows: int, cpu: Cpu) -> b
         return False
     uses = np.bincount(trees.columns[unfolded.nodes])
     searches = np.ceil(np.log2(uses + 1)).sum()
-    scan = _SCAN_CYCLES * len(unfolded.nodes) / cpu.lanes("int8") + _SEARCH_CYCLES * searches
+    lanes = (cpu.family or cpu).lanes("int8")  # A family shares the tables.
+    scan = _SCAN_CYCLES * len(unfolded.nodes) / lanes + _SEARCH_CYCLES * searches
     padded = -(-rows // SCANNED_ROWS) * SCANNED_ROWS
     return bool(scan * padded < _WALK_CYCLES * trees.steps * rows)
 

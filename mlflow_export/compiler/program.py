@@ -15,6 +15,7 @@ from mlflow_export.compiler.views import Buffer
 from mlflow_export.errors import UnsupportedError, UsageError
 
 DRIVER = Path(__file__).with_name("driver")
+_DRIVER_SOURCES = ("driver.c", "pool.c", "processor.c")
 _MOST_BYTES = 2**31 - 2**24
 """Code reaches the weights by 32-bit relative addresses, and the tables hold 32-bit offsets."""
 
@@ -36,6 +37,19 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Variant:
+    """The graph as one kind of processor runs it."""
+
+    cpu: Cpu
+    steps: tuple[Step, ...] = field(repr=False)
+    block_steps: tuple[Step, ...] = field(default=(), repr=False)
+
+    @property
+    def schedules(self) -> dict[str, tuple[Step, ...]]:
+        return {"call": self.steps, "block": self.block_steps}
+
+
+@dataclass(frozen=True)
 class Batching:
     """What `<name>_run_batch` needs."""
 
@@ -45,8 +59,7 @@ class Batching:
     output_bytes: tuple[int, ...]
     """Both for one row."""
     block_rows: int = 0
-    block_steps: tuple[Step, ...] = ()
-    """They answer `block_rows` at a time."""
+    """Those that a variant's `block_steps` answer at a time."""
 
     @property
     def padding_bytes(self) -> int:
@@ -71,38 +84,58 @@ class Program:
     """What each further thread adds to the working memory."""
     winograd_bytes: int = 0
     """How much smaller the weights would be with direct convolutions."""
-    steps: tuple[Step, ...] = field(default=(), repr=False)
+    variants: tuple[Variant, ...] = ()
     flags: tuple[str, ...] = ()
-    """For compiling `sources`."""
+    """For compiling `sources`. They allow only what the first variant needs."""
+    variant_sources: tuple[tuple[Path, tuple[str, ...]], ...] = ()
+    """The C that later variants need compiled once more, each with its own flags."""
     batched: bool = False
     """It defines `<name>_run_batch`."""
     batch_bytes: int = 0
     """The part of `arena_bytes` that only `<name>_run_batch` touches."""
 
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Those of the first variant."""
+        return self.variants[0].steps
+
 
 def write_program(
-    steps: Sequence[Step], kernels: Path, name: str, cpu: Cpu, batching: Batching | None = None
+    variants: Sequence[Variant],
+    objects: tuple[Path, ...],
+    directory: Path,
+    name: str,
+    batching: Batching | None = None,
 ) -> Program:
-    """Write the generated sources beside the object file `kernels`."""
+    """Write the generated sources into `directory`."""
     if not (name.isascii() and name.isidentifier()):
         raise UsageError(f"The name '{name}' is not a C identifier. Use letters, digits and _.")
-    directory = kernels.parent
-    schedules = {"call": steps, "block": batching.block_steps if batching else ()}
-    every = [step for own in schedules.values() for step in own]
-    uses = [[buffer for buffer, _ in step.pointers] for step in every]
-    # No buffer is in both schedules, so they share the same bytes.
-    arena = plan_arena(uses)
+    schedules = [steps for variant in variants for steps in (variant.steps, variant.block_steps)]
+    every = [step for steps in schedules for step in steps]
+    uses = _uses(every)
     weights = directory / "weights.bin"
     offsets, digest = _write_weights([b for buffers in uses for b in buffers], weights)
-    offsets |= arena.offsets
-    scratch_bytes = aligned(max((step.scratch_bytes for step in every), default=0))
-    total = arena.size + scratch_bytes + (batching.padding_bytes if batching else 0)
-    of_run = plan_arena(uses[: len(steps)]).size if schedules["block"] else arena.size
-    of_run += aligned(max((step.scratch_bytes for step in steps), default=0))
+    # No buffer is in two schedules, so they all share the same bytes.
+    arenas = [plan_arena(_uses(steps)) for steps in schedules]
+    for arena in arenas:
+        offsets |= arena.offsets
+    arena_bytes = max(arena.size for arena in arenas)
+    scratch_bytes = _scratch_bytes(every)
+    total = arena_bytes + scratch_bytes + (batching.padding_bytes if batching else 0)
+    of_run = max(arena.size for arena in arenas[::2])
+    of_run += _scratch_bytes([step for variant in variants for step in variant.steps])
     forest = [DRIVER / "forest.c"] if any(step.is_forest for step in every) else []
+    # forest.c is compiled for each instruction set, under names that end in its suffix.
+    plainest = variants[0].cpu
+    suffixes = {v.cpu.model: f"_{_c_name(v.cpu.model)}" for v in variants} | {plainest.model: ""}
+    forest_flags = {
+        (*cpu.c_flags, f"-DMLX_SUFFIX={suffixes[cpu.model]}"): None
+        for cpu in (variant.cpu for variant in variants)
+        if suffixes[cpu.model]
+    }
     weight_bytes = weights.stat().st_size
     largest = max((b.size * b.itemsize for buffers in uses for b in buffers), default=0)
-    for what, size in (("weights", weight_bytes), ("tensors", max(arena.size, largest))):
+    for what, size in (("weights", weight_bytes), ("tensors", max(arena_bytes, largest))):
         if size > _MOST_BYTES:
             raise UnsupportedError(
                 f"The model's {what} take {size / 2**30:.1f} GiB, and a compiled library holds "
@@ -110,12 +143,14 @@ def write_program(
             )
     values = {
         "name": name,
-        "schedules": schedules,
+        "variants": variants,
+        "needs": [_needs(variant.cpu) for variant in variants],
+        "suffixes": suffixes,
         "batching": batching,
         "kernels": {step.symbol: len(step.pointers) for step in every if not step.is_forest},
         "most_operands": max(map(len, uses), default=0),
         "offsets": offsets,
-        "arena_bytes": arena.size,
+        "arena_bytes": arena_bytes,
         "scratch_bytes": scratch_bytes,
         "digest": digest,
     }
@@ -130,17 +165,36 @@ def write_program(
     for path in generated:
         path.write_text(templates.get_template(f"{path.name}.j2").render(values))
     return Program(
-        objects=(kernels,) if values["kernels"] else (),
-        sources=(DRIVER / "driver.c", DRIVER / "pool.c", *forest, *generated),
+        objects=objects,
+        sources=(*(DRIVER / name for name in _DRIVER_SOURCES), *forest, *generated),
         include_dirs=(DRIVER, directory),
         arena_bytes=total,
         weight_bytes=weight_bytes,
         scratch_bytes=scratch_bytes,
-        steps=tuple(steps),
-        flags=cpu.c_flags if forest else (),
+        variants=tuple(variants),
+        flags=plainest.c_flags if forest else (),
+        variant_sources=tuple((path, flags) for path in forest for flags in forest_flags),
         batched=batching is not None,
         batch_bytes=total - of_run,
     )
+
+
+def _uses(steps: Sequence[Step]) -> list[list[Buffer]]:
+    return [[buffer for buffer, _ in step.pointers] for step in steps]
+
+
+def _scratch_bytes(steps: Sequence[Step]) -> int:
+    return aligned(max((step.scratch_bytes for step in steps), default=0))
+
+
+def _c_name(name: str) -> str:
+    return name.replace("-", "_")
+
+
+def _needs(cpu: Cpu) -> str:
+    """Return a C expression, in the flags of processor.h."""
+    level = [cpu.model] if cpu.model.startswith("x86-64-v") else []
+    return " | ".join(f"MLX_{_c_name(name).upper()}" for name in (*level, *cpu.extensions)) or "0"
 
 
 def _write_weights(buffers: Sequence[Buffer], path: Path) -> tuple[dict[Buffer, int], str]:

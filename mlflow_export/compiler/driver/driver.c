@@ -3,8 +3,14 @@
 /* Rows that fill less than this part of a block are quicker in calls of their own. */
 enum { LEAST_PART_OF_BLOCK = 4 };
 
+/* The check names a variant through `threads`: this mark in the upper half, then a flag that the
+ * variant must also be the library's own choice, 7 bits of its number, and 8 of threads.
+ * targets/tvm/variants.py writes it. */
+enum { CHECK_MARK = 0xa5c3, MUST_BE_CHOSEN = 0x8000 };
+
 struct mlx_handle {
     const mlx_graph *graph;
+    const mlx_variant *variant;
     mlx_pool *pool;
     unsigned char *arena; /* The room for padding follows it. */
     void *pointers[];     /* The operands of the step that is running, and then the buffers. */
@@ -16,12 +22,27 @@ static int has_tasks(const mlx_schedule *schedule) {
     return 0;
 }
 
+/* Returns NULL only to the check, if it would not get the variant that it names. */
+static const mlx_variant *choose(const mlx_graph *graph, int *threads) {
+    mlx_u32 lacking = graph->variant_count > 1 ? ~mlx_processor_flags() : 0;
+    mlx_u32 request = (mlx_u32)*threads;
+    int best = graph->variant_count - 1, named = request >> 8 & 0x7f;
+    while (best && graph->variants[best].needs & lacking) best--;
+    if (request >> 16 != CHECK_MARK) return graph->variants + best;
+    *threads = request & 0xff;
+    if (named > best || (named && graph->variants[named].needs & lacking)) return MLX_NULL;
+    return request & MUST_BE_CHOSEN && named != best ? MLX_NULL : graph->variants + named;
+}
+
 mlx_handle *mlx_open(const mlx_graph *graph, int threads) {
+    const mlx_variant *variant = choose(graph, &threads);
+    if (!variant) return MLX_NULL;
     mlx_size pointers = (mlx_size)(graph->most_operands + graph->buffer_count);
     mlx_handle *handle = mlx_allocate(sizeof *handle + pointers * sizeof(void *));
     if (!handle) return MLX_NULL;
-    int parallel = has_tasks(&graph->call) || has_tasks(&graph->block);
+    int parallel = has_tasks(&variant->call) || has_tasks(&variant->block);
     handle->graph = graph;
+    handle->variant = variant;
     handle->arena = mlx_allocate(graph->arena_bytes + graph->padding_bytes);
     handle->pool = mlx_pool_open(parallel ? threads : 1, graph->scratch_bytes);
     if (handle->arena && handle->pool) return handle;
@@ -57,7 +78,7 @@ static int follow(mlx_handle *handle, const mlx_schedule *schedule, const void *
 }
 
 int mlx_execute(mlx_handle *handle, const void *const *inputs, void *const *outputs) {
-    return handle ? follow(handle, &handle->graph->call, inputs, outputs) : MLX_NULL_ARGUMENT;
+    return handle ? follow(handle, &handle->variant->call, inputs, outputs) : MLX_NULL_ARGUMENT;
 }
 
 /* Answers `count` rows from `first` on. If the schedule takes more, the last is repeated: it is
@@ -96,7 +117,7 @@ static int follow_rows(mlx_handle *handle, const mlx_schedule *schedule, mlx_siz
 int mlx_execute_rows(mlx_handle *handle, int rows, const void *const *inputs,
                      void *const *outputs) {
     if (!handle || rows < 0 || !inputs || !outputs) return MLX_NULL_ARGUMENT;
-    const mlx_schedule *block = &handle->graph->block, *call = &handle->graph->call;
+    const mlx_schedule *block = &handle->variant->block, *call = &handle->variant->call;
     for (int first = 0, count; first < rows; first += count) {
         int left = rows - first;
         int fills = block->rows && left >= block->rows / LEAST_PART_OF_BLOCK;

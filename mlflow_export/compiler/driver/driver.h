@@ -3,6 +3,7 @@
 #define MLX_DRIVER_H
 
 #include "pool.h"
+#include "processor.h"
 
 enum { MLX_OK, MLX_NULL_ARGUMENT, MLX_INDEX_OUT_OF_RANGE };
 
@@ -27,8 +28,14 @@ typedef struct {
 } mlx_schedule;
 
 typedef struct {
+    mlx_u32 needs; /* Flags of processor.h. */
     mlx_schedule call;
     mlx_schedule block; /* The same model for more rows, unless its `rows` is 0. */
+} mlx_variant;
+
+typedef struct {
+    const mlx_variant *variants; /* The best is last, and the first is taken if no other can run. */
+    int variant_count;
     const unsigned char *weights;
     int most_operands;
     mlx_size arena_bytes, scratch_bytes;

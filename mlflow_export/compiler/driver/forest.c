@@ -264,8 +264,14 @@ INLINE int run(mlx_size size, int scans, void *const *p, void *scratch, int firs
     return 0;
 }
 
+#ifndef MLX_SUFFIX
+#define MLX_SUFFIX
+#endif
+#define JOIN(name, suffix) name##suffix
+#define NAMED(name, suffix) JOIN(name, suffix)
+
 #define KERNEL(name, size, scans) \
-    int name(void *const *p, void *scratch, int first, int end) { \
+    MLX_HIDDEN int NAMED(name, MLX_SUFFIX)(void *const *p, void *scratch, int first, int end) { \
         return run(size, scans, p, scratch, first, end); \
     }
 

@@ -6,10 +6,11 @@
 
 #include "pool.h"
 
-/* The pointers: sums, x, mlx_forest, trees, leaf values, nodes. */
-MLX_HIDDEN mlx_kernel mlx_walk_float32, mlx_walk_float64;
-
-/* The same, with nodes that test bins, and then: the binned columns, their limits. */
-MLX_HIDDEN mlx_kernel mlx_scan_float32, mlx_scan_float64;
+/* The pointers of a walk: sums, x, mlx_forest, trees, leaf values, nodes. A scan has the same, with
+ * nodes that test bins, and then: the binned columns, their limits.
+ * The suffix tells apart a library's copies of forest.c, which are for different processors. */
+#define MLX_FOREST_KERNELS(suffix) \
+    MLX_HIDDEN mlx_kernel mlx_walk_float32##suffix, mlx_walk_float64##suffix, \
+        mlx_scan_float32##suffix, mlx_scan_float64##suffix
 
 #endif

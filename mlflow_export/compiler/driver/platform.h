@@ -24,6 +24,12 @@ void free(void *memory);
 int sched_yield(void);
 /* Used in place of sysconf, whose constants differ between the two libraries. */
 int sched_getaffinity(int process, mlx_size size, unsigned long *mask);
+int sched_setaffinity(int process, mlx_size size, const unsigned long *mask);
+unsigned long getauxval(unsigned long kind);
+
+int open(const char *path, int flags, ...);
+__PTRDIFF_TYPE__ read(int file, void *buffer, mlx_size size);
+int close(int file);
 
 int pthread_create(mlx_thread *thread, const void *attributes, void *(*start)(void *), void *data);
 int pthread_join(mlx_thread thread, void **result);

@@ -4,6 +4,8 @@
  * asleep delays nothing that it has not started. */
 #include "pool.h"
 
+#include "processor.h"
+
 enum {
     MOST_THREADS = 64,
     /* Phones have about four fast cores, and the slow ones add little. */
@@ -30,6 +32,7 @@ struct mlx_pool {
 
     int size;    /* The entries in `workers`; the first is the caller. */
     int started; /* Those of them that have a thread. */
+    mlx_cores cores;
     mlx_mutex mutex;
     mlx_condition wake;
 
@@ -111,6 +114,9 @@ static void announce(mlx_pool *pool) {
 
 static void *serve(void *data) {
     worker *self = data;
+    const mlx_cores *cores = &self->pool->cores;
+    /* If the system refuses, the thread runs wherever its creator may. */
+    if (cores->leaves_some_out) sched_setaffinity(0, sizeof cores->mask, cores->mask);
     for (;;) {
         mlx_u32 generation = LOAD(self->pool->generation);
         if (LOAD(self->pool->stopping)) return MLX_NULL;
@@ -119,22 +125,16 @@ static void *serve(void *data) {
     }
 }
 
-static int choose_threads(void) {
-    enum { WORDS = 1024 / (8 * sizeof(unsigned long)) };
-    unsigned long mask[WORDS] = {0};
-    int count = 0;
-    if (sched_getaffinity(0, sizeof mask, mask) != 0) return 1;
-    for (int word = 0; word < WORDS; word++)
-        for (unsigned long bits = mask[word]; bits; bits &= bits - 1) count++;
-    return count < 1 ? 1 : count > MOST_CHOSEN_THREADS ? MOST_CHOSEN_THREADS : count;
-}
-
 mlx_pool *mlx_pool_open(int threads, mlx_size scratch_bytes) {
-    if (threads < 1) threads = choose_threads();
+    mlx_cores cores = {0};
+    if (threads < 1) {
+        mlx_choose_cores(&cores);
+        threads = cores.count < MOST_CHOSEN_THREADS ? cores.count : MOST_CHOSEN_THREADS;
+    }
     if (threads > MOST_THREADS) threads = MOST_THREADS;
     mlx_pool *pool = mlx_allocate(sizeof *pool + (mlx_size)threads * sizeof(worker));
     if (!pool) return MLX_NULL;
-    *pool = (mlx_pool){.size = threads, .started = 1};
+    *pool = (mlx_pool){.size = threads, .started = 1, .cores = cores};
     pthread_mutex_init(&pool->mutex, MLX_NULL);
     pthread_cond_init(&pool->wake, MLX_NULL);
     int complete = 1;

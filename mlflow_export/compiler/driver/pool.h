@@ -9,7 +9,8 @@ typedef int mlx_kernel(void *const *pointers, void *scratch, int first, int end)
 
 typedef struct mlx_pool mlx_pool;
 
-/* Each thread gets `scratch_bytes` of its own. With `threads` below 1 the pool chooses.
+/* Each thread gets `scratch_bytes` of its own. With `threads` below 1 the pool chooses, and
+ * keeps its own threads on the big cores.
  * Returns NULL when out of memory; a thread that cannot be started is done without. */
 MLX_HIDDEN mlx_pool *mlx_pool_open(int threads, mlx_size scratch_bytes);
 

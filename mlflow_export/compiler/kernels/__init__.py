@@ -1,9 +1,9 @@
-"""Turns each operation into a TIR function, and has TVM compile them into one object file."""
+"""Turns each operation into a TIR function, and has TVM compile them into object files."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,40 +36,61 @@ _LLVM_OPTIONS = [
     "-unroll-threshold-default:uint=0",
     "-vectorize-loops:bool=0",
     "-interleave-loops:bool=0",
+    # A function that is known not to throw gets no unwind table, and TVM cannot ask for one.
+    "-disable-nounwind-inference:bool=1",
 ]
 
 
-def compile_kernels(operations: Sequence[Operation], cpu: Cpu, path: Path) -> list[Step]:
-    """Write the object file, with one kernel for all operations that differ only in their data."""
-    kernels: dict[Hashable, Kernel] = {}
-    steps = []
-    for operation in operations:
-        if isinstance(operation, kinds.Forest):
-            steps.append(_forest_step(operation))
-            continue
-        signature, pointers = _signature(operation)
-        if signature not in kernels:
-            kernels[signature] = Kernel(f"mlx_kernel_{len(kernels)}", cpu, pointers)
-            _SCHEDULES[type(operation)](kernels[signature], operation)
-        kernel = kernels[signature]
-        label = operation.label
-        steps.append(
-            Step(
-                kernel.name,
-                pointers,
-                kernel.task_count,
-                kernel.scratch_bytes,
-                label,
-                operation.flops,
-            )
+def fingerprint(operations: Sequence[Operation], cpu: Cpu) -> Hashable:
+    """Return what is equal for two processors if the second's extensions change no kernel."""
+    forests = kinds.Forest
+    return cpu.model, *(_signature(own)[0] for own in operations if not isinstance(own, forests))
+
+
+class Kernels:
+    """A library's kernels: one for all operations that differ only in their data."""
+
+    def __init__(self) -> None:
+        self._by_signature: dict[Hashable, list[Kernel]] = {}
+        self._by_cpu: dict[Cpu, list[Kernel]] = {}
+
+    def steps(self, operations: Sequence[Operation], cpu: Cpu) -> tuple[Step, ...]:
+        """Return the calls. A kernel that an earlier, plainer `cpu` has is used again."""
+        return tuple(
+            _forest_step(own) if isinstance(own, kinds.Forest) else self._step(own, cpu)
+            for own in operations
         )
-    if kernels:
-        target = tvm.target.Target(cpu.tvm_target() | {"cl-opt": _LLVM_OPTIONS})
-        module = tvm.IRModule({kernel.name: kernel.finish(target) for kernel in kernels.values()})
-        # None of TVM's lowering passes is needed, and one is harmful: LowerIntrin fuses every
-        # a * b + c, which rounds otherwise than the source and can flip a tree's branch.
-        tvm.target.codegen.build_module(module, target).write_to_file(str(path))
-    return steps
+
+    def write(self, directory: Path) -> tuple[Path, ...]:
+        """Write an object file for each processor that has kernels of its own, in their order."""
+        paths: list[Path] = []
+        for cpu, kernels in self._by_cpu.items():
+            target = tvm.target.Target(cpu.tvm_target() | {"cl-opt": _LLVM_OPTIONS})
+            module = tvm.IRModule({kernel.name: kernel.finish(target) for kernel in kernels})
+            paths.append(directory / f"kernels{len(paths) or ''}.o")
+            # None of TVM's lowering passes is needed, and one is harmful: LowerIntrin fuses every
+            # a * b + c, which rounds otherwise than the source and can flip a tree's branch.
+            tvm.target.codegen.build_module(module, target).write_to_file(str(paths[-1]))
+        return tuple(paths)
+
+    def _step(self, operation: Operation, cpu: Cpu) -> Step:
+        signature, pointers = _signature(operation)
+        base = replace(cpu, extensions=(), computes_in_half=False)
+        alike = self._by_signature.setdefault((base, signature), [])
+        kernel = next((k for k in alike if set(k.cpu.extensions) <= set(cpu.extensions)), None)
+        if kernel is None:
+            kernel = Kernel(f"mlx_kernel_{sum(map(len, self._by_cpu.values()))}", cpu, pointers)
+            _SCHEDULES[type(operation)](kernel, operation)
+            alike.append(kernel)
+            self._by_cpu.setdefault(cpu, []).append(kernel)
+        return Step(
+            kernel.name,
+            pointers,
+            kernel.task_count,
+            kernel.scratch_bytes,
+            operation.label,
+            operation.flops,
+        )
 
 
 def _forest_step(forest: kinds.Forest) -> Step:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlflow_export.errors import UnsupportedError
 
@@ -23,7 +23,7 @@ _LIBC = """
     pthread_cond_wait pthread_create pthread_getspecific pthread_join pthread_key_create
     pthread_key_delete pthread_mutex_destroy pthread_mutex_init pthread_mutex_lock
     pthread_mutex_unlock pthread_once pthread_setspecific
-    close getpid open read
+    close getauxval getpid open read sched_setaffinity
 """
 _LIBM_DOUBLE = """
     acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1
@@ -40,13 +40,14 @@ BIONIC: Mapping[str, frozenset[str]] = {"libc.so": LIBC, "libm.so": LIBM}
 @dataclass(frozen=True)
 class Platform:
     name: str
-    """An Android ABI, or `host`."""
+    """An Android ABI, or a value of `tvm.platform`."""
     triple: str
     machine: str
     """As ELF headers and pyelftools name it."""
     libraries: Mapping[str, frozenset[str]]
     """What a library may import, by the SONAME that supplies it."""
     flags: tuple[str, ...] = ()
+    page_bytes: int = PAGE_BYTES
 
     @property
     def is_android(self) -> bool:
@@ -70,10 +71,26 @@ ANDROID: Mapping[str, Platform] = {
     )
 }
 
+# LLVM knows that glibc has these, and rewrites calls to memcmp and pow into them. Before 2.34 the
+# threads were a library of their own, which later releases keep as an empty one.
+_GLIBC: Mapping[str, frozenset[str]] = {
+    "libc.so.6": LIBC | {"bcmp"},
+    "libm.so.6": LIBM | {"exp10", "exp10f"},
+    "libpthread.so.0": frozenset(),
+}
+# Imports name no symbol version, and each is in glibc 2.17. Some arm64 servers have 64 KB pages.
+LINUX: Mapping[str, Platform] = {
+    system.name: system
+    for system in (
+        Platform("linux-aarch64", "aarch64-linux-gnu", "EM_AARCH64", _GLIBC, _ARM64_FLAGS, 65536),
+        Platform("linux-x86_64", "x86_64-linux-gnu", "EM_X86_64", _GLIBC),
+    )
+}
+
 
 def host_platform() -> Platform:
     """Return this machine's platform."""
-    libc, version = platform.libc_ver()
+    libc, _ = platform.libc_ver()
     machine = platform.machine()
     if libc != "glibc" or machine not in ("x86_64", "aarch64"):
         raise UnsupportedError(
@@ -81,10 +98,4 @@ def host_platform() -> Platform:
             f"and this is {platform.system()} on {machine}. Export from such a machine or "
             "container, or use --to onnx."
         )
-    # LLVM knows that glibc has these, and rewrites calls to memcmp and pow into them.
-    libraries = {"libc.so.6": LIBC | {"bcmp"}, "libm.so.6": LIBM | {"exp10", "exp10f"}}
-    if tuple(int(part) for part in version.split(".")[:2]) < (2, 34):
-        libraries["libpthread.so.0"] = frozenset()
-    if machine == "aarch64":
-        return Platform("host", "aarch64-linux-gnu", "EM_AARCH64", libraries, _ARM64_FLAGS)
-    return Platform("host", "x86_64-linux-gnu", "EM_X86_64", libraries)
+    return replace(LINUX[f"linux-{machine}"], name="host")

@@ -18,7 +18,7 @@ from pathlib import Path
 from mlflow_export.compiler import Program
 from mlflow_export.compiler.program import DRIVER
 from mlflow_export.errors import ExportError, UnsupportedError
-from mlflow_export.targets.tvm.platforms import PAGE_BYTES, Platform
+from mlflow_export.targets.tvm.platforms import Platform
 
 NATIVE = Path(__file__).parent / "native"
 
@@ -27,12 +27,12 @@ _COMPILE = (
     "-fPIC",
     "-ffreestanding",
     "-fno-stack-protector",
+    "-fasynchronous-unwind-tables",
     "-ffunction-sections",
     "-fdata-sections",
 )
 _LINK = (
     *("-z", "defs", "-z", "text", "-z", "noexecstack", "-z", "relro", "-z", "now"),
-    *("-z", f"max-page-size={PAGE_BYTES}", "-z", f"common-page-size={PAGE_BYTES}"),
     *("--gc-sections", "--hash-style=both", "--build-id=sha1", "--eh-frame-hdr", "--strip-debug"),
 )
 _FIXED_OBJECTS: dict[tuple[str, ...], bytes] = {}
@@ -117,6 +117,7 @@ class Toolchain:
             )
             for source in program.sources
         ]
+        compiled += [self.compile(source, flags=flags) for source, flags in program.variant_sources]
         return [*program.objects, *compiled]
 
     def link_library(
@@ -160,7 +161,9 @@ class Toolchain:
     ) -> None:
         stubs = [self._stub(soname, symbols) for soname, symbols in libraries.items()]
         builtins = self.compile(NATIVE / "link" / "builtins.c")
-        self._run_linker([*options, *_LINK], [*objects, builtins, *stubs], output)
+        page = self.platform.page_bytes
+        pages = ("-z", f"max-page-size={page}", "-z", f"common-page-size={page}")
+        self._run_linker([*options, *_LINK, *pages], [*objects, builtins, *stubs], output)
 
     def _stub(self, soname: str, symbols: frozenset[str]) -> Path:
         """Return a library that stands for a system's own at link time: its names, and no code."""

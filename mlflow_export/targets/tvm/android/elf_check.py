@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import struct
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,9 @@ from mlflow_export.targets.tvm.platforms import PAGE_BYTES, Platform
 
 _DF_TEXTREL = 0x4
 _EF_ARM_ABI_FLOAT_HARD = 0x400
+_EXIDX_CANTUNWIND = 1
+_INDEX_START = 12
+"""The bytes of .eh_frame_hdr before its pairs of a function and its table."""
 # Android reads these tables only from API 28 or 30, and warns of the paths.
 _UNSUPPORTED_TAGS = ("DT_RELR", "DT_ANDROID_RELR", "DT_RPATH", "DT_RUNPATH")
 
@@ -31,6 +36,7 @@ def require_fit(
         problems = [
             *_header_problems(elf, platform),
             *_segment_problems(elf),
+            *_unwind_problems(elf),
             *_dynamic_problems(elf, library.name, platform.libraries),
             *_symbol_problems(elf, exports, imports),
         ]
@@ -64,6 +70,42 @@ def _segment_problems(elf: Any) -> Iterator[str]:
     stacks = list(elf.iter_segments("PT_GNU_STACK"))
     if not stacks or stacks[0]["p_flags"] & P_FLAGS.PF_X:
         yield "it asks for an executable stack"
+
+
+def _unwind_problems(elf: Any) -> Iterator[str]:
+    """Without these tables, a crash report or a profile ends at the library's first frame."""
+    if not any(elf.iter_segments("PT_ARM_EXIDX" if _is_arm(elf) else "PT_GNU_EH_FRAME")):
+        yield "it has no unwind tables"
+    elif lacking := _kernels(elf) - _unwindable(elf):
+        yield f"{len(lacking)} of its kernels have no unwind table"
+
+
+def _is_arm(elf: Any) -> bool:
+    return bool(elf["e_machine"] == "EM_ARM")
+
+
+def _kernels(elf: Any) -> set[int]:
+    symbols = (own for table in elf.iter_sections("SHT_SYMTAB") for own in table.iter_symbols())
+    return {own["st_value"] for own in symbols if own.name.startswith("mlx_kernel_")}
+
+
+def _unwindable(elf: Any) -> set[int]:
+    """Return the kernels' addresses that an unwinder's index leads from."""
+    name = ".ARM.exidx" if _is_arm(elf) else ".eh_frame_hdr"
+    section = elf.get_section_by_name(name)
+    data, start = section.data(), section["sh_addr"]
+    if not _is_arm(elf):
+        return {start + offset for offset, _ in struct.iter_unpack("<2i", data[_INDEX_START:])}
+    # An entry holds until the next one. It starts with a signed offset of 31 bits.
+    entries = [
+        (start + 8 * number + (offset ^ 1 << 30) - (1 << 30), how)
+        for number, (offset, how) in enumerate(struct.iter_unpack("<2I", data))
+    ]
+    return {
+        address
+        for address in _kernels(elf)
+        if entries[bisect.bisect(entries, (address + 1,)) - 1][1] != _EXIDX_CANTUNWIND
+    }
 
 
 def _dynamic_problems(elf: Any, soname: str, allowed: Collection[str]) -> Iterator[str]:
