@@ -6,11 +6,13 @@
 file. Each peer runs the fastest of its int8 forms, and uses every instruction that the machine has,
 whatever --cpu says. The baseline is LiteRT, or ONNX Runtime for a network without a TFLite file.
 An error is the length of the difference from the float32 answer, over that answer's length.
+"another row" is the error of a build that ignores its input. ncnn runs if it is installed.
 """
 
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,9 +21,17 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.kernels.library import CPUS, Built, Caller, build
-from benchmarks.kernels.models import inputs_for, is_encoder, model_path, peer_path
-from benchmarks.kernels.peers import litert, onnx_runtime, openvino_runtime
+from benchmarks.kernels.models import (
+    calibration_rows,
+    inputs_for,
+    is_encoder,
+    model_path,
+    peer_path,
+)
+from benchmarks.kernels.ncnn_model import write_ncnn
+from benchmarks.kernels.peers import litert, ncnn_runtime, onnx_runtime, openvino_runtime
 from benchmarks.kernels.precisions import in_precision, onnx_file
+from benchmarks.kernels.tables import print_header, print_row
 from benchmarks.kernels.timing import medians
 
 TUNED = ("keras_mobilenet_v2", "keras_resnet50", "minilm")
@@ -37,6 +47,8 @@ UNSEEN = (
 )
 OURS = ("ours", "ours from TFLite")
 PEERS = {"LiteRT": litert, "ONNX Runtime": onnx_runtime, "OpenVINO": openvino_runtime}
+if importlib.util.find_spec("ncnn"):
+    PEERS["ncnn"] = ncnn_runtime
 RUNTIMES = (*OURS, *PEERS)
 
 
@@ -49,6 +61,9 @@ class Peer:
 def int8_files(peer: str, source: Path) -> list[Path]:
     if peer == "LiteRT":
         return [path for path in [source.with_suffix(".int8.tflite")] if path.exists()]
+    if peer == "ncnn":
+        path = source.with_suffix(".ncnn.param")
+        return [path for file in int8_files("LiteRT", source) if write_ncnn(file, path)]
     if peer == "OpenVINO":
         forms = ["nncf.xml", "qdq.onnx"]
     elif is_encoder(source):
@@ -108,15 +123,8 @@ def measure(name: str, arguments: argparse.Namespace, folder: Path) -> list[str]
         f"{size / 1e6:.2f}",
         " / ".join(f"{built.library.stat().st_size / size:.2f}" for built, _ in builds.values()),
         *(f"{error(calls[key](), want):.3f}" if key in calls else "" for key in RUNTIMES),
+        f"{error(onnx_runtime(source, calibration_rows(source)[0], 1)(), want):.3f}",
     ]
-
-
-def print_row(cells: list[str]) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def print_header(columns: list[str]) -> None:
-    print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
 
 
 def main() -> None:
@@ -134,7 +142,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             rows.append(measure(name, arguments, Path(folder)))
     sizes = ["baseline's file, MB", "host library over it"]
-    print_header(["model", *sizes, *(f"error, {key}" for key in RUNTIMES)])
+    print_header(["model", *sizes, *(f"error, {key}" for key in RUNTIMES), "another row"])
     for row in rows:
         print_row(row)
 

@@ -17,6 +17,7 @@ from benchmarks.kernels.library import CPUS, Caller, build
 from benchmarks.kernels.models import TUNED, inputs_for, model_path
 from benchmarks.kernels.peers import litert, onnx_runtime, openvino_runtime
 from benchmarks.kernels.precisions import OPTIONS, with_half_weights
+from benchmarks.kernels.tables import print_header, print_row
 from benchmarks.kernels.timing import medians, once
 
 TIMES = ("ours", "ours, fp16", "ONNX Runtime", "OpenVINO", "LiteRT", "stock TVM")
@@ -61,7 +62,7 @@ def measure(name: str, arguments: argparse.Namespace, folder: Path) -> None:
         ms = medians({key: call for key, call in calls.items() if call}) | stock
         cells = [f"{ms[key]:.4g}" if key in ms else "" for key in TIMES]
         cells += [f"{ms['ours'] / ms[key]:.2f}" if key in ms else "" for key in BASELINES]
-        print(f"| {name} | {threads} | {' | '.join(cells)} | {max(errors):.3f} |", flush=True)
+        print_row([name, str(threads), *cells, f"{max(errors):.3f}"])
 
 
 def main() -> None:
@@ -72,8 +73,7 @@ def main() -> None:
     parser.add_argument("--fp16", action="store_true", help="also time weights stored in float16")
     parser.add_argument("--stock", action="store_true", help="also time stock TVM, which is slow")
     arguments = parser.parse_args()
-    columns = ["model", "threads", *TIMES, *(f"over {key}" for key in BASELINES), "error"]
-    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    print_header(["model", "threads", *TIMES, *(f"over {key}" for key in BASELINES), "error"])
     for name in arguments.models:
         with tempfile.TemporaryDirectory() as folder:
             measure(name, arguments, Path(folder))

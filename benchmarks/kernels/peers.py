@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 
 from mlflow_export.runtime.tflite_runner import open_interpreter
@@ -63,3 +64,22 @@ def outside_xnnpack(interpreter) -> Counter:
             run[op["index"]] = op["op_name"]
             pending.extend(op["inputs"])
     return Counter(name for name in run.values() if name != "DELEGATE")
+
+
+def ncnn_runtime(path: Path, feeds: dict, threads: int) -> Callable:
+    """The image is made channels-first once, outside the timing."""
+    import ncnn
+
+    net = ncnn.Net()
+    net.opt.num_threads, net.opt.use_vulkan_compute = threads, False
+    if net.load_param(str(path)) or net.load_model(str(path.with_suffix(".bin"))):
+        raise RuntimeError(f"ncnn cannot load {path}.")
+    (image,) = feeds.values()
+    planes = np.ascontiguousarray(image[0].transpose(2, 0, 1))
+
+    def call() -> list:
+        with net.create_extractor() as extractor:
+            extractor.input(net.input_names()[0], ncnn.Mat(planes))
+            return [np.array(extractor.extract(name)[1]) for name in net.output_names()]
+
+    return call
