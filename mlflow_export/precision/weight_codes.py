@@ -12,6 +12,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -20,8 +21,6 @@ from mlflow_export.errors import summarize
 from mlflow_export.graphs.onnx.builder import attribute
 from mlflow_export.graphs.onnx.files import save_working, weight_bytes
 from mlflow_export.graphs.onnx.inner_values import open_graph
-from mlflow_export.jobs.convert import ConvertJob
-from mlflow_export.precision.search import calibration_feeds
 from mlflow_export.precision.wide_products import narrow_products
 from mlflow_export.runtime.onnx_runner import run_session
 from mlflow_export.runtime.runner import Tensors
@@ -34,28 +33,35 @@ _MOST_BYTES = 1 << 30
 class RoundedWeights:
     """Knows a weight by its content, because converters rename it."""
 
-    def __init__(self, job: ConvertJob, steps: float) -> None:
-        """The quantizer has `steps` steps from zero to each filter's largest weight."""
-        # The other rows show the search for sensitive layers how the weights do on new ones.
-        feeds = calibration_feeds(job)[::2]
-        self._found: dict[bytes, np.ndarray] = {}
+    def __init__(self, graph: Path, feeds: Sequence[Tensors], scratch: Path) -> None:
+        self._layers: dict[bytes, tuple[_Layer, np.ndarray]] = {}
+        self._found: dict[tuple[bytes, float], np.ndarray] = {}
         try:
-            measured = _measure(job, feeds)
+            # The other rows show the search for sensitive layers how the weights do on new ones.
+            measured = _measure(graph, feeds[::2], scratch)
         except Exception as error:  # a target may run a graph that ONNX Runtime cannot
             print(f"Weights are rounded to the nearest step: {summarize(error)}")
             return
-        for layer, moments in measured:
+        while measured:
+            layer, moments = measured.pop(0)
             if np.isfinite(layer.weights).all() and (factors := moments.factors()) is not None:
-                self._found[_digest(layer.weights)] = layer.rounded(factors, steps)
+                self._layers[_digest(layer.weights)] = layer, factors
 
-    def of(self, weights: np.ndarray) -> np.ndarray:
-        """Return `weights` rounded, or as they are where they are no layer's."""
-        return self._found.get(_digest(weights), weights).reshape(weights.shape)
+    def of(self, weights: np.ndarray, steps: float) -> np.ndarray:
+        """Return `weights` rounded, or as they are where they are no layer's.
+
+        The quantizer has `steps` steps from zero to each filter's largest weight.
+        """
+        if (digest := _digest(weights)) not in self._layers:
+            return weights
+        if (digest, steps) not in self._found:
+            layer, factors = self._layers[digest]
+            self._found[digest, steps] = layer.rounded(factors, steps)
+        return self._found[digest, steps].reshape(weights.shape)
 
 
-def _measure(job: ConvertJob, feeds: Sequence[Tensors]) -> list[tuple[_Layer, _Moments]]:
-    assert job.onnx is not None
-    if weight_bytes(model := ir.load(job.onnx)) > _MOST_BYTES:
+def _measure(graph: Path, feeds: Sequence[Tensors], scratch: Path) -> list[tuple[_Layer, _Moments]]:
+    if weight_bytes(model := ir.load(graph)) > _MOST_BYTES:
         return []
     narrow_products(model)
     if not (
@@ -64,7 +70,7 @@ def _measure(job: ConvertJob, feeds: Sequence[Tensors]) -> list[tuple[_Layer, _M
         return []
     model.graph.outputs.clear()
     model.graph.outputs.extend(dict.fromkeys(layer.input for layer, _ in measured))
-    save_working(model, probe := job.scratch / "layer_inputs.onnx")
+    save_working(model, probe := scratch / "layer_inputs.onnx")
     (session, prepared), rng = open_graph(probe), np.random.default_rng(0)
     for feed in feeds:
         inputs = run_session(session, prepared(feed))

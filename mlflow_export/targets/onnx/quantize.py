@@ -13,7 +13,7 @@ from mlflow_export.graphs.onnx.files import save_working, weight_bytes
 from mlflow_export.graphs.onnx.interface import with_opset
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.precision.layers import Layer, Operator, find_layers
-from mlflow_export.precision.search import lower_precision
+from mlflow_export.precision.search import calibration_feeds, lower_precision
 from mlflow_export.precision.weight_codes import RoundedWeights
 from mlflow_export.precision.wide_products import narrow_products
 from mlflow_export.runtime.onnx_runner import OnnxRunner
@@ -59,7 +59,8 @@ def write_int8(
     names = [str(value.name) for value in model.graph.inputs]
     large = weight_bytes(model) > _LARGE_BYTES
     save_working(model, source := job.scratch / "float.onnx")
-    rounded = RoundedWeights(job, _STEPS)
+    assert job.onnx is not None
+    rounded = RoundedWeights(job.onnx, calibration_feeds(job), job.scratch)
 
     def write(lowered: Sequence[Layer], calibration: Sequence[Tensors]) -> None:
         nodes = [layer.name for layer in lowered] + [
@@ -106,7 +107,8 @@ def _with_rounded_weights(
     for node in (node for node in model.graph if node.name in names and node.op_type != "Gather"):
         weight = node.inputs[1]
         assert weight is not None and weight.const_value is not None
-        weight.const_value = ir.Tensor(rounded.of(weight.const_value.numpy()), name=weight.name)
+        array = rounded.of(weight.const_value.numpy(), _STEPS)
+        weight.const_value = ir.Tensor(array, name=weight.name)
     return model
 
 

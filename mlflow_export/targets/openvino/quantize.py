@@ -13,7 +13,7 @@ from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.precision.layers import Layer, Operator, find_layers
-from mlflow_export.precision.search import lower_precision
+from mlflow_export.precision.search import calibration_feeds, lower_precision
 from mlflow_export.precision.weight_codes import RoundedWeights
 from mlflow_export.runtime.openvino_runner import OpenVinoRunner
 from mlflow_export.runtime.runner import Tensors
@@ -41,7 +41,10 @@ def write_int8(
     names = [port.get_any_name() for port in model.inputs]
     has_attention = any(node.get_type_name() == "MVN" for node in nodes)
     # NNCF rescales a transformer's weights, which would move them off their steps.
-    rounded = None if has_attention else RoundedWeights(job, _STEPS)
+    assert job.onnx is not None
+    rounded = (
+        None if has_attention else RoundedWeights(job.onnx, calibration_feeds(job), job.scratch)
+    )
 
     def write(lowered: Sequence[Layer], calibration: Sequence[Tensors]) -> None:
         chosen = {name for layer in lowered for name in layer.operators}
@@ -82,7 +85,7 @@ def _with_rounded_weights(
             port = source.input(0)  # a grouped convolution's
             source = port.get_source_output().get_node()
         if source.get_type_name() == "Constant" and source.get_element_type() == openvino.Type.f32:
-            constant = openvino.opset13.constant(rounded.of(source.get_data()))
+            constant = openvino.opset13.constant(rounded.of(source.get_data(), _STEPS))
             port.replace_source_output(constant.output(0))
     return model
 
