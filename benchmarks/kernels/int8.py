@@ -33,6 +33,10 @@ from benchmarks.kernels.peers import litert, ncnn_runtime, onnx_runtime, openvin
 from benchmarks.kernels.precisions import in_precision, onnx_file
 from benchmarks.kernels.tables import print_header, print_row
 from benchmarks.kernels.timing import medians
+from mlflow_export.compiler import Graph, android_cpu, compile_graph
+from mlflow_export.compiler.cpu import variants_of
+from mlflow_export.targets.tvm.platforms import ANDROID
+from mlflow_export.targets.tvm.toolchain import build_library
 
 TUNED = ("keras_mobilenet_v2", "keras_resnet50", "minilm")
 """The int8 schedules were profiled on these."""
@@ -99,6 +103,13 @@ def our_builds(source: Path, feeds: dict, arguments, folder: Path) -> dict[str, 
     return builds
 
 
+def android_bytes(graph: Graph, folder: Path) -> int:
+    """The arm64 library with its kernels for every core, without the few KB of JNI."""
+    cpus = variants_of(android_cpu("arm64-v8a"), integers=True, halves=False)
+    program = compile_graph(graph, cpus, "net", folder)
+    return build_library(program, "net", ANDROID["arm64-v8a"], folder).stat().st_size
+
+
 def measure(name: str, arguments: argparse.Namespace, folder: Path) -> list[str]:
     """Print a network's rows of times, and return its row of sizes and errors."""
     source = model_path(name)
@@ -118,10 +129,16 @@ def measure(name: str, arguments: argparse.Namespace, folder: Path) -> list[str]
         forms = [x.file.name.split(".")[-2] for key, x in peers.items() if len(files[key]) > 1]
         print_row([name, str(threads), *cells, ", ".join(forms)])
     size = peers[baseline].file.stat().st_size
+    host = [built.library.stat().st_size for built, _ in builds.values()]
+    android = [
+        android_bytes(built.graph, built.library.parent / "arm64")
+        for built, _ in builds.values()
+        if "arm64" not in arguments.without
+    ]
     return [
         name,
         f"{size / 1e6:.2f}",
-        " / ".join(f"{built.library.stat().st_size / size:.2f}" for built, _ in builds.values()),
+        *(" / ".join(f"{own / size:.2f}" for own in sizes) for sizes in (host, android)),
         *(f"{error(calls[key](), want):.3f}" if key in calls else "" for key in RUNTIMES),
         f"{error(onnx_runtime(source, calibration_rows(source)[0], 1)(), want):.3f}",
     ]
@@ -133,7 +150,7 @@ def main() -> None:
     parser.add_argument("--unseen", action="store_true", help="add the networks not tuned on")
     parser.add_argument("--cpu", choices=CPUS, default="host")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--without", choices=RUNTIMES, nargs="+", default=[])
+    parser.add_argument("--without", choices=[*RUNTIMES, "arm64"], nargs="+", default=[])
     arguments = parser.parse_args()
     ratios = ["over the baseline", "over the fastest peer"]
     print_header(["model", "threads", *RUNTIMES, *ratios, "the peers' forms"])
@@ -141,7 +158,7 @@ def main() -> None:
     for name in [*arguments.models, *(UNSEEN if arguments.unseen else ())]:
         with tempfile.TemporaryDirectory() as folder:
             rows.append(measure(name, arguments, Path(folder)))
-    sizes = ["baseline's file, MB", "host library over it"]
+    sizes = ["baseline's file, MB", "host library over it", "arm64 library over it"]
     print_header(["model", *sizes, *(f"error, {key}" for key in RUNTIMES), "another row"])
     for row in rows:
         print_row(row)

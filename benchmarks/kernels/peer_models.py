@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 from onnxruntime import quantization
 
 from benchmarks.kernels.models import calibration_rows, is_encoder
@@ -45,10 +46,17 @@ def write_dynamic(source: Path, path: Path) -> None:
 
 
 def write_fused_dynamic(source: Path, path: Path) -> None:
-    from onnxruntime.transformers.optimizer import optimize_model
+    """`onnxruntime.transformers.optimizer` does not recognize attention as torch now exports it."""
+    from onnxscript.optimizer import optimize
+    from onnxscript.rewriter.ort_fusions import optimize_for_ort
 
-    fused = path.with_name("fused.onnx")
-    optimize_model(str(source), "bert").save_model_to_file(str(fused))
+    model, _ = optimize_for_ort(ir.load(source))
+    # Attention is quantized only if its three matrices are one constant, without stated widths.
+    optimize(model, input_size_limit=sys.maxsize, output_size_limit=sys.maxsize)
+    for node in model.graph:
+        if (widths := node.attributes.get("qkv_hidden_sizes")) and len(set(widths.value)) == 1:
+            del node.attributes["qkv_hidden_sizes"]
+    ir.save(model, fused := path.with_name("fused.onnx"))
     write_dynamic(fused, path)
 
 
