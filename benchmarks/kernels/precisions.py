@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from benchmarks.kernels.models import model_path, peer_path, run_module
+from benchmarks.kernels.models import calibration_rows, model_path, run_module
+from mlflow_export.precision.integer.quantizer import quantize_whole
 
 OPTIONS = {"fp32": {}, "fp16": {"half": True, "winograd": False}, "int8": {}}
 """The arguments of `compile_graph` for each precision."""
@@ -24,7 +25,8 @@ def onnx_file(name: str, folder: Path) -> Path:
 
 def in_precision(source: Path, precision: str, folder: Path) -> Path:
     if precision == "int8":
-        return peer_path(source, "qdq.onnx")
+        quantize_whole(source, path := folder / "int8.onnx", calibration_rows(source))
+        return path
     if precision == "fp16":
         return with_half_weights(source, folder)
     return source
