@@ -26,6 +26,7 @@ Write = Callable[[Sequence[Layer], Sequence[Tensors]], None]
 _MAX_GROUPS = 24
 _RANKING_ROWS = 16
 _LEAST_SHARE = 0.25
+_CLEAR_GAIN = 0.85
 
 
 def lower_precision(
@@ -34,14 +35,23 @@ def lower_precision(
     layers: Sequence[Layer],
     write: Write,
     runner: type[Runner],
+    finer: Write | None = None,
 ) -> Converted:
     """Leave the export in the job's folder, with as few layers in float as it takes.
 
     Where nothing passes, the closest attempt is left, and the check refuses it with its figures.
+    `finer` writes the same layers more exactly, at a cost in speed. It is used if that helps.
     """
     precision = job.precision
     trials = _Trials(job, converted, write, runner)
     best = last = trials.attempt(layers)
+    if finer and not best.comfortable:
+        trials.write = finer
+        last = trials.attempt(layers)
+        if last.comfortable or last.passed > best.passed or last.error < _CLEAR_GAIN * best.error:
+            best = last
+        else:
+            trials.write = write
     if not best.comfortable and len(layers) > 1:
         groups = trials.most_sensitive_first(layers)
         for kept in _growing_counts(len(groups)):
@@ -53,8 +63,8 @@ def lower_precision(
                 best = last
             if best.comfortable or (best.passed and _share(layers, last.lowered) < 0.7):
                 break
-        if best is not last:
-            write(best.lowered, trials.calibration)
+    if best is not last:
+        trials.write(best.lowered, trials.calibration)
     in_float = [layer.name for layer in layers if layer not in best.lowered]
     share = _share(layers, best.lowered)
     warning = (
@@ -100,7 +110,7 @@ class _Trials:
     def __init__(
         self, job: ConvertJob, converted: Converted, write: Write, runner: type[Runner]
     ) -> None:
-        self._job, self._write, self._runner = job, write, runner
+        self._job, self.write, self._runner = job, write, runner
         self._manifest = converted.model_dump()
         self._manifest["calling"] = job.calling.model_dump()
         self._cases = _cases(job)
@@ -121,7 +131,7 @@ class _Trials:
                 self.calibration = [unpacked(features.compute(f), made) for f in self.calibration]
 
     def attempt(self, lowered: Sequence[Layer]) -> _Attempt:
-        self._write(lowered, self.calibration)
+        self.write(lowered, self.calibration)
         answers = self._run(self._cases)
         attempt = _Attempt(
             lowered,
@@ -139,7 +149,7 @@ class _Trials:
         cases = self._cases[:_RANKING_ROWS]
         harm = []
         for group in groups:
-            self._write(group, self.calibration[:_RANKING_ROWS])
+            self.write(group, self.calibration[:_RANKING_ROWS])
             harm.append(relative_error(cases, self._run(cases)) / _share(layers, group) ** 0.25)
         return [groups[index] for index in sorted(range(len(groups)), key=lambda i: -harm[i])]
 

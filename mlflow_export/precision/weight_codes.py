@@ -101,7 +101,7 @@ class _Layer:
         if tensor is None or tensor.dtype != ir.DataType.FLOAT or not tensor.size:
             return None
         is_layer = node.op_type == "Conv" or len(tensor.shape) == 2
-        return cls(node, given, np.array(tensor)) if is_layer else None
+        return cls(node, given, tensor.numpy().copy()) if is_layer else None
 
     def patches(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Some of the vectors that the filters are multiplied with: (group, vector, element)."""

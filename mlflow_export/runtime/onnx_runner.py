@@ -12,12 +12,16 @@ import numpy as np
 from .runner import Runner, Tensors
 
 
-def open_session(model: Path | bytes, threads: int = 0) -> Any:
+def open_session(
+    model: Path | bytes, threads: int = 0, config: Mapping[str, str] | None = None
+) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library starts
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    for key, value in (config or {}).items():
+        options.add_session_config_entry(key, value)
     source = model if isinstance(model, bytes) else str(model)
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 

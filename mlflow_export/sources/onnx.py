@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ import yaml
 from mlflow_export.errors import UnsupportedError, UsageError, summarize
 from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.graphs.onnx.interface import GIVEN_AS_ONNX
+from mlflow_export.graphs.onnx.quantized import QUANTIZED
 from mlflow_export.graphs.onnx.zipmaps import load_without_zipmaps
 from mlflow_export.jobs.record import WrapJob
 from mlflow_export.jobs.source_options import SourceOptions
@@ -23,9 +23,6 @@ from mlflow_export.records.manifest import DYNAMIC, Calling, Record, TensorSpec
 from mlflow_export.runtime.onnx_runner import open_session, run_session
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.sources.contract import Adapter, merge_columns
-
-# ONNX's operators on 8-bit values, and those that ONNX Runtime's quantizers add.
-_QUANTIZED = re.compile(r"[Qq]uantize|Integer|^Q(Linear|Gemm|Attention|Embed|MoE)|NBits|Bnb4")
 
 
 class OnnxAdapter(Adapter):
@@ -45,7 +42,7 @@ class OnnxAdapter(Adapter):
         self.tabular = any(node.domain == "ai.onnx.ml" for node in model.graph)
         graphs = (model.graph, *(function.graph for function in model.functions.values()))
         nodes = (node for graph in graphs for node in graph.all_nodes())
-        self.quantized = any(_QUANTIZED.search(node.op_type) for node in nodes)
+        self.quantized = any(QUANTIZED.search(node.op_type) for node in nodes)
         with tempfile.TemporaryDirectory() as scratch:
             if self._has_zipmap:
                 save_working(model, path := Path(scratch, "without_zipmap.onnx"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,16 +24,18 @@ from mlflow_export.runtime.session import cast, dtype_name
 from mlflow_export.samples.cases import Case
 
 
-def open_graph(path: Path, threads: int = 0) -> tuple[Any, Callable[[Tensors], Tensors]]:
+def open_graph(
+    path: Path, threads: int = 0, config: Mapping[str, str] | None = None
+) -> tuple[Any, Callable[[Tensors], Tensors]]:
     """A working graph in ONNX Runtime, and what makes its feed of the source's inputs."""
     if DOMAIN not in (model := ir.load(path)).opset_imports:
-        return open_session(path, threads), dict
+        return open_session(path, threads, config), dict
     inputs = described_inputs(model)
     made = [spec.model_dump() for spec in lift_recipes(model, inputs).values()]
     features = Features([spec.model_dump() for spec in inputs], made)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         save_working(model, lifted := Path(folder, "lifted.onnx"))
-        return open_session(lifted, threads), lambda given: given | features.compute(given)
+        return open_session(lifted, threads, config), lambda given: given | features.compute(given)
 
 
 def graph_as_source(path: Path, like: Case, batched: bool) -> Callable[[Tensors], Tensors]:
