@@ -17,7 +17,7 @@ import onnx_ir as ir
 from mlflow_export.errors import ExportError, UnsupportedError, summarize
 from mlflow_export.graphs.onnx.files import save_working
 from mlflow_export.graphs.onnx.inner_values import open_graph
-from mlflow_export.graphs.onnx.quantized import computes_in_8_bits
+from mlflow_export.graphs.onnx.quantized import as_integer_graph
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.precision.half import write_half
 from mlflow_export.precision.integer.quantizer import Quantizer
@@ -35,11 +35,12 @@ _AS_IT_IS = "The source is quantized already, so the library has its own scales 
 def with_precision(job: ConvertJob, convert: Callable[[ConvertJob], Converted]) -> Converted:
     """Call `convert` once, with a job whose graph has the precision that is asked for."""
     assert job.onnx is not None
+    if job.rule == "whole" and (graph := as_integer_graph(job.onnx, job.scratch / _GRAPH)):
+        converted = convert(job.model_copy(update={"onnx": graph}))
+        notes = () if job.precision == "fp32" else (_AS_IT_IS,)
+        return converted.model_copy(update={"notes": (*converted.notes, *notes)})
     if job.precision == "fp32":
         return convert(job)
-    if job.rule == "whole" and computes_in_8_bits(ir.load(job.onnx).graph):
-        converted = convert(job)
-        return converted.model_copy(update={"notes": (*converted.notes, _AS_IT_IS)})
     (folder := job.scratch / job.precision).mkdir()
     try:
         lowered = _lower(job.model_copy(update={"folder": folder}), job.onnx)
