@@ -93,7 +93,7 @@ def our_builds(source: Path, feeds: dict, arguments, folder: Path) -> dict[str, 
     """Return each library with its feeds, since a TFLite file has its own names."""
     graphs = {}
     if "ours" not in arguments.without:
-        graphs["ours"] = in_precision(source, "int8", folder)
+        graphs["ours"] = in_precision(source, "int8", folder, arguments.bits)
     if "ours from TFLite" not in arguments.without and (files := int8_files("LiteRT", source)):
         graphs["ours from TFLite"] = onnx_file(str(files[0]), folder)
     builds = {}
@@ -148,6 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=TUNED)
     parser.add_argument("--unseen", action="store_true", help="add the networks not tuned on")
+    parser.add_argument("--bits", type=int, choices=(7, 8), default=8, help="of our int8 weights")
     parser.add_argument("--cpu", choices=CPUS, default="host")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--without", choices=[*RUNTIMES, "arm64"], nargs="+", default=[])

@@ -6,6 +6,7 @@ next, and are float32 everywhere else.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from pathlib import Path
 
@@ -98,7 +99,7 @@ class _Writer:
             offsets = model.value(bias) * model.quantization(bias)[0].ravel()
         floats = [*offsets, *(1 / scales), self.multiplier(x)]
         settings = {0: len(codes), 8: 1} | _FUSED[options.fusedActivationFunction]
-        if kind == "FULLY_CONNECTED":
+        if math.prod(model.shape(x)[:-1]) == 1:  # After pooling, ncnn has a vector and no image.
             name, settings = "InnerProduct", settings | {1: 1, 2: codes.size}
         else:
             name = "Convolution" if kind == "CONV_2D" else "ConvolutionDepthWise"

@@ -18,15 +18,16 @@ import numpy as np
 from benchmarks.kernels.library import CPUS, Caller, read
 from benchmarks.kernels.models import inputs_for
 from benchmarks.kernels.precisions import OPTIONS, in_precision, onnx_file
-from mlflow_export.compiler import Cpu, compile_graph
+from mlflow_export.compiler import compile_graph
 from mlflow_export.targets.tvm.platforms import host_platform
 from mlflow_export.targets.tvm.toolchain import Toolchain, interface_symbols
 
 RUNS = 25
 
 
-def profile(name: str, precision: str, cpu: Cpu, threads: int, folder: Path) -> None:
-    path = in_precision(onnx_file(name, folder), precision, folder)
+def profile(name: str, arguments: argparse.Namespace, folder: Path) -> None:
+    precision, cpu, threads = arguments.precision, CPUS[arguments.cpu], arguments.threads
+    path = in_precision(onnx_file(name, folder), precision, folder, arguments.bits)
     feeds = inputs_for(path)
     graph = read(path, feeds, folder)
     program = compile_graph(graph, cpu, "net", folder, **OPTIONS[precision])
@@ -58,13 +59,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--precision", choices=OPTIONS, default="fp32")
+    parser.add_argument("--bits", type=int, choices=(7, 8), default=8, help="of our int8 weights")
     parser.add_argument("--cpu", choices=CPUS, default="host")
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
-    cpu = CPUS[arguments.cpu]
     for name in arguments.models:
         with tempfile.TemporaryDirectory() as folder:
-            profile(name, arguments.precision, cpu, arguments.threads, Path(folder))
+            profile(name, arguments, Path(folder))
 
 
 if __name__ == "__main__":

@@ -23,9 +23,9 @@ def onnx_file(name: str, folder: Path) -> Path:
     return path
 
 
-def in_precision(source: Path, precision: str, folder: Path) -> Path:
+def in_precision(source: Path, precision: str, folder: Path, bits: int = 8) -> Path:
     if precision == "int8":
-        quantize_whole(source, path := folder / "int8.onnx", calibration_rows(source))
+        quantize_whole(source, path := folder / "int8.onnx", calibration_rows(source), bits)
         return path
     if precision == "fp16":
         return with_half_weights(source, folder)
