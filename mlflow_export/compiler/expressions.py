@@ -13,6 +13,15 @@ from mlflow_export.compiler.views import View
 _PREDICATES = {"equal", "less", "less_equal"}
 
 
+@dataclass(frozen=True)
+class Coding:
+    """How a float becomes an 8-bit code. NaN becomes `low`."""
+
+    zero: int
+    low: int
+    high: int
+
+
 @dataclass(frozen=True, eq=False)
 class Expr:
     """A node of a formula. Besides arithmetic, `op` is one of:
@@ -22,6 +31,7 @@ class Expr:
     take    the element of `view`, moved by `args[0]` places in its buffer
     index   `args[0]` as a safe position on an axis; `value` is (length, whether to report misses)
     result  what the matrix product or window that owns the formula has computed
+    code    `args[0]` rounded to even, plus a zero point, within bounds: `value` is a `Coding`
     reduce  `args[0]` combined over the reduced axes by the operator `value`
     keep    `args[0]`, which is worth storing between passes over the reduced axes
     """

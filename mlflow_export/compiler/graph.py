@@ -18,11 +18,21 @@ from mlflow_export.records.manifest import TensorSpec
 
 
 @dataclass(frozen=True, eq=False)
+class Quantized:
+    """A constant as `(codes - zero) * step`. All three have its rank, and `codes` its shape."""
+
+    codes: np.ndarray
+    zero: np.ndarray
+    step: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Tensor:
     dtype: str
     shape: tuple[int, ...]
     data: np.ndarray | None = field(default=None, repr=False)
     """The value, where it is known at compile time."""
+    quantized: Quantized | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, value: Any, dtype: str | None = None) -> Tensor:
@@ -180,10 +190,10 @@ def _flops(node: Node) -> int:
     if node.op == forest_operator.NAME:
         return int(node.attrs["steps"]) * node.outputs[0].shape[0]
     if first is not None and second is not None and second.size:
-        if node.op == "Conv":
+        if node.op in ("Conv", "ConvInteger"):
             return 2 * size * math.prod(second.shape[1:])
         if node.op == "ConvTranspose":
             return 2 * first.size * math.prod(second.shape[1:])
-        if node.op in ("MatMul", "Gemm"):
+        if node.op in ("MatMul", "MatMulInteger", "Gemm"):
             return 2 * size * first.shape[0 if node.attrs.get("transA") else -1]
     return size

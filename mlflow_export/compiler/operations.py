@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
+from mlflow_export.compiler.dots import GROUP, Dot
 from mlflow_export.compiler.expressions import Expr
 from mlflow_export.compiler.views import View, merge_axes, merged
 
@@ -115,7 +116,7 @@ class Product(Producer):
     a: View
     """Axes: batch..., rows..., depth..."""
     b: View
-    """Axes: batch..., depth..., panel, column in the panel."""
+    """Axes: batch..., depth..., panel, column in the panel. A tile may span several panels."""
     batch_axes: int
     row_axes: int
     tile: Tile
@@ -130,6 +131,25 @@ class Product(Producer):
     def label(self) -> str:
         depth = list(self.a.shape[self.batch_axes + self.row_axes :])
         return f"{super().label} depth {depth} tile {self.tile.rows}x{self.tile.vectors}"
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerProduct(Product):
+    """`a` has 8-bit codes, and its last axis steps over words of four. `b` has such words."""
+
+    dot: Dot
+    tail: int
+    """The codes in the last word of that axis, unless it is full."""
+    start: View
+    """What the sums start from. Axes: batch..., column."""
+
+    @property
+    def flops(self) -> int:
+        return GROUP * super().flops
+
+    @property
+    def label(self) -> str:
+        return f"{super().label} {self.dot.name}"
 
 
 @dataclass(frozen=True)
@@ -165,6 +185,21 @@ class Window(Producer):
     @property
     def flops(self) -> int:
         return 2 * self.out.size * self.down.taps * self.across.taps
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerWindow(Window):
+    """Sums 8-bit codes, less `zero`. `weights` has words of four rows, and whole vectors."""
+
+    dot: Dot
+    zero: int
+    start: View
+    """What each channel's sums start from."""
+
+    @property
+    def label(self) -> str:
+        window = f"{self.down.taps}x{self.across.taps} stride {self.down.stride}"
+        return f"{super().label} {window} {self.dot.name}"
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ class Buffer:
     position: int = 0
     """Which input or output."""
     data: np.ndarray | None = field(default=None, repr=False)
-    """The flat content of weights."""
+    """The flat content of weights. Floats may be stored in float16, and widened as they load."""
 
     @property
     def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return np.dtype(self.dtype if self.data is None else self.data.dtype).itemsize
 
 
 @dataclass(frozen=True)

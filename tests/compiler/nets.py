@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import tempfile
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -81,14 +82,14 @@ class Net:
     def graph(self):
         return graph_of(self.model(), self.feeds)
 
-    def operations(self, cpu=HOST, winograd=True):
-        return fuse(lower(self.graph(), cpu, winograd=winograd))
+    def operations(self, cpu=HOST, winograd=True, **options):
+        return fuse(lower(self.graph(), cpu, winograd=winograd, **options))
 
     def kinds(self, cpu=HOST, **options):
         return [type(operation).__name__ for operation in self.operations(cpu, **options)]
 
-    def run(self, cpu=HOST):
-        return run(self.graph(), self.feeds, cpu)
+    def run(self, cpu=HOST, **options):
+        return run(self.graph(), self.feeds, cpu, **options)
 
     def check(self, cpu=HOST, tolerance=2e-5):
         assert_matches(self.model(), self.feeds, cpu, tolerance)
@@ -116,10 +117,12 @@ def assert_matches(model, feeds, cpu=HOST, tolerance=2e-5):
         assert_close(got, want, tolerance, spec.name)
 
 
-def run(graph, feeds, cpu):
-    """`cpu` is a `Cpu` that this machine can run, or the name of an ABI to emulate."""
-    if not isinstance(cpu, str):
-        with library_of(graph, cpu) as library:
+def run(graph, feeds, cpu, **options):
+    """`cpu` is a `Cpu` or the name of an ABI. Android's are run as the check runs them."""
+    cpu = android_cpu(cpu) if isinstance(cpu, str) else cpu
+    abi = next((abi for abi, system in ANDROID.items() if system.triple == cpu.triple), None)
+    if abi is None:
+        with library_of(graph, cpu, **options) as library:
             return library.checked_run(feeds)
     costs = dict.fromkeys(("flops", "weight_bytes", "arena_bytes"), 0)
     manifest = {
@@ -129,9 +132,12 @@ def run(graph, feeds, cpu):
         "outputs": [spec.model_dump() for spec in graph.outputs],
     }
     with tempfile.TemporaryDirectory() as name:
-        program = compile_graph(graph, android_cpu(cpu), "net", Path(name))
-        build_library(program, "net", ANDROID[cpu], Path(name, "jni", cpu))
-        return list(AbiRunner(Path(name), manifest, cpu, find_launcher(cpu)).run(feeds).values())
+        program = compile_graph(graph, cpu, "net", Path(name), **options)
+        build_library(program, "net", ANDROID[abi], Path(name, "jni", abi))
+        launcher = find_launcher(abi)
+        if cpu.extensions:
+            launcher = replace(launcher, emulator=(*launcher.emulator[:-1], "max,sve=off"))
+        return list(AbiRunner(Path(name), manifest, abi, launcher).run(feeds).values())
 
 
 def assert_close(got, want, tolerance, name=""):
@@ -143,9 +149,9 @@ def assert_close(got, want, tolerance, name=""):
 
 
 @contextmanager
-def library_of(graph, cpu=HOST):
+def library_of(graph, cpu=HOST, **options):
     with tempfile.TemporaryDirectory() as name:
-        program = compile_graph(graph, cpu, "net", Path(name))
+        program = compile_graph(graph, cpu, "net", Path(name), **options)
         yield Library(build_library(program, "net", host_platform(), Path(name)), graph)
 
 

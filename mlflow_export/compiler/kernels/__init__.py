@@ -12,13 +12,15 @@ import tvm
 from mlflow_export.compiler import operations as kinds
 from mlflow_export.compiler.cpu import Cpu
 from mlflow_export.compiler.expressions import Expr
-from mlflow_export.compiler.kernels import loops, product, serial, window, winograd
+from mlflow_export.compiler.kernels import integer_window, loops, product, serial, window, winograd
 from mlflow_export.compiler.kernels.builder import Kernel, Pointer
 from mlflow_export.compiler.operations import Operation
 from mlflow_export.compiler.program import Step
 from mlflow_export.compiler.views import View
 
 _SCHEDULES: dict[type[Operation], Callable[[Kernel, Any], None]] = {
+    kinds.IntegerProduct: product.emit,
+    kinds.IntegerWindow: integer_window.emit,
     kinds.Loops: loops.emit,
     kinds.Product: product.emit,
     kinds.RunningSum: serial.emit_running_sum,
@@ -113,7 +115,7 @@ def _signature(operation: Operation) -> tuple[Hashable, tuple[Pointer, ...]]:
     def describe(value: Any) -> Hashable:
         if isinstance(value, View):
             slot = pointers.setdefault((value.buffer, value.offset), len(pointers))
-            return slot, value.dtype, value.shape, value.strides
+            return slot, value.dtype, value.buffer.itemsize, value.shape, value.strides
         if isinstance(value, Expr):
             numbers = {node: number for number, node in enumerate(value.nodes())}
             return tuple(

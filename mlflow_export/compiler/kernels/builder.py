@@ -29,6 +29,7 @@ _LEAST_SHARED_WORK = 8192
 class Memory:
     tir: Any
     dtype: str
+    itemsize: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Kernel:
         self._scratch = _pointer()
         self._range = [tirx.Var(name, "int32") for name in ("first", "end")]
         self._memory = {
-            pointer: self._declare(parameter, pointer[0].dtype)
+            pointer: self._declare(parameter, pointer[0].dtype, pointer[0].itemsize)
             for pointer, parameter in zip(pointers, self._parameters, strict=True)
         }
         self._misses: dict[int, Variable] = {}
@@ -220,13 +221,20 @@ class Kernel:
         stored = values.cast(values.spread(value, variable.lanes), _stored_as(value.dtype))
         self._add(tirx.BufferStore(variable.tir, stored.tir, [0]))
 
+    def multiply_add(self, total: Variable, a: Value, b: Value) -> None:
+        factors = [a, b, total.value]
+        if total.dtype == "float16" and "fullfp16" not in self.cpu.extensions:
+            # A twin rounds once, as the processor that it stands for does.
+            factors = [values.cast(factor, "float32") for factor in factors]
+        self.assign(total, values.cast(values.multiply_add(*factors), total.dtype))
+
     def memory(self, view: View) -> Memory:
         """Return the memory that starts at a view's first element."""
         return self._memory[view.buffer, view.offset]
 
     def stack(self, dtype: str, count: int) -> Memory:
         """Return a small array."""
-        return Memory(self._allocate(dtype, count), dtype)
+        return Memory(self._allocate(dtype, count), dtype, np.dtype(dtype).itemsize)
 
     def scratch(self, dtype: str, count: int) -> Memory:
         """Return an array in the thread's own working memory."""
@@ -240,9 +248,13 @@ class Kernel:
         return self.gather(memory, self.places(at, lanes, stride))
 
     def gather(self, memory: Memory, places: Value) -> Value:
-        stored = Value(
-            tirx.BufferLoad(memory.tir, [places.tir]), _stored_as(memory.dtype), places.lanes
-        )
+        dtype = _stored_as(memory.dtype, memory.itemsize)
+        stored = Value(tirx.BufferLoad(memory.tir, [places.tir]), dtype, places.lanes)
+        if dtype == "uint16" != memory.dtype:
+            stored = self.let(stored)
+            widens = self.cpu.triple.startswith("aarch64") or "f16c" in self.cpu.features
+            half = values.reinterpret(stored, "float16") if widens else values.widened(stored)
+            stored = values.cast(half, "float32")
         return self.let(values.cast(stored, memory.dtype))
 
     def store(self, memory: Memory, at: Index, value: Value, stride: int = 1) -> None:
@@ -265,13 +277,13 @@ class Kernel:
         call = tirx.call_llvm_intrin("void", "llvm.prefetch", address, read, second_level, data)
         self._add(tirx.Evaluate(call))
 
-    def _declare(self, start: Any, dtype: str) -> Memory:
-        stored = _stored_as(dtype)
+    def _declare(self, start: Any, dtype: str, itemsize: int = 0) -> Memory:
+        stored = _stored_as(dtype, itemsize)
         # Callers' buffers have only their type's alignment, and a view can start anywhere.
         alignment = np.dtype(stored).itemsize
         buffer = tirx.decl_buffer((2**31 - 1,), stored, "m", data_alignment=alignment, layout=None)
         self._add(tirx.DeclBuffer(buffer, data=start))
-        return Memory(buffer, dtype)
+        return Memory(buffer, dtype, alignment)
 
     def _allocate(self, dtype: str, count: int) -> Any:
         buffer = tirx.decl_buffer(
@@ -291,8 +303,10 @@ def offset(index: Sequence[Index], strides: Sequence[int]) -> Index:
     return sum((term for term in terms if not isinstance(term, int)), start=0) + known
 
 
-def _stored_as(dtype: str) -> str:
+def _stored_as(dtype: str, itemsize: int = 0) -> str:
     """TVM loads a stored boolean as a byte, and goes on to use it as a bit."""
+    if 0 < itemsize < np.dtype(dtype).itemsize:
+        return "uint16"  # The bits of a float16.
     return "uint8" if dtype == "bool" else dtype
 
 

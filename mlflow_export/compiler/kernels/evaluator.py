@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from mlflow_export.compiler.expressions import Expr
-from mlflow_export.compiler.kernels import functions, values
+from mlflow_export.compiler.kernels import coding, functions, values
 from mlflow_export.compiler.kernels.builder import Index, Kernel, offset
 from mlflow_export.compiler.kernels.values import Value, binary, cast, choose, number
 from mlflow_export.compiler.operations import Producer
@@ -64,6 +65,8 @@ class Evaluator:
                 return self._position(args[0], *expr.value)
             case "cast":
                 return _convert(args[0], expr.dtype)
+            case "code":
+                return coding.encode(self.kernel, args, expr.value, expr.dtype)[0]
             case "bits":
                 return values.reinterpret(args[0], expr.dtype)
             case "where":
@@ -150,17 +153,16 @@ def store_tile(
     lanes = sums[0][0].lanes
     results = [node for node in producer.expr.nodes() if node.op == "result"]
 
-    def store_row(n: Index, vectors: Sequence[Value]) -> None:
+    def evaluators(n: Index, vectors: Sequence[Value]) -> Iterator[Evaluator]:
         leading = kernel.unravel(row + n, producer.out.shape[:-1])
         for start, vector in zip(range(0, columns, lanes), vectors, strict=True):
             count = min(lanes, columns - start)
             known = dict.fromkeys(results, values.lanes_of(vector, 0, count))
-            evaluator = Evaluator(kernel, [*leading, column + start], -1, count, known)
-            evaluator.store(producer.out, producer.expr)
+            yield Evaluator(kernel, [*leading, column + start], -1, count, known)
 
     if len(sums) == 1 or is_light(producer):
-        for n, vectors in enumerate(sums):
-            store_row(n, vectors)
+        each = (own for n, vectors in enumerate(sums) for own in evaluators(n, vectors))
+        _store_all(producer, each)
         return
     width = len(sums[0]) * lanes
     spilled = kernel.stack(sums[0][0].dtype, len(sums) * width)
@@ -168,10 +170,23 @@ def store_tile(
         for position, vector in enumerate(vectors):
             kernel.store(spilled, n * width + position * lanes, vector)
     for n in kernel.loop(len(sums)):
-        store_row(
-            n,
-            [kernel.load(spilled, n * width + at * lanes, v.lanes) for at, v in enumerate(sums[0])],
-        )
+        vectors = [
+            kernel.load(spilled, n * width + at * lanes, v.lanes) for at, v in enumerate(sums[0])
+        ]
+        _store_all(producer, evaluators(n, vectors))
+
+
+def _store_all(producer: Producer, evaluators: Iterator[Evaluator]) -> None:
+    """Codes are narrowed several vectors at a time, which takes fewer instructions."""
+    out, expr = producer.out, producer.expr
+    while group := list(itertools.islice(evaluators, coding.TOGETHER)):
+        if expr.op == "code":
+            floats = [values.spread(own(expr.args[0]), own.lanes) for own in group]
+            codes = coding.encode(group[0].kernel, floats, expr.value, expr.dtype)
+            for own, vector in zip(group, codes, strict=True):
+                own.known[expr] = vector
+        for own in group:
+            own.store(out, expr)
 
 
 def is_light(producer: Producer) -> bool:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from mlflow_export.compiler.dots import GROUP
 from mlflow_export.compiler.kernels import values
 from mlflow_export.compiler.kernels.builder import Index, Kernel, offset
 from mlflow_export.compiler.kernels.evaluator import store_tile
-from mlflow_export.compiler.kernels.tile import Factor, Lookahead, multiply
+from mlflow_export.compiler.kernels.integer_tile import multiply_codes
+from mlflow_export.compiler.kernels.tile import Factor, Panels, multiply
 from mlflow_export.compiler.kernels.values import Value
-from mlflow_export.compiler.operations import Product
+from mlflow_export.compiler.operations import IntegerProduct, Product
 from mlflow_export.compiler.views import View, merge_axes, merged
 
 _FEWEST_TASKS = 8
@@ -42,16 +44,18 @@ class _Schedule:
             for strides in (a.strides[leading:], b.strides[batch:-2])
         ]
         runs = merge_axes(sides, range(sides[0].rank)) or [[]]
-        self.a_depth, self.b_depth = (merged(side, runs) for side in sides)
+        self.integers = product if isinstance(product, IntegerProduct) else None
+        self.a_depth, self.b_depth = sides if self.integers else (merged(s, runs) for s in sides)
         self.slices: tuple[int, ...] = ()
         """The sizes of the first axes of the depth, where those are looped over outside a tile."""
-        self.itemsize = a.buffer.itemsize
-        self.lanes = kernel.cpu.lanes(a.dtype)
+        self.itemsize = b.buffer.itemsize
+        self.dtype = next(node.dtype for node in product.expr.nodes() if node.op == "result")
+        self.lanes = min(kernel.cpu.lanes(b.dtype), b.shape[-1])
         self.width = self.tile.vectors * self.lanes
         self.panels = math.ceil(product.columns / self.width)
         self.per_line = math.ceil(self.tile.line / self.tile.rows)
         self.tiles = self.per_line * (self.rows // self.tile.line)
-        self.work = product.flops / 2 / self.lanes
+        self.work = a.size * product.columns / self.lanes
 
     def by_rows(self) -> None:
         """All of `b` stays in cache, so `a` and the result stream past it once."""
@@ -66,7 +70,8 @@ class _Schedule:
     def by_panels(self) -> None:
         """A block of `a` stays in cache while the panels of `b` stream past it."""
         kernel, a = self.kernel, self.product.a
-        a_bytes = min(self.a_depth.size * self.rows, a.buffer.size) * self.itemsize
+        codes = self.a_depth.size * self.rows * (GROUP if self.integers else 1)
+        a_bytes = min(codes, a.buffer.size) * a.buffer.itemsize
         blocks = min(math.ceil(a_bytes / (kernel.cpu.cache_bytes / 2)), math.ceil(self.tiles / 8))
         block = math.ceil(self.tiles / blocks)
         shape = [*self.batch, math.ceil(self.tiles / block), self.panels, block]
@@ -86,7 +91,7 @@ class _Schedule:
         axis = next((n for n in range(len(shape)) if math.prod(shape[n + 1 :]) <= most), 0)
         inner = math.prod(shape[axis + 1 :])
         length = max(n for n in range(1, most // inner + 1) if shape[axis] % n == 0)
-        if length * inner < _SHORTEST_SLICE:
+        if length * inner < _SHORTEST_SLICE or (self.integers and self.integers.tail):
             return False
         self.slices = (*shape[:axis], shape[axis] // length)
         sliced = (*self.slices, length, *shape[axis + 1 :])
@@ -95,17 +100,19 @@ class _Schedule:
 
     def by_slices(self) -> None:
         """Not even one panel stays in cache, so a block's sums wait in memory between slices."""
-        kernel, dtype, size = self.kernel, self.product.a.dtype, self.tile.rows * self.width
+        kernel, size = self.kernel, self.tile.rows * self.width
         wanted = math.ceil(_FEWEST_TASKS / (math.prod(self.batch) * self.panels))
         blocks = max(math.ceil(self.rows / 256), min(wanted, self.tiles // 4))
         block = math.ceil(self.tiles / blocks)
-        waiting = kernel.scratch(dtype, block * size)
+        waiting = kernel.scratch(self.dtype, block * size)
         shape = [*self.batch, math.ceil(self.tiles / block), self.panels]
         for *batch, number, panel in kernel.tasks(shape, self.work):
             count = kernel.least(block, self.tiles - number * block)
-            for n in kernel.loop(block * size // self.lanes):
-                kernel.store(waiting, n * self.lanes, values.number(0, dtype, self.lanes))
             for columns in kernel.piece(panel, self.product.columns, self.width):
+                start = self._start(batch, panel, columns)
+                for row in kernel.loop(block * self.tile.rows):
+                    for n, vector in enumerate(start):
+                        kernel.store(waiting, row * self.width + n * self.lanes, vector)
                 for part, position in kernel.loops([math.prod(self.slices), count]):
                     for first, height in self._rows_of(number * block + position):
                         places = [
@@ -139,6 +146,14 @@ class _Schedule:
         starts = range(0, columns, self.lanes)
         return [self.lanes if self.product.packed else min(self.lanes, columns - n) for n in starts]
 
+    def _start(self, batch: list[Index], panel: Index, columns: int) -> list[Value]:
+        """Return what a row of sums starts from."""
+        if self.integers is None:
+            return [values.number(0, self.dtype, lanes) for lanes in self._widths(columns)]
+        start = self.integers.start
+        memory, at = self.kernel.memory(start), offset(batch, start.strides) + panel * self.width
+        return [self.kernel.load(memory, at + n, self.lanes) for n in range(0, columns, self.lanes)]
+
     def _multiply(
         self,
         batch: list[Index],
@@ -166,12 +181,15 @@ class _Schedule:
             rows = [start + n * self.row_stride for n in range(height)]
         else:
             rows = [row_start(first + n) for n in range(height)]
-        vectors = [panel * b.strides[-2] + at for at in range(0, columns, self.lanes)]
+        panels = Panels(b.shape[-1], b.strides[-2], self.width, self.lanes)
+        vectors = panels.vectors(kernel, panel, columns)
         left, right = factor(a, self.a_depth, rows), factor(b, self.b_depth, vectors)
         ahead = None
         if self.product.packed and turn[1] > 1:
-            following = kernel.named(right.starts[0] + math.prod(depth) * self.width)
-            ahead = Lookahead(following, self.width, *turn)
+            ahead = panels.ahead(kernel, right, math.prod(depth), *turn, across=not self.slices)
+        if self.integers:
+            before = before or [self._start(batch, panel, columns)] * height
+            return multiply_codes(kernel, self.integers, depth, left, right, ahead, before)
         return multiply(kernel, depth, left, right, self._widths(columns), ahead, before)
 
     def _store(

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from mlflow_export.compiler.cpu import Cpu
 from mlflow_export.compiler.kernels import values
-from mlflow_export.compiler.kernels.builder import Index, Kernel, Memory, offset
+from mlflow_export.compiler.kernels.builder import Index, Kernel, Memory, Variable, offset
 from mlflow_export.compiler.kernels.values import Value
 
 _CACHE_LINE = 64
 _LONGEST_UNROLLED = 9
+_LONGEST_HALF_SUM = 128
+"""A float16 sum loses bits with each term, so after this many it moves to a float32 one."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,39 @@ class Factor:
 class Lookahead:
     """The weights that come next. Each tile fetches its share of them as it works."""
 
-    start: Index
+    starts: Sequence[Index]
+    """One for each panel."""
     width: int
     tile: Index
     tiles: int
+
+
+@dataclass(frozen=True)
+class Panels:
+    """The right factor's columns lie in panels. A tile takes several of them, or a part of one."""
+
+    columns: int
+    stride: int
+    tile_columns: int
+    lanes: int
+
+    def vectors(self, kernel: Kernel, number: Index, columns: int) -> list[Index]:
+        """Return where each vector starts, for the tile `number` across."""
+        if (parts := self.columns // self.tile_columns) > 1:
+            panel = kernel.quotient(number, parts)
+            first = panel * self.stride + (number - panel * parts) * self.tile_columns
+        else:
+            first = number * (self.tile_columns // self.columns * self.stride)
+        places = (divmod(at, self.columns) for at in range(0, columns, self.lanes))
+        return [first + panel * self.stride + column for panel, column in places]
+
+    def ahead(
+        self, kernel: Kernel, b: Factor, depth: int, tile: Index, tiles: int, across: bool
+    ) -> Lookahead:
+        """Look at the next tile `across`, or else at the same panels' next `depth` steps."""
+        firsts = b.starts[:: self.columns // self.lanes]
+        step = len(firsts) * self.stride if across else depth * self.columns
+        return Lookahead([kernel.named(at + step) for at in firsts], self.columns, tile, tiles)
 
 
 def multiply(
@@ -45,10 +75,11 @@ def multiply(
     ahead: Lookahead | None,
     initial: Sequence[Sequence[Value]] | None = None,
 ) -> list[list[Value]]:
-    """Return a tile of sums: for each row, a vector of each of `widths`."""
+    """Return a tile of sums: for each row, a vector of each of `widths`. None is float16."""
     dtype = a.memory.dtype
-    initial = initial or [[values.number(0, dtype, n) for n in widths] for _ in a.starts]
-    sums = [[kernel.variable(value) for value in row] for row in initial]
+    zeros = [[values.number(0, dtype, n) for n in widths] for _ in a.starts]
+    is_half = dtype == "float16"
+    sums = [[kernel.variable(x) for x in row] for row in (zeros if is_half else initial or zeros)]
     by_lane = kernel.cpu.multiplies_by_lane and a.strides[-1] == 1
     group = kernel.cpu.lanes(dtype) if by_lane else 1
     unrolled = group if by_lane else _unrolling(kernel.cpu, len(sums), len(widths), depth[-1])
@@ -69,18 +100,56 @@ def multiply(
                     else kernel.load(a.memory, a_starts[n] + a_at)
                 )
                 for total, y in zip(row, right, strict=True):
-                    kernel.assign(total, values.multiply_add(x, y, total.value))
+                    kernel.multiply_add(total, x, y)
 
-    for outer in kernel.loops(depth[:-1]):
-        for start, count in kernel.pieces(depth[-1], unrolled):
+    def run(outer: Sequence[Index], first: Index, length: int) -> None:
+        for position, count in kernel.pieces(length, unrolled):
+            start = first + position
             if ahead is not None:
-                _prefetch(kernel, b.memory, ahead, depth, [*outer, start], count)
+                prefetch(kernel, b.memory, ahead, depth, [*outer, start], count)
             if count == group:
                 steps([*outer, start], group)
                 continue
             for step in kernel.loop(count) if by_lane else range(count):
                 steps([*outer, start + step], 1)
-    return [[kernel.let(total.value) for total in row] for row in sums]
+
+    if is_half and (initial or math.prod(depth) > _LONGEST_HALF_SUM):
+        wide = _WideSums(kernel, sums, initial or zeros)
+        for outer in kernel.loops(depth[:-1]):
+            for first, length in kernel.pieces(depth[-1], _LONGEST_HALF_SUM):
+                run(outer, first, length)
+                wide.take()
+        return wide.values()
+    for outer in kernel.loops(depth[:-1]):
+        run(outer, 0, depth[-1])
+    dtype = "float32" if is_half else dtype
+    return [[kernel.let(values.cast(total.value, dtype)) for total in row] for row in sums]
+
+
+class _WideSums:
+    """The float32 sums behind a tile of float16 ones. They wait in memory."""
+
+    def __init__(
+        self, kernel: Kernel, sums: list[list[Variable]], initial: Sequence[Sequence[Value]]
+    ) -> None:
+        self.kernel, self.sums = kernel, sums
+        flat, lanes = [total for row in sums for total in row], sums[0][0].lanes
+        self.places = {total: n * lanes for n, total in enumerate(flat)}
+        self.memory = kernel.scratch("float32", len(flat) * lanes)
+        for total, value in zip(flat, itertools.chain(*initial), strict=True):
+            kernel.store(self.memory, self.places[total], values.cast(value, "float32"))
+
+    def take(self) -> None:
+        for total, at in self.places.items():
+            added = values.binary("add", self._load(total), values.cast(total.value, "float32"))
+            self.kernel.store(self.memory, at, added)
+            self.kernel.assign(total, values.number(0, total.dtype))
+
+    def values(self) -> list[list[Value]]:
+        return [[self._load(total) for total in row] for row in self.sums]
+
+    def _load(self, total: Variable) -> Value:
+        return self.kernel.load(self.memory, self.places[total], total.lanes)
 
 
 def _unrolling(cpu: Cpu, height: int, width: int, depth: int) -> int:
@@ -92,7 +161,7 @@ def _unrolling(cpu: Cpu, height: int, width: int, depth: int) -> int:
     return depth if depth <= _LONGEST_UNROLLED and height * width < 16 else 2
 
 
-def _prefetch(
+def prefetch(
     kernel: Kernel,
     memory: Memory,
     ahead: Lookahead,
@@ -102,6 +171,7 @@ def _prefetch(
 ) -> None:
     share = math.ceil(ahead.width / ahead.tiles)
     done = offset(index, [math.prod(depth[axis + 1 :]) for axis in range(len(depth))])
-    at = ahead.start + (ahead.tile * math.prod(depth) + done) * share
-    for line in range(0, count * share, _CACHE_LINE // np.dtype(memory.dtype).itemsize):
-        kernel.prefetch(memory, at + line)
+    at = (ahead.tile * math.prod(depth) + done) * share
+    for start in ahead.starts:
+        for line in range(0, count * share, _CACHE_LINE // memory.itemsize):
+            kernel.prefetch(memory, start + at + line)

@@ -61,9 +61,11 @@ def number(value: Any, dtype: str, lanes: int = 1) -> Value:
 
 
 def spread(value: Value, lanes: int) -> Value:
-    """Repeat a scalar in each lane."""
+    """Repeat a scalar, or a short vector, until it has `lanes`."""
     if value.lanes == lanes:
         return value
+    if value.lanes > 1:
+        return shuffled([value] * -(-lanes // value.lanes), range(lanes))
     return Value(tirx.Broadcast(value.tir, lanes), value.dtype, lanes)
 
 
@@ -139,13 +141,23 @@ def cast(value: Value, dtype: str) -> Value:
 
 
 def reinterpret(value: Value, dtype: str) -> Value:
-    return Value(tirx.reinterpret(vector_type(dtype, value.lanes), value.tir), dtype, value.lanes)
+    """Return the same bits, in as many lanes as they fill."""
+    if dtype == value.dtype:
+        return value
+    lanes = value.lanes * np.dtype(value.dtype).itemsize // np.dtype(dtype).itemsize
+    return Value(tirx.reinterpret(vector_type(dtype, lanes), value.tir), dtype, lanes)
+
+
+def call(name: str, dtype: str, lanes: int, *args: Value) -> Value:
+    """Call one of LLVM's intrinsics."""
+    operands = (value.tir for value in args)
+    made = tirx.call_llvm_pure_intrin(vector_type(dtype, lanes), f"llvm.{name}", *operands)
+    return Value(made, dtype, lanes)
 
 
 def intrinsic(name: str, *args: Value) -> Value:
     first, *_ = values = alike(*args)
-    call = tirx.call_llvm_pure_intrin(first.type, f"llvm.{name}", *(v.tir for v in values))
-    return Value(call, first.dtype, first.lanes)
+    return call(name, first.dtype, first.lanes, *values)
 
 
 def multiply_add(a: Value, b: Value, c: Value) -> Value:
@@ -156,15 +168,34 @@ def multiply_add(a: Value, b: Value, c: Value) -> Value:
 def lanes_of(value: Value, start: int, count: int = 1) -> Value:
     if count == value.lanes:
         return value
-    picked = [tirx.IntImm("int32", lane) for lane in range(start, start + count)]
-    return Value(tirx.Shuffle([value.tir], picked), value.dtype, count)
+    return shuffled([value], range(start, start + count))
 
 
-def joined(scalars: Sequence[Value]) -> Value:
-    if len(scalars) == 1:
-        return scalars[0]
-    order = [tirx.IntImm("int32", lane) for lane in range(len(scalars))]
-    return Value(tirx.Shuffle([s.tir for s in scalars], order), scalars[0].dtype, len(scalars))
+def shuffled(parts: Sequence[Value], order: Sequence[int]) -> Value:
+    """Pick from the lanes of all `parts`, which are counted through."""
+    picked = [tirx.IntImm("int32", lane) for lane in order]
+    return Value(tirx.Shuffle([part.tir for part in parts], picked), parts[0].dtype, len(picked))
+
+
+def joined(parts: Sequence[Value]) -> Value:
+    if len(parts) == 1:
+        return parts[0]
+    return shuffled(parts, range(sum(part.lanes for part in parts)))
+
+
+def widened(bits: Value) -> Value:
+    """Turn finite float16 numbers, given as uint16, into float32 without a library call."""
+    wide = cast(bits, "uint32")
+
+    def moved(mask: int, places: int) -> Value:
+        kept = binary("and", wide, number(mask, "uint32"))
+        return binary("shift_left", kept, number(places, "uint32"))
+
+    size = reinterpret(binary("add", moved(0x7FFF, 13), number(112 << 23, "uint32")), "float32")
+    # A subnormal number has no leading 1. For all others this is the larger of the two.
+    subnormal = binary("sub", binary("add", size, size), number(2.0**-14, "float32"))
+    size = choose(binary("less", subnormal, size), subnormal, size)
+    return reinterpret(binary("or", reinterpret(size, "uint32"), moved(0x8000, 16)), "float32")
 
 
 def libm(name: str, *args: Value) -> Value:
@@ -175,7 +206,7 @@ def libm(name: str, *args: Value) -> Value:
         tirx.call_pure_extern(first.dtype, symbol, *(lanes_of(v, lane).tir for v in values))
         for lane in range(first.lanes)
     ]
-    return joined([Value(call, first.dtype) for call in calls])
+    return joined([Value(made, first.dtype) for made in calls])
 
 
 def combine(op: str, total: Value, value: Value) -> Value:

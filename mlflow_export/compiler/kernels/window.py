@@ -26,13 +26,14 @@ Taps = tuple[tuple[int, int, int], ...]
 def emit(kernel: Kernel, window: Window) -> None:
     x, down, across = window.x, window.down, window.across
     lanes = kernel.cpu.lanes(x.dtype)
+    widest = max(min(_WIDEST_TILE, kernel.cpu.registers - across.taps - 2), 4)
     for image, y in kernel.tasks([x.shape[0], down.count], window.flops / lanes):
         top = y * down.stride - down.before
         first = kernel.quotient(kernel.most(down.dilation - 1 - top, 0), down.dilation)
         end = kernel.quotient(kernel.most(x.shape[1] + down.dilation - 1 - top, 0), down.dilation)
         rows = first, kernel.least(end, down.taps)
         start = 0
-        for (width, taps), same in itertools.groupby(_tiles(kernel, window)):
+        for (width, taps), same in itertools.groupby(tiles_across(window, widest)):
             count = len(list(same))
             for tile in kernel.loop(count):
                 pixel = start + tile * width
@@ -45,9 +46,9 @@ def emit(kernel: Kernel, window: Window) -> None:
             start += count * width
 
 
-def _tiles(kernel: Kernel, window: Window) -> list[tuple[int, Taps]]:
+def tiles_across(window: Window, widest: int) -> list[tuple[int, Taps]]:
+    """Cut a row of the result into tiles; return the pixels and the products of each."""
     across = window.across
-    widest = max(min(_WIDEST_TILE, kernel.cpu.registers - across.taps - 2), 4)
     width = math.ceil(across.count / math.ceil(across.count / widest))
     tiles = []
     for start in range(0, across.count, width):
@@ -94,8 +95,10 @@ def _combine(
                 if not factors:
                     total = values.combine(window.combine, total, value)
                 elif value.is_float:
-                    total = values.multiply_add(value, factors[tap], total)
+                    kernel.multiply_add(sums[pixel], value, factors[tap])
+                    continue
                 else:
                     total = values.binary("add", values.binary("mul", value, factors[tap]), total)
                 kernel.assign(sums[pixel], total)
-    return [kernel.let(total.value) for total in sums]
+    dtype = "float32" if x.dtype == "float16" else x.dtype
+    return [kernel.let(values.cast(total.value, dtype)) for total in sums]

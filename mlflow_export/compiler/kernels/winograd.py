@@ -11,7 +11,7 @@ import numpy as np
 from mlflow_export.compiler.kernels import values
 from mlflow_export.compiler.kernels.builder import Index, Kernel, Memory, offset
 from mlflow_export.compiler.kernels.evaluator import store_tile
-from mlflow_export.compiler.kernels.tile import Factor, Lookahead, multiply
+from mlflow_export.compiler.kernels.tile import Factor, Panels, multiply
 from mlflow_export.compiler.kernels.values import Value, binary, number
 from mlflow_export.compiler.operations import Patches, Winograd, WinogradInput
 from mlflow_export.compiler.views import View
@@ -45,7 +45,8 @@ def emit_input(kernel: Kernel, operation: WinogradInput) -> None:
 
 def emit(kernel: Kernel, conv: Winograd) -> None:
     x, patches = conv.x, conv.patches
-    panels, _, channels, width = conv.weights.shape
+    channels, width = x.shape[-1], conv.tile.vectors * kernel.cpu.lanes()
+    panels = math.ceil(conv.columns / width)
     blocks = math.ceil(patches.count / patches.block)
     work = conv.flops / kernel.cpu.lanes()
     products = _Points.in_scratch(kernel, patches, width)
@@ -78,16 +79,18 @@ def _panel(
 ) -> None:
     """Compute one panel of filters for the block of squares that is in `points` from `start` on."""
     patches, weights, height, lanes = conv.patches, conv.weights, conv.tile.rows, kernel.cpu.lanes()
-    _, point_count, channels, width = weights.shape
+    _, point_count, channels, stored = weights.shape
+    width = conv.tile.vectors * lanes
+    panels = Panels(stored, weights.strides[0], width, lanes)
     first = block * patches.block
     squares = kernel.least(patches.block, patches.count - first)
     tiles = math.ceil(patches.block / height)
     vectors = range(0, columns, lanes)
     for point in kernel.loop(point_count):
-        at = kernel.named(offset([panel, point], weights.strides))
-        right = Factor(kernel.memory(weights), [at + column for column in vectors], [width])
+        starts = [at + point * weights.strides[1] for at in panels.vectors(kernel, panel, columns)]
+        right = Factor(kernel.memory(weights), starts, [stored])
         for tile in kernel.loop(kernel.quotient(squares + height - 1, height)):
-            ahead = Lookahead(at + channels * width, width, tile, tiles)
+            ahead = panels.ahead(kernel, right, channels, tile, tiles, across=False)
             # Blocks are whole tiles, so only the image's last tile can be short.
             overall = kernel.quotient(first, height) + tile
             for rows in kernel.piece(overall, patches.count, height):

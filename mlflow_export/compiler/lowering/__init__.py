@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from mlflow_export.compiler.cpu import Cpu
 from mlflow_export.compiler.expressions import load
-from mlflow_export.compiler.graph import Graph, Tensor
+from mlflow_export.compiler.graph import Graph, Node
 from mlflow_export.compiler.lowering import (
     convolution,
     elementwise,
@@ -12,11 +14,14 @@ from mlflow_export.compiler.lowering import (
     movement,
     pooling,
     products,
+    quantized,
     reductions,
     resampling,
     trees,
 )
+from mlflow_export.compiler.lowering.halves import half_factors, stored_in_half
 from mlflow_export.compiler.lowering.plan import Plan, Rule, computed_as
+from mlflow_export.compiler.lowering.tensors import Codes, Tensors
 from mlflow_export.compiler.operations import Operation
 from mlflow_export.compiler.views import Buffer, View
 
@@ -34,28 +39,24 @@ OPERATORS: dict[str, Rule] = {
 
 
 def lower(graph: Graph, cpu: Cpu, *, winograd: bool, half: bool = False) -> list[Operation]:
-    plan = Plan(cpu, winograd, half)
-    views: dict[Tensor, View] = {}
-
-    def view_of(tensor: Tensor) -> View:
-        if tensor not in views:
-            assert tensor.data is not None
-            views[tensor] = View.of(tensor.data.astype(computed_as(tensor.dtype), copy=False))
-        return views[tensor]
-
+    plan = Plan(cpu, winograd)
+    tensors = Tensors(plan, graph, OPERATORS)
     for position, tensor in enumerate(graph.sources):
         view = View.dense(Buffer(tensor.dtype, tensor.size, "input", position), tensor.shape)
-        views[tensor] = plan.cast(view, computed_as(tensor.dtype))
+        tensors.made[tensor] = plan.cast(view, computed_as(tensor.dtype))
     for node in graph.nodes:
-        if node.op not in OPERATORS:
-            raise node.unsupported("there is no kernel for it")
-        made = OPERATORS[node.op](plan, node, *(t and view_of(t) for t in node.inputs))
-        for tensor, view in zip(
-            node.outputs, [made] if isinstance(made, View) else made, strict=False
-        ):
-            assert (view.dtype, view.shape) == (computed_as(tensor.dtype), tensor.shape), node.op
-            views[tensor] = view
+        tensors.made.update(zip(node.outputs, _lower_node(tensors, node), strict=False))
     for position, tensor in enumerate(graph.results):
         out = View.dense(Buffer(tensor.dtype, tensor.size, "output", position), tensor.shape)
-        plan.write(out, load(view_of(tensor)).cast(tensor.dtype))
-    return plan.operations
+        plan.write(out, load(tensors.view(tensor)).cast(tensor.dtype))
+    return stored_in_half(plan.operations) if half else plan.operations
+
+
+def _lower_node(tensors: Tensors, node: Node) -> Sequence[View | Codes]:
+    if node.op in quantized.RULES and (made := quantized.RULES[node.op](tensors, node)):
+        return made if isinstance(made, list) else [made]
+    in_half = tensors.plan.cpu.computes_in_half
+    views = tensors.apply(node, half_factors(tensors, node) if in_half else None)
+    for tensor, view in zip(node.outputs, views, strict=False):
+        assert (view.dtype, view.shape) == (computed_as(tensor.dtype), tensor.shape), node.op
+    return views

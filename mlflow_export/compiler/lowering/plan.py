@@ -10,6 +10,7 @@ import numpy as np
 from mlflow_export.compiler.cpu import Cpu
 from mlflow_export.compiler.expressions import Expr, const, load, take
 from mlflow_export.compiler.operations import Loops, Operation, spanned
+from mlflow_export.compiler.tiling import shared_panel
 from mlflow_export.compiler.views import View
 
 Rule = Callable[..., View | Sequence[View]]
@@ -17,13 +18,21 @@ Rule = Callable[..., View | Sequence[View]]
 
 
 class Plan:
-    def __init__(self, cpu: Cpu, winograd: bool, half: bool = False) -> None:
+    def __init__(self, cpu: Cpu, winograd: bool) -> None:
         self.cpu = cpu
         self.winograd = winograd
-        self.half = half
         self.operations: list[Operation] = []
         self.packed: dict[object, View] = {}
         """Rearranged weights, so that the steps of an unrolled loop share them."""
+
+    @property
+    def lanes(self) -> int:
+        """Those of float32, for every choice that changes how weights are stored."""
+        return (self.cpu.family or self.cpu).lanes()
+
+    def panel(self) -> int:
+        """Return the columns in a panel of float weights, or 0 if the tile may choose."""
+        return shared_panel(self.cpu) if self.cpu.family else 0
 
     def add(self, operation: Operation) -> None:
         if operation.out.size:
@@ -100,7 +109,7 @@ class Plan:
 
 
 def computed_as(dtype: str) -> str:
-    """Half precision is only a way to store inputs and outputs."""
+    """Only layers compute in half precision, and they give float32 too."""
     return "float32" if dtype == "float16" else dtype
 
 

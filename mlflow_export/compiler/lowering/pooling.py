@@ -36,16 +36,16 @@ def _max_pool(plan: Plan, node: Node, x: View) -> list[View]:
     order = [0, 1, *range(2, x.rank)[:: -1 if node.attrs.get("storage_order") else 1]]
     numbers = View.dense(View.of(np.arange(x.size, dtype=np.int32)).buffer, x.shape, order)
     nowhere = extreme("min", "int32")
-    windows = unfolded(plan, channels_last(x), slides, extreme("max", x.dtype))
-    places = unfolded(plan, channels_last(numbers), slides, nowhere)
+    windows = unfolded(plan, channels_last(x), slides, const(extreme("max", x.dtype), x.dtype))
+    places = unfolded(plan, channels_last(numbers), slides, const(nowhere, "int32"))
     value, peak = load(windows), load(channels_last(best).insert(x.rank - 1, len(slides)))
     first = where(value.equals(peak) | value.is_nan(), load(places), nowhere).reduce("min")
     found = plan.reduce(first.cast("int64"), windows.shape, range(x.rank - 1, windows.rank - 1))
     return [best, channels_first(found.split(channels_last(best).shape))]
 
 
-def _average_pool(plan: Plan, node: Node, x: View) -> View:
-    slides = slides_of(node, x, node.attrs["kernel_shape"])
+def average_shares(node: Node, x: View, slides: Sequence[Slide]) -> np.ndarray:
+    """Return what the sum of each window is multiplied by."""
     counts = []
     for axis, (slide, size) in enumerate(zip(slides, x.shape[2:], strict=True)):
         low, high = 0, size
@@ -57,8 +57,12 @@ def _average_pool(plan: Plan, node: Node, x: View) -> View:
         starts = np.arange(slide.count) * slide.stride - slide.before
         places = starts[:, None] + np.arange(slide.taps) * slide.dilation
         counts.append(((places >= low) & (places < high)).sum(axis=1))
-    shares = 1 / np.maximum(reduce(np.multiply.outer, counts), 1)
-    sums = _pool(plan, x, slides, "add")
+    return np.asarray(1 / np.maximum(reduce(np.multiply.outer, counts), 1))
+
+
+def _average_pool(plan: Plan, node: Node, x: View) -> View:
+    slides = slides_of(node, x, node.attrs["kernel_shape"])
+    sums, shares = _pool(plan, x, slides, "add"), average_shares(node, x, slides)
     return plan.compute(load(sums) * load(View.of(shares.astype(x.dtype))), sums.shape)
 
 

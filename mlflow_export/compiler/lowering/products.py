@@ -21,6 +21,7 @@ def contract(plan: Plan, out: View, a: View, b: View, batch: int) -> None:
     """`out[batch, rows, n] = sum(a[batch, rows, depth] * b[batch, depth, n])` over depth.
 
     Each of batch, rows and depth is any number of axes; `batch` is the number of batch axes.
+    With `a` in float16, and `b` constant, the kernel computes in float16.
     """
     leading, columns = out.rank - 1, out.shape[-1]
     if not a.size:
@@ -29,7 +30,7 @@ def contract(plan: Plan, out: View, a: View, b: View, batch: int) -> None:
     depth = [axis - leading for axis in a.order if axis >= leading]
     a = a.permute([*range(leading), *(leading + axis for axis in depth)])
     b = b.permute([*range(batch), *(batch + axis for axis in depth), b.rank - 1])
-    lanes = plan.cpu.lanes(a.dtype)
+    lanes = (plan.cpu.family or plan.cpu).lanes(out.dtype)
     narrow = 4 * columns <= lanes and a.strides[-1] == 1 and a.shape[-1] >= 2 * lanes
     if narrow or not a.dtype.startswith("float") or not depth:
         _sum_of_products(plan, out, a, b, batch)
@@ -37,12 +38,14 @@ def contract(plan: Plan, out: View, a: View, b: View, batch: int) -> None:
     rows = merge_axes([a], range(batch, leading)) or [[]]
     a = merged(a, [*([n] for n in range(batch)), *rows, *([n] for n in range(leading, a.rank))])
     heights = a.shape[batch : batch + len(rows)]
-    tile = choose_tile(plan.cpu, a.dtype, math.prod(heights), heights[-1], columns)
-    width = tile.vectors * lanes
-    if packed := b.array is not None:
-        if (b, width) not in plan.packed:
-            plan.packed[b, width] = _pack(b, batch, width)
-        panels = plan.packed[b, width]
+    packed = b.array is not None
+    shared = plan.panel() if packed else 0
+    tile = choose_tile(plan.cpu, a.dtype, math.prod(heights), heights[-1], columns, shared)
+    width = shared or tile.vectors * plan.cpu.lanes(a.dtype)
+    if packed:
+        if (key := (b, width, a.dtype)) not in plan.packed:
+            plan.packed[key] = _pack(b, batch, width, a.dtype)
+        panels = plan.packed[key]
     else:
         b = plan.innermost(_without_repeats(b, batch)).broadcast(b.shape)
         shape = (*b.shape[:-1], -(-columns // width), width)
@@ -65,11 +68,11 @@ def in_panels(weights: np.ndarray, width: int) -> np.ndarray:
     return padded.reshape(*weights.shape[:-1], -1, width)
 
 
-def _pack(b: View, batch: int, width: int) -> View:
+def _pack(b: View, batch: int, width: int, dtype: str) -> View:
     """Store weights in the order in which the kernel reads them: a panel at a time."""
     weights = _without_repeats(b, batch).array
     assert weights is not None
-    panels = in_panels(weights, width)
+    panels = in_panels(weights, width).astype(dtype, copy=False)
     order = [*range(batch), b.rank - 1, *range(batch, b.rank - 1), b.rank]
     stored = View.of(panels.transpose(order)).permute(np.argsort(order).tolist())
     return stored.broadcast(b.shape[:-1] + panels.shape[-2:])
@@ -79,7 +82,7 @@ def _sum_of_products(plan: Plan, out: View, a: View, b: View, batch: int) -> Non
     """For integers, and for results so narrow that vectors are better spent on depth."""
     leading, depth = out.rank - 1, a.rank - out.rank + 1
     b = b.permute([*range(batch), b.rank - 1, *range(batch, b.rank - 1)])
-    products = load(a.insert(leading)) * load(b.insert(batch, leading - batch))
+    products = load(a.insert(leading)).cast(b.dtype) * load(b.insert(batch, leading - batch))
     if not depth:
         plan.write(out, products)
         return
@@ -90,7 +93,7 @@ def _sum_of_products(plan: Plan, out: View, a: View, b: View, batch: int) -> Non
 def matmul(plan: Plan, a: View, b: View) -> View:
     """Multiply stacks of matrices, broadcasting the stacks."""
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    out = View.new(a.dtype, (*stack, a.shape[-2], b.shape[-1]))
+    out = View.new(b.dtype, (*stack, a.shape[-2], b.shape[-1]))
     a, b = (view.broadcast(stack + view.shape[-2:]) for view in (a, b))
     batch = len(stack)
     while batch and not b.strides[batch - 1]:  # Matrices that share `b` are more rows.

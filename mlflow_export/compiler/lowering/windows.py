@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mlflow_export.compiler.expressions import const, extreme, load, result
+import numpy as np
+
+from mlflow_export.compiler.expressions import Expr, const, extreme, load, result
 from mlflow_export.compiler.graph import Node
 from mlflow_export.compiler.lowering.plan import Plan
 from mlflow_export.compiler.operations import Slide, Window
 from mlflow_export.compiler.views import View
 
-_STILL = Slide(taps=1, stride=1, dilation=1, before=0, count=1)
+STILL = Slide(taps=1, stride=1, dilation=1, before=0, count=1)
 _WIDEST_UNROLLED = 32
 
 
@@ -37,13 +39,13 @@ def slides_of(node: Node, x: View, kernel: Sequence[int]) -> list[Slide]:
 
 
 def unfolded(
-    plan: Plan, x: View, slides: Sequence[Slide], fill: float, order: Sequence[int] | None = None
+    plan: Plan, x: View, slides: Sequence[Slide], fill: Expr, order: Sequence[int] | None = None
 ) -> View:
     """Return a view with the axes image, positions..., taps..., channel."""
     before = [0, *(slide.before for slide in slides), 0]
     sizes = zip(slides, x.shape[1:-1], strict=True)
     after = [0, *(max(slide.reach - slide.before - size, 0) for slide, size in sizes), 0]
-    x = plan.pad(x, before, after, const(fill, x.dtype), order)
+    x = plan.pad(x, before, after, fill, order)
     pairs = list(zip(slides, x.strides[1:-1], strict=True))
     return x.restrided(
         [x.shape[0], *(s.count for s in slides), *(s.taps for s in slides), x.shape[-1]],
@@ -56,17 +58,25 @@ def unfolded(
     )
 
 
+def fits_window(x: View, slides: Sequence[Slide]) -> bool:
+    """Tell whether the schedules for windows take it."""
+    return len(slides) <= 2 and slides[-1].taps <= _WIDEST_UNROLLED and x.shape[-1] >= 4
+
+
 def slide_window(
     plan: Plan, out: View, x: View, slides: Sequence[Slide], combine: str, weights: View | None
 ) -> None:
     """Combine each channel over a window, weighted by (taps..., channel) if given."""
-    if len(slides) > 2 or slides[-1].taps > _WIDEST_UNROLLED or x.shape[-1] < 4:
-        windows = unfolded(plan, x, slides, extreme(combine, x.dtype))
-        value = load(windows) if weights is None else load(windows) * load(weights)
+    if not fits_window(x, slides):
+        windows = unfolded(plan, x, slides, const(extreme(combine, x.dtype), x.dtype))
+        value = load(windows).cast(out.dtype)
+        value = value if weights is None else value * load(weights)
         whole = out.insert(out.rank - 1, len(slides)).broadcast(windows.shape)
         plan.write(whole, value.reduce(combine), range(out.rank - 1, whole.rank - 1))
         return
     if len(slides) == 1:
-        slides, x, weights = [_STILL, *slides], x.insert(1), weights and weights.insert(0)
+        slides, x, weights = [STILL, *slides], x.insert(1), weights and weights.insert(0)
     weights = weights and plan.copy(weights)
-    plan.add(Window(out, result(x.dtype), plan.innermost(x), weights, combine, *slides))
+    if weights is not None and weights.array is not None and x.dtype == "float16":
+        weights = View.of(weights.array.astype(np.float16))
+    plan.add(Window(out, result(out.dtype), plan.innermost(x), weights, combine, *slides))

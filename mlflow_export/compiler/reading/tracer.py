@@ -11,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from mlflow_export.compiler.graph import Node, Tensor, attributes, renamed, unsupported
+from mlflow_export.compiler.reading.codes import with_codes
 from mlflow_export.compiler.reading.evaluate import evaluate, infer, type_proto
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.lowering import forest_operator
@@ -93,7 +94,7 @@ class Tracer:
         if any(isinstance(value, list) for value in inputs):
             raise unsupported(proto, "it takes a sequence")
         if all(tensor is None or tensor.data is not None for tensor in inputs):
-            return evaluate(proto, inputs, self.opsets)
+            return [with_codes(proto, inputs, t) for t in evaluate(proto, inputs, self.opsets)]
         if not standard or not onnx.defs.has(proto.op_type, self.opsets[""]):
             raise unsupported(proto, f"there is no kernel for it (domain '{proto.domain}')")
         if proto.op_type not in self._keep and (body := self._definition(proto, inputs)):
