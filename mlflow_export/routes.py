@@ -97,7 +97,7 @@ class TargetRoute:
     runtime_packages: tuple[str, ...] = ()
     """What the runner imports."""
     runners: str | None = None
-    """For a target without a runner: a function that lists the builds to check."""
+    """For a target that may have several builds: a function that lists those to check."""
     form: Form = "onnx"
     """What the converter starts from."""
     probe: str | None = None
@@ -253,6 +253,7 @@ TARGETS = {
             options=f"{_OPTIONS}:LinuxOptions",
             needs=_TVM,
             packages=("apache-tvm", "ziglang"),
+            runners=f"{_TARGETS}.tvm.runners:linux_runners",
             probe=f"{_TARGETS}.tvm.probe:first_divergence",
         ),
         TargetRoute(

@@ -23,6 +23,7 @@ from mlflow_export.samples.cases import Case
 from mlflow_export.samples.edges import Edges
 
 Run = Callable[[Tensors], Tensors]
+_FP16_NOISE = 2.0**11  # over float32's
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,10 @@ class EdgeJudge:
             f"kind '{kinds[0]}' ({EDGE_KINDS[kinds[0]]}).{others}\n{detail}\n"
             f"If such rows never occur, say so with --set check.skip={','.join(kinds)}."
         ), outputs
+
+
+def with_fp16_noise(cases: Sequence[Case]) -> list[Case]:
+    return [replace(c, noise={n: own * _FP16_NOISE for n, own in c.noise.items()}) for c in cases]
 
 
 def differing_kinds(trials: Sequence[Trial]) -> list[str]:

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mlflow_export.compiler.cpu import Cpu, android_cpu, host_cpu, twin_cpu
+from mlflow_export.compiler.cpu import Cpu, android_cpu, host_cpu, linux_cpu, twin_cpu, variants_of
 from mlflow_export.compiler.graph import Graph
 from mlflow_export.compiler.program import Batching, Program, Variant, write_program
 from mlflow_export.records.manifest import TensorSpec
@@ -23,8 +23,10 @@ __all__ = [
     "android_cpu",
     "compile_graph",
     "host_cpu",
+    "linux_cpu",
     "load_graph",
     "twin_cpu",
+    "variants_of",
 ]
 
 

@@ -36,5 +36,7 @@ class Checked(Record):
     check: Check
     limits: tuple[Limit, ...] = ()
     """The limits that the export needs in order to pass."""
+    not_run: tuple[str, ...] = ()
+    """Sentences on the builds that this machine cannot run."""
     latency_ms: float | None = None
     """A rough figure for the smallest call. None for an emulator or a stand-in build."""

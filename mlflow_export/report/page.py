@@ -29,7 +29,9 @@ class Evidence:
     @property
     def usage(self) -> str:
         snippet = string.Template(target_route(self.entry.target).usage)
-        return snippet.substitute(uri=self.entry.model_uri, label=self.entry.label)
+        text = snippet.substitute(uri=self.entry.model_uri, label=self.entry.label)
+        details = self.manifest.details if self.manifest else {}
+        return f"# On Linux on {details['machine']}:\n{text}" if "platform" in details else text
 
 
 @dataclass(frozen=True)

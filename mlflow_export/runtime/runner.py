@@ -26,6 +26,8 @@ class Runner(ABC):
     """Which build this is, where an export has several."""
     row_limit: int | None = None
     """The most rows that the check should ask of a slow runner, such as an emulator."""
+    not_run: tuple[str, ...] = ()
+    """Sentences on the export's other builds, which this machine cannot run."""
     chunks_itself = False
     """It takes any number of rows though its batch is fixed, so `Session` does not split them."""
     computes_features = False

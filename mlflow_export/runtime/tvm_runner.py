@@ -29,7 +29,10 @@ _CPU_INFO = Path("/proc/cpuinfo")
 _POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
 _MOST_ROWS = 2**31 - 1
 _HEAVY_FLOPS, _HEAVY_CALLS = 1e8, 16
-_ADVICE = "Export it again on this machine, with --force, or use the onnx target."
+_ADVICE = (
+    "Export it again for this machine (tvm.platform=linux-x86_64 or linux-aarch64 serves every CPU "
+    "of its kind), or use the onnx target."
+)
 
 
 class TvmRunner(Runner):

@@ -65,6 +65,7 @@ def verify_export(
             entry = entry.model_copy(update={"warnings": entry.warnings + checked.check.warnings})
         latency_ms = checked.latency_ms if device else None
         entry = entry.model_copy(update={"check": checked.check, "latency_ms": latency_ms})
+        entry = entry.model_copy(update={"warnings": entry.warnings + checked.not_run})
         if not checked.check.passed:
             raise MismatchError(checked.check.problem)
     except ExportError as error:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from mlflow_export.compiler import Graph, load_graph
+from mlflow_export.compiler import Graph, Program, load_graph
 from mlflow_export.errors import ExportError, UnsupportedError
 from mlflow_export.graphs.onnx import to_tensor_graph
 from mlflow_export.graphs.onnx.packing import with_packed_inputs
-from mlflow_export.jobs.convert import ConvertJob
+from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.jobs.library_name import default_name
 from mlflow_export.jobs.target_options import AndroidOptions, TvmOptions
 from mlflow_export.records.manifest import DYNAMIC, GraphInput, TensorSpec
@@ -23,6 +24,8 @@ from mlflow_export.targets.tvm.interface import Interface
 _BLOCKS = ((256, 16 << 10), (128, 128 << 10))
 """The rows of a block, and the most bytes that a tensor may then have for each row."""
 _MOST_REPACKED_BYTES = 1 << 20
+_OF_INTEGER_LAYERS = ("uantize", "Integer", "QLinear")
+"""Parts of their operators' names."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,42 @@ class Library:
     @property
     def block_rows(self) -> int:
         return (self.block.rows or 0) if self.block else 0
+
+    @property
+    def has_integer_layers(self) -> bool:
+        """Whether the compiler may find layers that it computes in 8 bits."""
+        return any(word in node.op for node in self.graph.nodes for word in _OF_INTEGER_LAYERS)
+
+    def converted(
+        self, program: Program, details: dict[str, Any], warnings: Sequence[str] = ()
+    ) -> Converted:
+        """Describe a library that was built from this."""
+        interface = self.interface
+        sizes = {"arena_bytes": program.arena_bytes, "weight_bytes": program.weight_bytes}
+        unlisted = [
+            f"Output '{spec.name}' has other labels than labels.json; they are in export.json."
+            for spec in interface.outputs
+            if spec.categories and spec.categories != interface.labels and not spec.echoes
+        ]
+        unlisted += [
+            f"Output '{spec.name}' repeats a string of the input. The pyfunc returns that string, "
+            "and C and Java an index; see `echoes` in export.json."
+            for spec in interface.outputs
+            if spec.echoes
+        ]
+        if interface.rows:
+            details = details | {
+                "run_batch": {"block": self.block_rows, "bytes": program.batch_bytes}
+            }
+        return Converted(
+            inputs=interface.inputs,
+            outputs=interface.outputs,
+            graph_inputs=self.graph_inputs,
+            guards=self.front.guards,
+            details={"name": interface.name, **details, "flops": self.graph.flops, **sizes},
+            metrics={**sizes},
+            warnings=(*warnings, *unlisted),
+        )
 
 
 def plan_library(job: ConvertJob, options: TvmOptions, target: str) -> Library:

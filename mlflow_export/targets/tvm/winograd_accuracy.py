@@ -24,7 +24,8 @@ _MOST_TOLERANCE_USED = 0.5
 
 
 def uses_winograd(program: Program) -> bool:
-    return any(step.label.startswith("Winograd") for step in program.steps)
+    steps = (step for variant in program.variants for step in variant.steps)
+    return any(step.label.startswith("Winograd") for step in steps)
 
 
 def is_accurate(

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mlflow_export.comparison.golden import read_golden
+from mlflow_export.errors import ExportError
 from mlflow_export.jobs.bench import TimeExportJob, Timing
 from mlflow_export.records.manifest import Manifest
 from mlflow_export.runtime.batching import count_rows, take_rows
@@ -25,6 +26,9 @@ _VALUES_A_BATCH = 1 << 20
 def time_export(job: TimeExportJob) -> Timing:
     manifest = Manifest.read(job.folder)
     runner = open_runners(job.folder, manifest)[-1]
+    if runner.executed_on != "host":
+        machine = manifest.details["machine"]
+        raise ExportError(f"Only Linux on {machine} can time it: run `bench` there.")
     inputs = read_golden(job.folder).inputs
     return measure(Session(runner, manifest.model_dump()).run, inputs, manifest.calling.batched)
 

@@ -13,6 +13,7 @@ from mlflow_export.comparison.edges import (
     differing_kinds,
     spread,
     summary,
+    with_fp16_noise,
     within,
 )
 from mlflow_export.comparison.far_off import far_off_warnings
@@ -31,7 +32,6 @@ from mlflow_export.workers.check.narrow import without_unseen_rejections
 
 # 8 bits are judged on many rows together. One row is held to this, to tell when it is far off.
 _ONE_ROW_IN_8_BITS = Tolerance(rtol=0.1, atol=0.2)
-_FP16_NOISE = 2.0**11  # over float32's
 
 
 def check_edge_rows(
@@ -49,9 +49,7 @@ def check_edge_rows(
     if runner.row_limit is not None:
         cases = spread(cases, runner.row_limit - check.rows, calling.batched)
     if job.precision == "fp16":
-        cases = [
-            replace(c, noise={n: own * _FP16_NOISE for n, own in c.noise.items()}) for c in cases
-        ]
+        cases = with_fp16_noise(cases)
     session = Session(runner, manifest.model_dump())
     tolerance = job.tolerance if job.rule == "each_value" else _ONE_ROW_IN_8_BITS
     alone_too = manifest.inputs[0].shape[:1] == (DYNAMIC,) and not edges.rows_interact

@@ -10,8 +10,7 @@ from mlflow_export.records.manifest import Check, Manifest
 from mlflow_export.runtime.runner import Runner
 from mlflow_export.samples.cases import Case
 from mlflow_export.samples.edges import Edges
-from mlflow_export.workers.check.edges import check_edge_rows
-from mlflow_export.workers.check.ordinary import check_ordinary_rows
+from mlflow_export.workers.check.one_build import Passed, check_build
 
 
 def check_entry_points(
@@ -22,12 +21,11 @@ def check_entry_points(
     cases: Sequence[Case],
     edges: Edges,
     scales: Scales,
+    fullest: Passed | None,
 ) -> tuple[Check, Manifest]:
     """Return the check of the first that fails, or else `passed`, which is the runner's own."""
     for other in runner.other_entry_points():
-        check = check_ordinary_rows(job, other, manifest, cases, scales)
-        if check.passed and job.cases is not None:
-            check, manifest = check_edge_rows(job, other, manifest, check, cases, edges, scales)
+        check, manifest = check_build(job, other, manifest, cases, edges, scales, fullest)
         if not check.passed:
             problem = f"{check.problem}\nThese answers came from the library's `{other.title}`."
             return check.model_copy(update={"problem": problem}), manifest

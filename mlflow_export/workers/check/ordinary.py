@@ -32,8 +32,8 @@ def check_ordinary_rows(
     job: CheckJob, runner: Runner, manifest: Manifest, cases: Sequence[Case], scales: Scales
 ) -> Check:
     tolerance, rule = job.tolerance, job.rule
-    if runner.row_limit is not None and job.accuracy is None:  # which takes every held-out row
-        cases = _first_rows(cases, runner.row_limit, manifest.calling.batched)
+    if runner.row_limit is not None:
+        cases = first_rows(cases, runner.row_limit, manifest.calling.batched)
     session = Session(runner, manifest.model_dump())
     check = Check.model_validate(
         {
@@ -111,7 +111,7 @@ def _judge_held_out(
     )
 
 
-def _first_rows(cases: Sequence[Case], limit: int, batched: bool) -> list[Case]:
+def first_rows(cases: Sequence[Case], limit: int, batched: bool) -> list[Case]:
     chosen: list[Case] = []
     for case in cases:
         if limit > 0:

@@ -23,9 +23,8 @@ from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import USER_ORIGIN, Case, fitting, read_cases
 from mlflow_export.samples.edges import Edges, read_edges
 from mlflow_export.targets.runners import open_runners
-from mlflow_export.workers.check.edges import check_edge_rows
 from mlflow_export.workers.check.entry_points import check_entry_points
-from mlflow_export.workers.check.ordinary import check_ordinary_rows
+from mlflow_export.workers.check.one_build import Passed, check_build, is_short_of_time
 
 _NO_SAMPLES = "No sample has the shape that this export is fixed to, so none was in its check."
 
@@ -38,21 +37,30 @@ def run(job: CheckJob) -> Checked:
     lost_samples = _has_samples(recorded) and not _has_samples(cases)
     edges = Edges() if job.cases is None else read_edges(job.cases)
     checks: list[Check] = []
-    for runner in (runners := open_runners(job.folder, manifest, job.scratch, job.device)):
-        if job.every_row:
-            runner.row_limit = None
-        check = check_ordinary_rows(job, runner, manifest, cases, scales)
-        if check.passed and job.cases is not None:
-            check, manifest = check_edge_rows(job, runner, manifest, check, cases, edges, scales)
+    runners = open_runners(job.folder, manifest, job.scratch, job.device)
+    for runner in runners if job.every_row else ():
+        runner.row_limit = None
+    if job.published and job.cases is not None and (job.rule == "held_out" or job.accuracy):
+        _require_every_row(runners, cases)  # A verdict on fewer would be chance.
+    # Those with time for every row go first, since the others may be compared with them.
+    in_turn = sorted(runners, key=lambda own: is_short_of_time(own, cases))
+    passed: Passed | None = None
+    for runner in in_turn:
+        check, manifest = check_build(job, runner, manifest, cases, edges, scales, passed)
         if check.passed:
-            check, manifest = check_entry_points(job, runner, manifest, check, cases, edges, scales)
+            passed = passed if is_short_of_time(runner, cases) else (runner, check)
+            check, manifest = check_entry_points(
+                job, runner, manifest, check, cases, edges, scales, passed
+            )
         checks.append(check)
         if not check.passed:
             break
+    else:
+        runner, check = runners[-1], checks[in_turn.index(runners[-1])]
     runs = tuple(
         f"{runner.title} ({check.executed_on}): {check.rows} rows, "
         + ("passed" if check.passed else "failed")
-        for runner, check in zip(runners, checks, strict=False)
+        for runner, check in zip(in_turn, checks, strict=False)
         if runner.title
     )
     warnings = [text for own in checks for text in own.warnings]
@@ -63,8 +71,10 @@ def run(job: CheckJob) -> Checked:
     fullest = max(
         checks if check.passed else [check], key=lambda c: sum(k.compared for k in c.edges)
     )
+    measured = [own.accuracy for own in (checks if check.passed else [check]) if own.accuracy]
     check = check.model_copy(
         update={
+            "accuracy": max(measured, key=lambda own: own.drop, default=None),
             "runs": runs,
             "warnings": tuple(dict.fromkeys(warnings)),
             "edges": fullest.edges,
@@ -79,11 +89,17 @@ def run(job: CheckJob) -> Checked:
             fitting([*cases, *edges.cases], manifest.inputs_by_column, manifest.calling.batched),
         )
     if job.golden is not None and not job.published:
-        check = _with_golden(check, job, manifest, runner, scales)
+        check = _with_golden(check, job, manifest, _quickest(runners), scales)
     latency_ms = getattr(runner, "latency_ms", None)
-    if manifest.runner is not None:
+    if manifest.runner is not None and runner.executed_on == "host":
         latency_ms = rough_latency_ms(Session(runner, manifest.model_dump()).run, cases)
-    return Checked(check=check, latency_ms=latency_ms, limits=manifest.limits)
+    not_run = tuple(text for own in runners for text in own.not_run)
+    return Checked(check=check, latency_ms=latency_ms, limits=manifest.limits, not_run=not_run)
+
+
+def _quickest(runners: Sequence[Runner]) -> Runner:
+    """The last that is not emulated, if there is one."""
+    return next((own for own in reversed(runners) if own.row_limit is None), runners[-1])
 
 
 def _require_every_row(runners: Sequence[Runner], cases: Sequence[Case]) -> None:

@@ -48,8 +48,10 @@ def build_harness(toolchain: Toolchain, folder: Path) -> None:
 
 
 def library_of(folder: Path, manifest: Mapping[str, Any], abi: str) -> Path:
-    """Return an export's library for one ABI."""
+    """Return an export's library for one ABI, or that of a `tvm` export."""
     details = manifest["details"]
+    if "platform" in details:
+        return folder.absolute() / f"lib{details['name']}.so"
     return folder.absolute() / android_library(details["name"], abi, details["runtime"])
 
 

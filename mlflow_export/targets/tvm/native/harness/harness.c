@@ -104,7 +104,8 @@ static void serve(size_t argc, char **argv) {
   size_t inputs = number(argv[9]), count = (argc - 10) / 2;
   void *memory[count], *buffers[count];
   size_t bytes[count], strings[count];
-  void *model = require(create((int)number(argv[7])), "out of memory");
+  void *model = require(create((int)number(argv[7])),
+                        "out of memory, or the library would not take the variant to be checked");
   send("ready", 5);
 
   for (uint32_t runs, rows; receive(&runs, sizeof runs);) {
