@@ -123,6 +123,9 @@ def print_variant(title: list[str], program: Program, cpu: Cpu, each_loop: bool)
         for loop, flops in work.most_common() if each_loop else ():
             share = f"{flops / work.total():.0%}"
             print_row([*title, labels[loop], share, *figures({loop: flops}, cpu)])
+        missed = {step.label for step in steps if step.symbol not in hot}
+        for label in sorted(missed) if each_loop else ():
+            print_row([*title, label, "no loop found"])
 
 
 def main() -> None:

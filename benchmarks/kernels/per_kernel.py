@@ -2,7 +2,7 @@
 
 python -m benchmarks.kernels.per_kernel MODEL... [--precision int8] [--cpu avx2] [--threads 2]
 
-A model is a name, or an ONNX or TFLite file. A quantized file needs no --precision.
+A model is a name, or an ONNX or TFLite file. A quantized file keeps its own integers.
 """
 
 from __future__ import annotations

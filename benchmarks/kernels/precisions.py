@@ -9,6 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from benchmarks.kernels.models import calibration_rows, model_path, run_module
+from mlflow_export.graphs.onnx.quantized import as_integer_graph
 from mlflow_export.precision.integer.quantizer import quantize_whole
 
 OPTIONS = {"fp32": {}, "fp16": {"half": True, "winograd": False}, "int8": {}}
@@ -17,14 +18,15 @@ OPTIONS = {"fp32": {}, "fp16": {"half": True, "winograd": False}, "int8": {}}
 
 def onnx_file(name: str, folder: Path) -> Path:
     """Return the graph of a network's name, of an ONNX file, or of a TFLite file."""
-    if not name.endswith(".tflite"):
-        return model_path(name)
-    run_module("from_tflite", name, path := folder / "from_tflite.onnx")
-    return path
+    if name.endswith(".tflite"):
+        run_module("from_tflite", name, path := folder / "from_tflite.onnx")
+    else:
+        path = model_path(name)
+    return as_integer_graph(path, folder / "integers.onnx") or path
 
 
 def in_precision(source: Path, precision: str, folder: Path, bits: int = 8) -> Path:
-    if precision == "int8":
+    if precision == "int8" and not as_integer_graph(source, folder / "integers.onnx"):
         quantize_whole(source, path := folder / "int8.onnx", calibration_rows(source), bits)
         return path
     if precision == "fp16":
