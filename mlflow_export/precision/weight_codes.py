@@ -27,6 +27,7 @@ from mlflow_export.runtime.runner import Tensors
 
 _BLOCK = 576  # weights make up for each other within runs of this length
 _PLACES_A_FEED = 128
+_VECTORS_A_SUM = 256  # with few, adding to the sums takes longer than multiplying
 _MOST_BYTES = 1 << 30
 
 
@@ -133,8 +134,17 @@ class _Moments:
     def __init__(self) -> None:
         self._sums: np.ndarray = np.zeros(1, np.float32)
         self._count = 0
+        self._waiting: list[np.ndarray] = []
 
     def add(self, patches: np.ndarray) -> None:
+        self._waiting.append(patches)
+        if sum(own.shape[1] for own in self._waiting) >= _VECTORS_A_SUM:
+            self._sum_waiting()
+
+    def _sum_waiting(self) -> None:
+        if not self._waiting:
+            return
+        patches, self._waiting = np.concatenate(self._waiting, axis=1), []
         blocks = _in_blocks(patches)
         with np.errstate(over="ignore", invalid="ignore"):
             products = blocks @ blocks.swapaxes(2, 3)
@@ -143,6 +153,7 @@ class _Moments:
 
     def factors(self) -> np.ndarray | None:
         """Their Cholesky factors. Few vectors show correlations that are not there: damp those."""
+        self._sum_waiting()
         if not (self._count and np.isfinite(self._sums).all()):
             return None
         sums = self._sums.astype(np.float64)
