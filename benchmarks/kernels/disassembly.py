@@ -10,7 +10,9 @@ from pathlib import Path
 
 _SYMBOL = re.compile(r"[0-9a-f]+ <(\w+)>:")
 _INSTRUCTION = re.compile(r"\s*([0-9a-f]+):\s+(.*?)\s*(?:(?://|# |@ ).*)?$")
-_BRANCH = re.compile(r"(?:j\w+|b|b\.?(?:eq|ne|lt|le|gt|ge|lo|ls|hi|hs|mi|pl)|[ct]bn?z)\s.*?0x(\w+)")
+_BRANCH = re.compile(
+    r"(?:j\w+|b|b\.?(?:eq|ne|lt|le|gt|ge|lo|ls|hi|hs|mi|pl)|[ct]bn?z) (?:.*, )?0x(\w+)"
+)
 _ARM64_PRODUCTS = {
     r"fmla v\d+\.4s": 4,
     r"fmla v\d+\.8h": 8,
