@@ -97,7 +97,7 @@ class Builder:
         return kept
 
     def _try_half(self, system: Platform, plain: Cpu, half: Cpu) -> str | None:
-        """Return what speaks against float16 arithmetic. If nothing does, its twin stays."""
+        """Return what speaks against float16 arithmetic. If nothing does, both twins stay."""
         job = self.job
         self.twin(system.name, plain)
         program = self.twin(system.name, half)
@@ -106,7 +106,8 @@ class Builder:
         manifest["calling"] = job.calling.model_dump()
         runners = (twin_runner(job.scratch, manifest, system.name, own) for own in (True, False))
         if objection := objection_to_half(job, manifest, *runners):
-            shutil.rmtree(twin_folder(job.scratch, system.name, in_half=True))
+            for in_half in (False, True):
+                shutil.rmtree(twin_folder(job.scratch, system.name, in_half))
         return objection
 
     def _build(

@@ -23,6 +23,7 @@ from mlflow_export.samples.edges import read_edges
 
 _MOST_TOLERANCE_USED = 0.5
 """A twin rounds a little otherwise than a phone, and the app's rows are not the check's."""
+_BEYOND_ROUNDING = 100
 
 
 def objection_to_half(
@@ -35,10 +36,14 @@ def objection_to_half(
     run, scales = Session(in_half, manifest).run, output_scales(cases)
     answers = [run(case.inputs) for case in cases]
     comparison = compare(cases, answers, job.tolerance, scales)
-    if comparison.problems:
-        return "float16 arithmetic does not stay within the tolerance"
-    if max(output.tolerance_used or 0 for output in comparison.outputs) > _MOST_TOLERANCE_USED:
-        return "float16 arithmetic uses over half of the tolerance"
+    used = max(output.tolerance_used or 0 for output in comparison.outputs)
+    if _MOST_TOLERANCE_USED < used < _BEYOND_ROUNDING:
+        return (
+            f"float16 arithmetic uses {used:.0%} of the tolerance (check.rtol and check.atol), and "
+            f"may use {_MOST_TOLERANCE_USED:.0%}"
+        )
+    if comparison.problems or used > _MOST_TOLERANCE_USED:
+        return "float16 arithmetic does not give the source's answers"
     outputs = [TensorSpec.model_validate(spec) for spec in manifest["outputs"]]
     if not _keeps_accuracy(job, cases, answers, outputs):
         return "float16 arithmetic comes too near check.max_drop"

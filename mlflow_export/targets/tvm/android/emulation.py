@@ -27,7 +27,7 @@ from mlflow_export.targets.tvm.android.harness import (
     harness_arguments,
     library_of,
 )
-from mlflow_export.targets.tvm.platforms import ANDROID
+from mlflow_export.targets.tvm.platforms import ANDROID, LINUX
 from mlflow_export.targets.tvm.toolchain import Toolchain
 from mlflow_export.targets.tvm.variants import Variant, choices
 
@@ -61,8 +61,6 @@ class _Core:
 
 @dataclass(frozen=True)
 class _Guest:
-    abi: str
-    """That of the harness."""
     machine: str
     cores: tuple[_Core, ...]
     """Oldest first, so that an instruction that some users' CPUs lack fails here."""
@@ -80,23 +78,18 @@ _ARM64_CORES = (
     _Core("max,sve=off,pauth=off", _ARMV8_2 | {"i8mm"}, (6, 1)),
 )
 _HASWELL = _Core("Haswell", frozenset(X86_LEVELS[1].features), (7, 2))
+_X86_CORES = (_Core("Nehalem"), _HASWELL)
 _GUESTS = {
-    guest.abi: guest
-    for guest in (
-        _Guest(
-            *("arm64-v8a", "aarch64", _ARM64_CORES),
-            *("aarch64-linux-gnu", "ld-linux-aarch64.so.1", "libc6-arm64-cross"),
-        ),
-        # Android passes floats in integer registers, as Debian's armel does and its armhf does not.
-        _Guest(
-            *("armeabi-v7a", "arm", (_Core("cortex-a9"),)),
-            *("arm-linux-gnueabi", "ld-linux.so.3", "libc6-armel-cross"),
-        ),
-        _Guest(
-            *("x86_64", "x86_64", (_Core("Nehalem"), _HASWELL)),
-            *("x86_64-linux-gnu", "ld-linux-x86-64.so.2", "libc6-amd64-cross"),
-        ),
-    )
+    "arm64-v8a": _Guest(
+        "aarch64", _ARM64_CORES, "aarch64-linux-gnu", "ld-linux-aarch64.so.1", "libc6-arm64-cross"
+    ),
+    # Android passes floats in integer registers, as Debian's armel does and its armhf does not.
+    "armeabi-v7a": _Guest(
+        "arm", (_Core("cortex-a9"),), "arm-linux-gnueabi", "ld-linux.so.3", "libc6-armel-cross"
+    ),
+    "x86_64": _Guest(
+        "x86_64", _X86_CORES, "x86_64-linux-gnu", "ld-linux-x86-64.so.2", "libc6-amd64-cross"
+    ),
 }
 _GUESTS["linux-aarch64"] = _GUESTS["arm64-v8a"]
 _GUESTS["linux-x86_64"] = replace(_GUESTS["x86_64"], cores=(_Core("qemu64"), _HASWELL))
@@ -216,7 +209,7 @@ class AbiRunner(Runner):
         # What the process has loaded stays with it when the folder is gone.
         with tempfile.TemporaryDirectory(prefix="mlflow-export-") as name:
             work = Path(name)
-            toolchain = Toolchain(ANDROID[_GUESTS[self._abi].abi], work / "objects")
+            toolchain = Toolchain({**ANDROID, **LINUX}[self._abi], work / "objects")
             build_harness(toolchain, work)
             write_aliases(toolchain, work)
             arguments = harness_arguments(str(self._library), self._manifest, self._threads)
