@@ -76,7 +76,7 @@ def _cycles(cpu: Cpu, tile: Tile, rows: int, vectors: int, dot: Dot | None = Non
     for height, tall in pieces(tile.line, tile.rows):
         for width, wide in pieces(vectors, tile.vectors):
             # One load serves four steps by lane, but only where the depth is contiguous.
-            left = height / 2 if cpu.multiplies_by_lane else height
+            left = height / 2 if (dot.by_lane if dot else cpu.multiplies_by_lane) else height
             bound = max(
                 _computed_rows(height, dot) * width * cost / _MULTIPLY_ADDS_PER_CYCLE,
                 (left + width) / _LOADS_PER_CYCLE,

@@ -13,7 +13,6 @@ from mlflow_export.compiler.kernels.values import (
     cast,
     choose,
     intrinsic,
-    joined,
     lanes_of,
     number,
     reinterpret,
@@ -32,33 +31,40 @@ _X86 = {
 }
 
 
-def encode(kernel: Kernel, floats: Sequence[Value], coding: Coding, dtype: str) -> list[Value]:
-    """Return the codes of each vector."""
+def encode(kernel: Kernel, floats: Sequence[Value], coding: Coding, dtype: str) -> Value:
+    """Return the codes of up to four equally long vectors, at the start of one."""
     lanes = floats[0].lanes
-    alike = all(vector.lanes == lanes for vector in floats)
-    if not alike:
-        return [encode(kernel, [vector], coding, dtype)[0] for vector in floats]
-    is_x86 = kernel.cpu.triple.startswith("x86_64") and dtype == "uint8"
-    if is_x86 and lanes in _X86 and len(floats) > 1:
-        codes = _packed(kernel, floats, coding)
-    else:
-        codes = _truncated(kernel, floats, coding, dtype)
-    return [kernel.let(lanes_of(codes, n * lanes, lanes)) for n in range(len(floats))]
+    if kernel.cpu.triple.startswith("x86_64") and lanes in _X86 and len(floats) > 1:
+        return _packed(kernel, floats, coding)
+    return _truncated(kernel, floats, coding, dtype)
+
+
+def part_of(codes: Value, start: int, count: int) -> Value:
+    """Like `lanes_of`. LLVM would take four bytes out of an ARM register one at a time."""
+    if start % 4 or count % 4 or codes.lanes % 4:
+        return lanes_of(codes, start, count)
+    return reinterpret(lanes_of(reinterpret(codes, "int32"), start // 4, count // 4), codes.dtype)
 
 
 def _truncated(kernel: Kernel, floats: Sequence[Value], coding: Coding, dtype: str) -> Value:
     low, high = (number(bound - coding.zero, "float32") for bound in (coding.low, coding.high))
-    words = []
+    parts = []
     for x in floats:
         if kernel.cpu.triple.startswith("aarch64"):
             x = intrinsic("minnum", intrinsic("maxnum", x, low), high)
         else:
             x = kernel.let(choose(binary("less", low, x), x, low))
             x = choose(binary("less", x, high), x, high)
-        words.append(
-            kernel.let(reinterpret(binary("add", x, number(_ROUNDER, "float32")), "int32"))
-        )
-    codes = binary("add", cast(joined(words), "uint8"), number(coding.zero % 256, "uint8"))
+        parts.append(reinterpret(binary("add", x, number(_ROUNDER, "float32")), "int32"))
+    if len(parts) == 1:
+        parts = [cast(parts[0], "uint8")]
+    else:
+        for narrower in ("uint16", "uint8"):
+            parts = [kernel.let(reinterpret(part, narrower)) for part in parts]
+            parts += parts[-1:] * (len(parts) % 2)
+            evens = range(0, 2 * parts[0].lanes, 2)
+            parts = [shuffled(parts[n : n + 2], evens) for n in range(0, len(parts), 2)]
+    codes = binary("add", parts[0], number(coding.zero % 256, "uint8"))
     return kernel.let(reinterpret(codes, dtype))
 
 

@@ -70,10 +70,10 @@ class Sum:
     def _add(self, codes: Operand, weights: Operand) -> None:
         (total,), lanes = self.parts, self.lanes
         if self.dot in (dots.VNNI, dots.SDOT):
-            name = "aarch64.neon.sdot"
-            if self.dot == dots.VNNI:
-                name = f"x86.avx512.vpdpbusd.{32 * lanes}"
-            self.kernel.assign(total, call(name, "int32", lanes, total.value, *codes, *weights))
+            name, factors = f"x86.avx512.vpdpbusd.{32 * lanes}", (*codes, *weights)
+            if self.dot == dots.SDOT:  # Only its last operand can be a lane.
+                name, factors = "aarch64.neon.sdot", factors[::-1]
+            self.kernel.assign(total, call(name, "int32", lanes, total.value, *factors))
             return
         if self.dot == dots.BYTE_PAIRS:
             codes = (call(_PMADDUBSW[lanes], "int16", 2 * lanes, *codes, *weights),)

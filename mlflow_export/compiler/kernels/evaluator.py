@@ -66,7 +66,7 @@ class Evaluator:
             case "cast":
                 return _convert(args[0], expr.dtype)
             case "code":
-                return coding.encode(self.kernel, args, expr.value, expr.dtype)[0]
+                return coding.encode(self.kernel, args, expr.value, expr.dtype)
             case "bits":
                 return values.reinterpret(args[0], expr.dtype)
             case "where":
@@ -161,7 +161,7 @@ def store_tile(
             yield Evaluator(kernel, [*leading, column + start], -1, count, known)
 
     if len(sums) == 1 or is_light(producer):
-        each = (own for n, vectors in enumerate(sums) for own in evaluators(n, vectors))
+        each = ((n, own) for n, vectors in enumerate(sums) for own in evaluators(n, vectors))
         _store_all(producer, each)
         return
     width = len(sums[0]) * lanes
@@ -173,20 +173,26 @@ def store_tile(
         vectors = [
             kernel.load(spilled, n * width + at * lanes, v.lanes) for at, v in enumerate(sums[0])
         ]
-        _store_all(producer, evaluators(n, vectors))
+        _store_all(producer, ((0, own) for own in evaluators(n, vectors)))
 
 
-def _store_all(producer: Producer, evaluators: Iterator[Evaluator]) -> None:
-    """Codes are narrowed several vectors at a time, which takes fewer instructions."""
+def _store_all(producer: Producer, evaluators: Iterator[tuple[int, Evaluator]]) -> None:
+    """Each evaluator comes with its row. Codes are narrowed several vectors at a time."""
     out, expr = producer.out, producer.expr
-    while group := list(itertools.islice(evaluators, coding.TOGETHER)):
-        if expr.op == "code":
-            floats = [values.spread(own(expr.args[0]), own.lanes) for own in group]
-            codes = coding.encode(group[0].kernel, floats, expr.value, expr.dtype)
-            for own, vector in zip(group, codes, strict=True):
-                own.known[expr] = vector
-        for own in group:
+    if expr.op != "code":
+        for _, own in evaluators:
             own.store(out, expr)
+        return
+    while group := list(itertools.islice(evaluators, coding.TOGETHER)):
+        kernel, lanes = group[0][1].kernel, max(own.lanes for _, own in group)
+        floats = [values.spread(own(expr.args[0]), lanes) for _, own in group]
+        codes, first = coding.encode(kernel, floats, expr.value, expr.dtype), 0
+        for _, same_row in itertools.groupby(group, key=lambda item: item[0]):
+            row = [own for _, own in same_row]
+            part = coding.part_of(codes, first * lanes, sum(own.lanes for own in row))
+            at = offset(row[0].index, out.strides)
+            kernel.store(kernel.memory(out), at, kernel.let(part), out.strides[-1])
+            first += len(row)
 
 
 def is_light(producer: Producer) -> bool:

@@ -7,6 +7,7 @@ left out of the code.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -21,6 +22,7 @@ from mlflow_export.compiler.kernels.values import (
     binary,
     cast,
     choose,
+    lanes_of,
     number,
     reinterpret,
     shuffled,
@@ -29,29 +31,35 @@ from mlflow_export.compiler.kernels.values import (
 from mlflow_export.compiler.kernels.window import Taps, tiles_across
 from mlflow_export.compiler.operations import IntegerWindow
 
-_WIDEST_TILE = 8
+_FEWEST_CHANNELS = 8
+"""ARM has no vectors of four bytes."""
 
 
 def emit(kernel: Kernel, window: IntegerWindow) -> None:
     x, down, across, dot = window.x, window.down, window.across, window.dot
     lanes = kernel.cpu.lanes("int32")
-    free = kernel.cpu.registers - across.taps * dot.right - dot.spare - 2
-    tiles = tiles_across(window, min(max(free // dot.sums, 2), _WIDEST_TILE))
+    step = max(lanes, _FEWEST_CHANNELS)
+    # A quarter of the registers hold sums. The rest go to weights, codes and the formula.
+    widest = kernel.cpu.registers // 4 * lanes // step // dot.sums
+    tiles = tiles_across(window, max(widest, 2))
     for image, y in kernel.tasks([x.shape[0], down.count], window.flops / 4 / lanes):
         rows = _Rows(kernel, window, image, y)
-        for channel, channels in kernel.pieces(window.columns, lanes):
-            filters = _Filters(kernel, window, rows, channel, lanes)
+        for channel, channels in kernel.pieces(window.columns, step):
+            filters = [
+                _Filters(kernel, window, rows, channel + n, lanes) for n in range(0, channels, lanes)
+            ]
             start = 0
             for (width, taps), same in itertools.groupby(tiles):
                 count = len(list(same))
-                initial = [filters.start(taps, pixel) for pixel in range(width)]
+                initial = [[own.start(taps, pixel) for own in filters] for pixel in range(width)]
                 for tile in kernel.loop(count):
                     pixel = start + tile * width
                     at = (pixel * across.stride - across.before) * x.strides[2] + channel
-                    sums = [Sum(kernel, dot, value) for value in initial]
+                    sums = [[Sum(kernel, dot, value) for value in own] for own in initial]
                     _add_taps(kernel, window, rows, filters, sums, taps, at, channels)
                     row = (image * down.count + y) * across.count + pixel
-                    store_tile(kernel, window, [[s.value] for s in sums], row, channel, channels)
+                    totals = [[total.value for total in own] for own in sums]
+                    store_tile(kernel, window, totals, row, channel, channels)
                 start += count * width
 
 
@@ -115,22 +123,26 @@ def _add_taps(
     kernel: Kernel,
     window: IntegerWindow,
     rows: _Rows,
-    filters: _Filters,
-    sums: Sequence[Sum],
+    filters: Sequence[_Filters],
+    sums: Sequence[Sequence[Sum]],
     taps: Taps,
     at: Index,
     channels: int,
 ) -> None:
-    x = window.x
-    for starts, weights in zip(rows.starts, filters.weights, strict=True):
-        corners = [kernel.named(start + at) for start in starts]
-        for column, uses in itertools.groupby(taps, key=lambda use: use[0]):
-            places = [corner + column * x.strides[2] for corner in corners]
-            loaded = [kernel.load(kernel.memory(x), place, channels) for place in places]
-            words = _interleaved(kernel, loaded, filters.lanes)
-            codes = operand(kernel, window.dot, words, x.dtype)
-            for _, pixel, tap in uses:
-                sums[pixel].add([(codes, weights[tap])])
+    x, lanes = window.x, filters[0].lanes
+
+    @functools.cache
+    def codes(group: int, column: int) -> list[Operand]:
+        places = [start + at + column * x.strides[2] for start in rows.starts[group]]
+        loaded = [kernel.load(kernel.memory(x), place, channels) for place in places]
+        words = _interleaved(kernel, loaded, max(lanes, _FEWEST_CHANNELS))
+        vectors = (lanes_of(words, n * lanes, lanes) for n in range(len(filters)))
+        return [operand(kernel, window.dot, vector, x.dtype) for vector in vectors]
+
+    for group, (pixel, totals) in itertools.product(range(len(rows.starts)), enumerate(sums)):
+        own = [(column, tap) for column, user, tap in taps if user == pixel]
+        for n, (total, vector) in enumerate(zip(totals, filters, strict=True)):
+            total.add([(codes(group, at)[n], vector.weights[group][tap]) for at, tap in own])
 
 
 def _interleaved(kernel: Kernel, rows: Sequence[Value], lanes: int) -> Value:
