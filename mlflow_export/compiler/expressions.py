@@ -32,6 +32,7 @@ class Expr:
     index   `args[0]` as a safe position on an axis; `value` is (length, whether to report misses)
     result  what the matrix product or window that owns the formula has computed
     code    `args[0]` rounded to even, plus a zero point, within bounds: `value` is a `Coding`
+    lookup  the entry for the code `args[0]` in the table that starts at `view`
     reduce  `args[0]` combined over the reduced axes by the operator `value`
     keep    `args[0]`, which is worth storing between passes over the reduced axes
     """

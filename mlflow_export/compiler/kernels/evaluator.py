@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from mlflow_export.compiler.expressions import Expr
 from mlflow_export.compiler.kernels import coding, functions, values
 from mlflow_export.compiler.kernels.builder import Index, Kernel, offset
+from mlflow_export.compiler.kernels.lookup import look_up
 from mlflow_export.compiler.kernels.values import Value, binary, cast, choose, number
 from mlflow_export.compiler.operations import Producer
 from mlflow_export.compiler.views import View
@@ -56,6 +58,8 @@ class Evaluator:
         if (expansion := functions.expansion(expr)) is not None:
             return self(expansion)
         args = [self.known[arg] for arg in expr.args]
+        if expr.view is not None and expr.op == "lookup":
+            return look_up(self.kernel, self.kernel.memory(expr.view), args[0])
         if expr.view is not None:
             return self._read(expr.view, *args)
         match expr.op:
@@ -169,30 +173,44 @@ def store_tile(
     for n, vectors in enumerate(sums):
         for position, vector in enumerate(vectors):
             kernel.store(spilled, n * width + position * lanes, vector)
-    for n in kernel.loop(len(sums)):
-        vectors = [
-            kernel.load(spilled, n * width + at * lanes, v.lanes) for at, v in enumerate(sums[0])
-        ]
-        _store_all(producer, ((0, own) for own in evaluators(n, vectors)))
+
+    def reloaded(n: Index) -> list[Value]:
+        places = enumerate(sums[0])
+        return [kernel.load(spilled, n * width + at * lanes, v.lanes) for at, v in places]
+
+    gives_codes = _before_lookup(producer.expr).op == "code"
+    together = coding.TOGETHER // math.gcd(coding.TOGETHER, len(sums[0])) if gives_codes else 1
+    for first, count in kernel.pieces(len(sums), together):
+        rows = ((n, own) for n in range(count) for own in evaluators(first + n, reloaded(first + n)))
+        _store_all(producer, rows)
 
 
 def _store_all(producer: Producer, evaluators: Iterator[tuple[int, Evaluator]]) -> None:
     """Each evaluator comes with its row. Codes are narrowed several vectors at a time."""
-    out, expr = producer.out, producer.expr
+    out, expr, table = producer.out, _before_lookup(producer.expr), producer.expr.view
     if expr.op != "code":
         for _, own in evaluators:
-            own.store(out, expr)
+            own.store(out, producer.expr)
         return
     while group := list(itertools.islice(evaluators, coding.TOGETHER)):
         kernel, lanes = group[0][1].kernel, max(own.lanes for _, own in group)
+        for node in expr.args[0].nodes():  # In step, so that the vectors hide each other's latency.
+            for _, own in group:
+                own(node)
         floats = [values.spread(own(expr.args[0]), lanes) for _, own in group]
         codes, first = coding.encode(kernel, floats, expr.value, expr.dtype), 0
+        if table is not None:
+            codes = kernel.let(look_up(kernel, kernel.memory(table), codes))
         for _, same_row in itertools.groupby(group, key=lambda item: item[0]):
             row = [own for _, own in same_row]
             part = coding.part_of(codes, first * lanes, sum(own.lanes for own in row))
             at = offset(row[0].index, out.strides)
             kernel.store(kernel.memory(out), at, kernel.let(part), out.strides[-1])
             first += len(row)
+
+
+def _before_lookup(expr: Expr) -> Expr:
+    return expr.args[0] if expr.op == "lookup" else expr
 
 
 def is_light(producer: Producer) -> bool:

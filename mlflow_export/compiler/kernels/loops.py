@@ -60,12 +60,18 @@ def _may_compare_subnormals(node: Expr) -> bool:
     return all(0 < value < np.finfo(np.float32).tiny for value in constants)
 
 
+def _is_contiguous(loops: Loops) -> bool:
+    return all(view.strides[-1:] in ((0,), (1,)) for view in (loops.out, *loops.operands()))
+
+
 class _Schedule:
     def __init__(self, kernel: Kernel, loops: Loops) -> None:
         self.kernel, self.loops, self.shape = kernel, loops, loops.out.shape
         nodes = loops.expr.nodes()
         floats = [node.dtype for node in nodes if node.is_float and node.dtype != "float16"]
         self.lanes = min(kernel.cpu.lanes(dtype) for dtype in floats or ["int32"])
+        if all(node.dtype in ("int8", "uint8") for node in nodes) and _is_contiguous(loops):
+            self.lanes = kernel.cpu.lanes("uint8")
         if kernel.cpu.flushes_subnormals and any(map(_may_compare_subnormals, nodes)):
             self.lanes = 1
         self.axis = _vector_axis(loops, self.lanes)

@@ -90,7 +90,7 @@ def _function(name: str, _: Node, *args: Expr) -> Expr:
     return apply(name, *args)
 
 
-_FORMULAS: dict[str, Formula] = {
+FORMULAS: dict[str, Formula] = {
     **{name: partial(_function, name.lower()) for name in _FUNCTIONS},
     **{f"Bitwise{name}": partial(_function, name.lower()) for name in ("And", "Or", "Xor", "Not")},
     "BitShift": _shift,
@@ -130,7 +130,7 @@ _FORMULAS: dict[str, Formula] = {
 
 
 def _elementwise(plan: Plan, node: Node, *inputs: View | None) -> View:
-    expr = _FORMULAS[node.op](node, *(view and load(view) for view in inputs))
+    expr = FORMULAS[node.op](node, *(view and load(view) for view in inputs))
     return plan.compute(expr, node.outputs[0].shape)
 
 
@@ -176,7 +176,7 @@ def _dequantize(plan: Plan, node: Node, x: View, scale: View, zero: View | None 
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(_FORMULAS, _elementwise),
+    **dict.fromkeys(FORMULAS, _elementwise),
     "BatchNormalization": _batch_normalization,
     "DequantizeLinear": _dequantize,
     "QuantizeLinear": _quantize,

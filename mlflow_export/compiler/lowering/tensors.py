@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,9 @@ class Codes:
         """Whether it has 8 bits, and one positive step for all."""
         return self.view.buffer.itemsize == 1 and self.step.size == 1 and self.step.item() > 0
 
+    def times(self, factor: float | np.ndarray) -> Codes:
+        return replace(self, step=np.asarray(self.step * factor))
+
     def formula(self, dtype: str) -> Expr:
         value = load(self.view).cast("int32")
         value = (value - self.zero if self.zero else value).cast(dtype)
@@ -39,6 +42,7 @@ class Tensors:
         self.plan, self.rules = plan, rules
         self.made: dict[Tensor, View | Codes] = {}
         self._makers = {tensor: node for node in graph.nodes for tensor in node.outputs}
+        self._positions: dict[Node | None, int] = {node: n for n, node in enumerate(graph.nodes)}
         self._readers = Counter([*(t for node in graph.nodes for t in node.inputs), *graph.results])
 
     def view(self, tensor: Tensor) -> View:
@@ -60,6 +64,12 @@ class Tensors:
     def plain_codes(self, tensor: Tensor | None) -> Codes | None:
         codes = self.codes(tensor)
         return codes if codes and codes.is_plain else None
+
+    def maker(self, tensor: Tensor) -> Node | None:
+        return self._makers.get(tensor)
+
+    def position(self, node: Node | None) -> int:
+        return self._positions.get(node, -1)
 
     def private_maker(self, tensor: Tensor) -> Node | None:
         """Return the node that makes a tensor, if nothing but one reader sees its work."""

@@ -16,6 +16,7 @@ from mlflow_export.compiler.dots import code_type
 from mlflow_export.compiler.expressions import Coding, Expr, load
 from mlflow_export.compiler.graph import Node, Tensor
 from mlflow_export.compiler.lowering.integers import native
+from mlflow_export.compiler.lowering.quantized.functions import as_table, looked_up, swish
 from mlflow_export.compiler.lowering.quantized.moving import move, moved_inputs
 from mlflow_export.compiler.lowering.tensors import Codes, Tensors
 from mlflow_export.compiler.views import View
@@ -68,6 +69,10 @@ def _quantize(tensors: Tensors, node: Node) -> Codes | None:
         return None
     limits = np.iinfo(code_type(tensors.plan.cpu))
     moved = limits.min - np.iinfo(dtype).min
+    if table := as_table(tensors, node):
+        results = (table[1].astype(int) + moved).astype(limits.dtype)
+        expr = looked_up(as_codes(tensors, table[0]).view, results)
+        return Codes(tensors.plan.compute(expr, x.shape), moved, np.ones(()))
     target = _Target(1, scalars[0], Coding(scalars[1] + moved, limits.min, limits.max))
     return Codes(_encoded(tensors, x, target), moved, np.ones(()))
 
@@ -91,6 +96,8 @@ def _encoded(tensors: Tensors, x: Tensor, target: _Target) -> View:
         return given.view
     if (linear := _linear(tensors, x)) and linear.terms:
         value = linear.times(np.array(ratio)).formula()
+    elif (gated := swish(tensors, x, ratio)) is not None:
+        value = gated
     else:
         value = load(tensors.view(x))
         value = value if target.factor == 1 else value * target.factor
@@ -122,7 +129,7 @@ class _Linear:
     constant: np.ndarray
 
     def times(self, factor: np.ndarray) -> _Linear:
-        terms = tuple(replace(term, step=term.step * factor) for term in self.terms)
+        terms = tuple(term.times(factor) for term in self.terms)
         return _Linear(terms, self.constant * factor)
 
     def formula(self) -> Expr:
@@ -150,4 +157,15 @@ def _linear(tensors: Tensors, x: Tensor | None) -> _Linear | None:
     return None if a.terms and b.terms else a.times(b.constant) if a.terms else b.times(a.constant)
 
 
-RULES = {"DequantizeLinear": _dequantize, "QuantizeLinear": _quantize}
+def _rescale(tensors: Tensors, node: Node) -> Codes | None:
+    """Codes times a positive number are the same codes, with another step."""
+    x, factor = node.inputs
+    codes = tensors.plain_codes(x)
+    if x is None or codes is None or (x.dtype, x.shape) != ("float32", node.outputs[0].shape):
+        return None
+    if factor is None or factor.data is None or factor.size != 1:
+        return None
+    return codes.times(factor.data.item()) if 0 < factor.data.item() < np.inf else None
+
+
+RULES = {"DequantizeLinear": _dequantize, "Mul": _rescale, "QuantizeLinear": _quantize}
