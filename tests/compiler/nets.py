@@ -4,7 +4,6 @@ import ctypes
 import mmap
 import tempfile
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -134,9 +133,7 @@ def run(graph, feeds, cpu, **options):
     with tempfile.TemporaryDirectory() as name:
         program = compile_graph(graph, cpu, "net", Path(name), **options)
         build_library(program, "net", ANDROID[abi], Path(name, "jni", abi))
-        launcher = find_launcher(abi)
-        if cpu.extensions:
-            launcher = replace(launcher, emulator=(*launcher.emulator[:-1], "max,sve=off"))
+        launcher = find_launcher(abi, needs=cpu.needs[len(cpu.features) :])
         return list(AbiRunner(Path(name), manifest, abi, launcher).run(feeds).values())
 
 

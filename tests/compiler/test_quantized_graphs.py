@@ -7,7 +7,7 @@ from mlflow_export.compiler import compile_graph
 from mlflow_export.compiler.cpu import X86_LEVELS, variants_of
 from mlflow_export.compiler.operations import IntegerProduct, IntegerWindow, Producer
 from tests.compiler.codes import ARM64, CPUS, QuantizedNet
-from tests.compiler.nets import HOST
+from tests.compiler.nets import HOST, reference
 
 pytestmark = pytest.mark.slow
 
@@ -125,3 +125,35 @@ def test_dynamic_quantization_runs_in_8_bits(cpu):
     net.out("ConvInteger", x, net.codes(8, 16, 3, 3, dtype="uint8"), zero, np.uint8(120), **SAME)
     assert net.kinds(CPUS[cpu]).count("IntegerProduct") == 3
     net.check(CPUS[cpu], tolerance=0)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_a_function_between_codes_is_a_table_with_its_exact_results(cpu):
+    """After a layer and alone, for every code."""
+    net = QuantizedNet()
+    every = net.given(np.resize(np.arange(-128, 128, dtype=np.int8), (1, 37, 5, 5)))
+    x = net.op("DequantizeLinear", every, np.float32(2**-4), np.int8(5))
+    dense = net.rounded(net.layer("Conv", x, 70, 37, 1, 1))
+    depthwise = net.rounded(net.layer("Conv", x, 37, 1, 3, 3, group=37))
+    for own in (x, dense, depthwise):
+        gate = net.rounded(net.op("Sigmoid", own), 1 / 256, np.int8(-128))
+        wavy = net.op("Mul", net.op("Sin", net.op("Mul", own, np.float32(9))), gate)
+        net.out("QuantizeLinear", wavy, np.float32(0.0071), np.uint8(120))
+    steps = {node.op for own in net.operations(CPUS[cpu]) for node in own.expr.nodes()}
+    assert "lookup" in steps and not steps & {"sin", "sigmoid"}
+    net.check(CPUS[cpu], tolerance=0)
+
+
+def test_swish_before_rounding_is_within_one_code_and_the_same_on_every_processor():
+    net = QuantizedNet()
+    x = net.rounded(net.input(1, 24, 20, 20))
+    for size, scale in [(1, 0.02), (300, 0.05)]:
+        y = net.layer("Conv", net.op("Mul", x, np.float32(size)), 40, 24, 1, 1, step=size / 16)
+        y = net.op("Mul", y, net.op("Sigmoid", y))
+        net.out("QuantizeLinear", y, np.float32(scale), np.uint8(14))
+    assert all(node.op != "sigmoid" for own in net.operations() for node in own.expr.nodes())
+    answers = np.array(net.run())
+    errors = answers.astype(int) - reference(net.model(), net.feeds)
+    assert abs(errors).max() <= 1 and abs(errors).mean() < 0.01
+    for cpu in ("x86-64", "dotprod"):
+        np.testing.assert_array_equal(net.run(CPUS[cpu]), answers)

@@ -181,7 +181,9 @@ def store_tile(
     gives_codes = _before_lookup(producer.expr).op == "code"
     together = coding.TOGETHER // math.gcd(coding.TOGETHER, len(sums[0])) if gives_codes else 1
     for first, count in kernel.pieces(len(sums), together):
-        rows = ((n, own) for n in range(count) for own in evaluators(first + n, reloaded(first + n)))
+        rows = (
+            (n, own) for n in range(count) for own in evaluators(first + n, reloaded(first + n))
+        )
         _store_all(producer, rows)
 
 

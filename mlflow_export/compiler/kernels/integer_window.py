@@ -46,7 +46,8 @@ def emit(kernel: Kernel, window: IntegerWindow) -> None:
         rows = _Rows(kernel, window, image, y)
         for channel, channels in kernel.pieces(window.columns, step):
             filters = [
-                _Filters(kernel, window, rows, channel + n, lanes) for n in range(0, channels, lanes)
+                _Filters(kernel, window, rows, channel + n, lanes)
+                for n in range(0, channels, lanes)
             ]
             start = 0
             for (width, taps), same in itertools.groupby(tiles):

@@ -76,7 +76,11 @@ def _by_differences(kernel: Kernel, table: Memory, places: Value) -> Value:
     found, sixteen = number(0, "uint8", lanes), number(16, "int8")
     for row in range(16):
         entries = joined([kernel.load(table, 256 + 16 * row, 16)] * (lanes // 16))
-        found = kernel.let(binary("xor", found, call(_PSHUFB[lanes], "uint8", lanes, entries, places)))
-        lowered = binary("sub", places, sixteen) if row < 8 else intrinsic("ssub.sat", places, sixteen)
+        found = kernel.let(
+            binary("xor", found, call(_PSHUFB[lanes], "uint8", lanes, entries, places))
+        )
+        lowered = (
+            binary("sub", places, sixteen) if row < 8 else intrinsic("ssub.sat", places, sixteen)
+        )
         places = kernel.let(lowered)
     return found
