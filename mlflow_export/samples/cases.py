@@ -16,6 +16,7 @@ from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import shape_fits
 
 USER_ORIGIN = "samples"
+PADDED_ORIGIN = "padded samples"
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,18 @@ def row_shapes(case: Case) -> list[tuple[int, ...]]:
 
 
 def fitting(cases: Sequence[Case], inputs: Sequence[TensorSpec], batched: bool) -> list[Case]:
-    """Leave out the sizes that a target with fixed shapes does not claim to take."""
-    return [
+    """Leave out the sizes that a target with fixed shapes does not claim to take.
+
+    Where the samples fit only once they are padded, the padded ones stand for them.
+    """
+    kept = [
         case
         for case in cases
         if all(shape_fits(case.inputs[spec.name].shape, spec.shape, batched) for spec in inputs)
     ]
+    if any(case.origin == USER_ORIGIN for case in kept):
+        return kept
+    return [replace(c, origin=USER_ORIGIN) if c.origin == PADDED_ORIGIN else c for c in kept]
 
 
 def write_npz(path: Path, tensors: Tensors) -> None:

@@ -14,11 +14,11 @@ from mlflow_export.comparison.edges import breaks
 from mlflow_export.errors import ExportError, UsageError, summarize
 from mlflow_export.jobs.check_options import EDGE_KINDS
 from mlflow_export.records.manifest import DYNAMIC, Limit
-from mlflow_export.runtime.batching import count_rows, run_in_batches, take_rows
+from mlflow_export.runtime.batching import count_rows, join_rows, run_in_batches, take_rows
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import cast, dtype_name
 from mlflow_export.samples import generate
-from mlflow_export.samples.cases import USER_ORIGIN, Case
+from mlflow_export.samples.cases import PADDED_ORIGIN, USER_ORIGIN, Case
 from mlflow_export.samples.fit import has_rows
 from mlflow_export.samples.frames import within_types
 from mlflow_export.sources.contract import Adapter
@@ -37,7 +37,6 @@ _OPEN_SIZES = (32, 64, 224, 8)  # tried in turn where nothing shows a dynamic si
 _SORTED_OUT = 256
 _SHUFFLED = "shuffled"
 _SMOOTHED = "smoothed"
-_PADDED_SAMPLES = "padded samples"
 
 
 class Recorder:
@@ -147,7 +146,7 @@ class Recorder:
                 case
                 for case in cases
                 if case.origin == "example"
-                or not (self._shuffled or case.origin in (USER_ORIGIN, _PADDED_SAMPLES))
+                or not (self._shuffled or case.origin in (USER_ORIGIN, PADDED_ORIGIN))
             ]
         return [case.head(_GOLDEN_ROWS) if self.batched else case for case in cases]
 
@@ -230,16 +229,30 @@ class Recorder:
                     "The model declares a dynamic size, but rejects the other sizes that were "
                     f"tried ({self._reason()}), so only one was checked."
                 )
-        real = {"padded example": self._example, _PADDED_SAMPLES: self._samples}
+        padded_to: list[RowShapes] = []
         for fixed in fixed_shapes:
             skip = 0 if self._whole_calls else 1
             wanted = {n: fixed[n][skip:] if n in fixed else shape for n, shape in shapes.items()}
             count = 8 if self.batched or self._whole_calls else next(iter(fixed.values()))[0]
             if wanted != shapes or not self.batched:
                 self._try("fixed", self._generator.draw(count, wanted), whole=not self.batched)
-            for origin, rows in real.items():
-                if rows is not None and (padded := self._adapter.padded(rows, wanted)):
-                    self._try(origin, padded)
+            if wanted not in padded_to:
+                padded_to.append(wanted)
+                self._add_padded("padded example", self._example, wanted)
+                self._add_padded(PADDED_ORIGIN, self._samples, wanted)
+
+    def _add_padded(self, origin: str, rows: Tensors | None, shapes: RowShapes) -> None:
+        """Each row that fits keeps its number, by which its true answer is found."""
+        if rows is None or not self._adapter.padded(rows, shapes):
+            return
+        each = [
+            self._adapter.padded(take_rows(rows, slice(row, row + 1)), shapes)
+            for row in range(count_rows(rows))
+        ]
+        for fits, run in itertools.groupby(enumerate(each), key=lambda pair: bool(pair[1])):
+            numbers, parts = zip(*run, strict=True)
+            if fits:
+                self._try(origin, join_rows(parts), first_row=numbers[0])
 
     def _within_limits(self, samples: Tensors) -> Tensors:
         rows = count_rows(samples)
@@ -256,8 +269,11 @@ class Recorder:
                 "Pass rows that its own predict call accepts."
             )
 
-    def _try(self, origin: str, rows: Tensors, whole: bool = False) -> bool:
-        first_row = sum(case.rows for case in self.cases if case.origin == origin)
+    def _try(
+        self, origin: str, rows: Tensors, whole: bool = False, first_row: int | None = None
+    ) -> bool:
+        if first_row is None:
+            first_row = sum(case.rows for case in self.cases if case.origin == origin)
         rows, cases = within_types(rows, self._inputs), []
         try:
             for start, stop in self._calls(rows, whole):

@@ -154,3 +154,20 @@ def test_a_fixed_length_is_checked_on_padded_texts_and_needs_only_the_models_inp
         False,
         True,
     ]
+
+
+def test_int8_is_calibrated_and_judged_on_the_texts_that_fit_a_fixed_length():
+    pipeline, rng = classifier(), np.random.default_rng(0)
+    lengths = np.where(np.arange(140) % 7, rng.integers(2, 9, 140), 20)
+    texts = [" ".join(rng.choice(list(string.ascii_lowercase), n)) for n in lengths]
+    samples = pd.DataFrame({"text": texts, "mood": [own["label"] for own in pipeline(texts)]})
+    shapes = dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), (1, 12))
+    options = {
+        "tvm": {"shapes": shapes, "precision": "int8"},
+        "check": {"truth": "mood", "max_drop": 0.05},
+    }
+
+    result = mlflow_export.export(log(pipeline), "tvm", samples=samples, options=options)
+
+    result.raise_for_status()
+    assert (result["tvm"].check.accuracy.rows, result["tvm"].check.accuracy.source) == (60, 1)
