@@ -81,8 +81,12 @@ def lower_precision(
 
 def calibration_feeds(job: ConvertJob) -> list[Tensors]:
     """The inputs that an int8 export is calibrated on, as the source takes them."""
-    rows = holdout.split(_cases(job), job.calling.batched).calibration
-    return holdout.feeds(rows, job.inputs[0].shape[0] if job.calling.batched else 1)
+    cases, batched = _cases(job), job.calling.batched
+    rows = holdout.split(cases, batched).calibration
+    if job.rule == "whole":  # A quantized source's exports are judged on the synthetic rows too.
+        for case in (case for case in cases if case.origin != USER_ORIGIN):
+            rows += case.each_row() if batched else [case]
+    return holdout.feeds(rows, job.inputs[0].shape[0] if batched else 1)
 
 
 def _cases(job: ConvertJob) -> list[Case]:

@@ -98,7 +98,8 @@ def _graph_agrees(job: ConvertJob, cases: Sequence[Case], edge: Case | None) -> 
     """On the edge row that failed, if one did; else on the ordinary rows."""
     assert job.onnx is not None
     # The graph is in full precision, so a variant's wider tolerance would hide its fault.
-    tolerance = job.tolerance if job.precision == "fp32" else DEFAULT_TOLERANCES["fp32"]
+    is_own = job.precision == "fp32" or job.rule == "whole"  # A quantized source's graph rounds.
+    tolerance = job.tolerance if is_own else DEFAULT_TOLERANCES["fp32"]
     usable = fitting(cases, job.inputs, job.calling.batched)
     try:
         graph = graph_as_source(job.onnx, usable[0], job.calling.batched)

@@ -17,6 +17,7 @@ from mlflow_export.system.hashes import file_hash
 from mlflow_export.tools.inspect import inspect_model
 from tests.support import tensorflow_models as models
 from tests.support.file_server import serving_files
+from tests.support.graphs import export_to, read_json
 from tests.support.tensorflow_models import assert_same, exported, normal, sequential
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store", "inline")]
@@ -69,7 +70,9 @@ def test_compressed_weights_are_widened(files, kind, atol):
     assert_same(got, litert(files[kind], Features=IMAGES), atol=atol)
 
 
-@pytest.mark.parametrize(("kind", "to"), [("int8", ["onnx", "openvino", "tvm"]), ("uint8", "onnx")])
+@pytest.mark.parametrize(
+    ("kind", "to"), [("int8", ["onnx", "openvino", "tvm"]), ("uint8", ["onnx", "tvm"])]
+)
 def test_an_integer_model_keeps_its_types_and_rounds_as_litert_does(files, kind, to):
     rows = np.random.default_rng(1).integers(0, 256, IMAGES.shape).astype(kind)
     want = litert(files[kind], Features=rows)["output_0"]
@@ -77,6 +80,16 @@ def test_an_integer_model_keeps_its_types_and_rounds_as_litert_does(files, kind,
         got = pyfunc.predict(rows)["output_0"]
         assert got.dtype == kind
         assert np.abs(got.astype(int) - want).max() <= 1 and (got == want).mean() > 0.95
+
+
+@pytest.mark.parametrize(("kind", "precision"), [("int8", "fp32"), ("dynamic", "int8")])
+def test_a_library_keeps_the_weights_in_8_bits(files, tmp_path, kind, precision):
+    samples, options = None if kind == "int8" else IMAGES, {"tvm.precision": precision}
+
+    out = export_to(tmp_path, files[kind], "tvm", samples=samples, options=options)
+
+    (manifest,) = out.glob("*/export.json")
+    assert read_json(manifest)["details"]["weight_bytes"] < 0.5 * files["float"].stat().st_size
 
 
 def test_a_file_without_a_signature_or_distinct_tensor_names_converts(files, tmp_path):

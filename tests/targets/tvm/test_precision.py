@@ -52,8 +52,8 @@ def digits(tmp_path_factory):
     return path, rows[900:], classes[900:]
 
 
-@pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_a_smaller_library_gives_the_same_classes(tmp_path, digits, precision):
+@pytest.mark.parametrize(("precision", "most"), [("fp16", 0.65), ("int8", 0.4)])
+def test_a_smaller_library_gives_the_same_classes(tmp_path, digits, precision, most):
     source, rows, _ = digits
     options = {"tvm.precision": precision, "tvm.batch": 2, "android.precision": precision}
 
@@ -65,6 +65,7 @@ def test_a_smaller_library_gives_the_same_classes(tmp_path, digits, precision):
     for target, place in (("tvm", "host"), ("android", "qemu")):
         manifest = read_json(out / f"{target}_{precision}/export.json")
         assert manifest["details"]["kept_in_float"] == []
+        assert manifest["details"]["weight_bytes"] < most * source.stat().st_size
         assert manifest["check"]["executed_on"] == place
         assert mlflow_export.verify(out / f"{target}_{precision}").ok
 
