@@ -24,12 +24,13 @@ def as_integer_graph(source: Path, path: Path) -> Path | None:
     None means that it computes in floats, though its weights may be stored as integers.
     """
     model = ir.load(source)
-    if any(node.domain == DOMAIN or node.op_type == "Round" for node in model.graph):
+    fed = fed_by_inputs(graph := model.graph)
+    found = any(QUANTIZED.search(node.op_type) and fed.intersection(node.inputs) for node in graph)
+    if any(node.domain == DOMAIN or node.op_type == "Round" for node in graph):
         model = with_opset(model, max(model.opset_imports.get("", 0), LOWEST_OPSET))
         model.ir_version = max(model.ir_version, 7)
         model.graph.sort()
         if lower_quantized(model.graph) or mark_integers(model.graph):
-            save_working(RemoveUnusedNodesPass()(model).model, source := path)
-    fed = fed_by_inputs(graph := model.graph)
-    found = any(QUANTIZED.search(node.op_type) and fed.intersection(node.inputs) for node in graph)
+            save_working(RemoveUnusedNodesPass()(model).model, path)
+            return path
     return source if found else None

@@ -87,9 +87,10 @@ def _evaluated(value: ir.Value | None) -> np.ndarray | None:
     if node is None or node.op_type not in ("Identity", "Transpose", "Cast", "DequantizeLinear"):
         return None
     arrays = [_evaluated(own) for own in node.inputs if own is not None]
-    first, *others = [array for array in arrays if array is not None] or [None]
-    if first is None or len(others) != len(arrays) - 1 or attribute(node, "block_size"):
+    found = [array for array in arrays if array is not None]
+    if len(found) < len(arrays) or attribute(node, "block_size"):
         return None
+    first, *others = found
     if node.op_type == "Transpose":
         return first.transpose(attribute(node, "perm"))
     if node.op_type == "Cast":
