@@ -35,7 +35,7 @@ BYTE_PAIRS = Dot("pmaddubsw", spare=4, cost=3)
 WORD_PAIRS = Dot("pmaddwd", right=2, spare=4, cost=4)
 SDOT = Dot("sdot", by_lane=True)
 SMMLA = Dot("smmla", right=2, spare=8, cost=0.7)
-NEON_PAIRS = Dot("smlal", sums=2, right=2, spare=12, cost=3)
+NEON_PAIRS = Dot("smlal", sums=2, right=2, spare=8, cost=3)
 NEON = Dot("smull", sums=2, spare=4, cost=4)
 
 

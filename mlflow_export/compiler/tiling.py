@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from mlflow_export.compiler.cpu import Cpu
-from mlflow_export.compiler.dots import SMMLA, Dot
+from mlflow_export.compiler.dots import NEON_PAIRS, SMMLA, Dot
 from mlflow_export.compiler.operations import Patches, Slide, Tile
 
 _MULTIPLY_ADDS_PER_CYCLE = 2
@@ -59,7 +59,9 @@ def choose_tile(
 def _registers(cpu: Cpu, height: int, width: int, dot: Dot | None) -> int:
     """The sums, a row of the right factor, and the left factor's values."""
     if dot and not dot.by_lane:
-        return (_computed_rows(height, dot) * dot.sums + dot.right) * width + dot.spare
+        # On arm64 LLVM computes many 16-bit products before it adds the first.
+        spare = dot.spare * (2 if dot == NEON_PAIRS and cpu.registers > 16 else 1)
+        return (_computed_rows(height, dot) * dot.sums + dot.right) * width + spare
     if cpu.multiplies_by_lane:
         return height * width + height + 2 * width + 2  # LLVM loads a step ahead.
     # SSE and 32-bit NEON hold each product before they add it.

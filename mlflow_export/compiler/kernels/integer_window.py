@@ -31,6 +31,8 @@ from mlflow_export.compiler.kernels.values import (
 from mlflow_export.compiler.kernels.window import Taps, tiles_across
 from mlflow_export.compiler.operations import IntegerWindow
 
+_MOST_COLUMNS = 6
+"""Of two vectors each. LLVM loads all of a tile's codes first, and more would spill."""
 _FEWEST_CHANNELS = 8
 """ARM has no vectors of four bytes."""
 
@@ -39,9 +41,10 @@ def emit(kernel: Kernel, window: IntegerWindow) -> None:
     x, down, across, dot = window.x, window.down, window.across, window.dot
     lanes = kernel.cpu.lanes("int32")
     step = max(lanes, _FEWEST_CHANNELS)
-    # A quarter of the registers hold sums. The rest go to weights, codes and the formula.
-    widest = kernel.cpu.registers // 4 * lanes // step // dot.sums
-    tiles = tiles_across(window, max(widest, 2))
+    widest = kernel.cpu.registers // 4  # The others go to weights, codes and the formula.
+    if step > lanes:
+        widest = (_MOST_COLUMNS - across.taps) // across.stride // dot.sums + 1
+    tiles = tiles_across(window, max(widest, 1))
     for image, y in kernel.tasks([x.shape[0], down.count], window.flops / 4 / lanes):
         rows = _Rows(kernel, window, image, y)
         for channel, channels in kernel.pieces(window.columns, step):

@@ -18,6 +18,8 @@ from mlflow_export.compiler.views import View, merge_axes, merged
 
 MOST_DEPTH = 1 << 14
 """So many products of two 9-bit differences, and a bias below 2**30, fit in 32 bits."""
+_SHORTEST_LOOP = 8
+"""With fewer words there is no loop, and LLVM needs room to mix the sums with their formula."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,10 @@ def _product(
     panels = View.of(_as_words(words))
     last = panels.rank - 1
     panels = panels.permute([*range(batch), *range(batch + 1, last), batch, last])
-    tile = choose_tile(plan.cpu, "int32", math.prod(heights), heights[-1], columns, width, dot)
+    cpu = plan.cpu
+    if dot.by_lane and math.prod(panels.shape[batch:-2]) < _SHORTEST_LOOP:
+        cpu = replace(cpu, registers=cpu.registers * 5 // 8)
+    tile = choose_tile(cpu, "int32", math.prod(heights), heights[-1], columns, width, dot)
     a = a.restrided((*a.shape[:-1], panels.shape[-3]), (*a.strides[:-1], GROUP))
     initial = View.of(_padded(start, width).astype(np.int32))
     return IntegerProduct(
