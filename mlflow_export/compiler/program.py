@@ -141,7 +141,10 @@ def write_program(
                 f"The model's {what} take {size / 2**30:.1f} GiB, and a compiled library holds "
                 "under 2 GiB. Use a smaller batch or model, or --to onnx."
             )
+    in_half = [variant for variant in variants[1:] if variant.cpu.computes_in_half]
     values = {
+        "in_half": in_half,
+        "watched": {step.symbol for own in in_half for step in (*own.steps, *own.block_steps)},
         "name": name,
         "variants": variants,
         "needs": [_needs(variant.cpu) for variant in variants],

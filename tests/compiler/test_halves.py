@@ -9,7 +9,7 @@ from mlflow_export.compiler import compile_graph, twin_cpu
 from mlflow_export.compiler.cpu import X86_LEVELS, variants_of
 from mlflow_export.compiler.operations import Product, Window
 from tests.compiler.codes import ARM64, CPUS
-from tests.compiler.nets import HOST, Net, assert_close, reference
+from tests.compiler.nets import HOST, Net, assert_close, library_of, reference
 
 pytestmark = pytest.mark.slow
 
@@ -74,6 +74,18 @@ def test_arithmetic_in_half_stays_near_float32_however_long_the_sum(cpu):
     layers = [own for own in net.operations(cpu, half=True) if isinstance(own, Product | Window)]
     assert {(own.a if isinstance(own, Product) else own.x).dtype for own in layers} == {"float16"}
     assert_near(net, cpu, 4e-3, half=True, winograd=False)
+
+
+def test_an_overflow_that_a_later_step_hides_is_answered_in_float32():
+    net, w = Net(), np.ones((2048, 512), np.float32)
+    w[1024:] = -1
+    x = np.zeros((64, 2048), np.float32)
+    x[-1, :100], x[-1, -101:] = 1000, 1000  # In the share of the last thread.
+    net.out("Clip", net.op("MatMul", net.given(x), w), np.float32(-6), np.float32(6))
+    cpus = [twin_cpu(cpu) for cpu in variants_of(ARM64, integers=False, halves=True)]
+    with library_of(net.graph(), cpus, half=True) as library:
+        (y,) = library.checked_run(net.feeds)
+    assert (y[-1] == -6).all() and not y[:-1].any()
 
 
 @pytest.mark.parametrize("cpu", X86, ids=lambda cpu: cpu.name)

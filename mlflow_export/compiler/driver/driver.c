@@ -61,8 +61,8 @@ static const void *base_of(const mlx_handle *handle, mlx_operand operand,
     return MLX_NULL;
 }
 
-static int follow(mlx_handle *handle, const mlx_schedule *schedule, const void *const *inputs,
-                  void *const *outputs) {
+static int take_steps(mlx_handle *handle, const mlx_schedule *schedule, const void *const *inputs,
+                      void *const *outputs) {
     const mlx_operand *operand = schedule->operands;
     const mlx_step *end = schedule->steps + schedule->step_count;
     for (const mlx_step *step = schedule->steps; step < end; step++) {
@@ -75,6 +75,15 @@ static int follow(mlx_handle *handle, const mlx_schedule *schedule, const void *
             return MLX_INDEX_OUT_OF_RANGE;
     }
     return MLX_OK;
+}
+
+static int follow(mlx_handle *handle, const mlx_schedule *schedule, const void *const *inputs,
+                  void *const *outputs) {
+    int status = take_steps(handle, schedule, inputs, outputs);
+    if (!status || !handle->variant->may_overflow) return status;
+    const mlx_variant *first = handle->graph->variants;
+    schedule = schedule == &handle->variant->call ? &first->call : &first->block;
+    return take_steps(handle, schedule, inputs, outputs);
 }
 
 int mlx_execute(mlx_handle *handle, const void *const *inputs, void *const *outputs) {

@@ -29,6 +29,8 @@ typedef struct {
 
 typedef struct {
     mlx_u32 needs; /* Flags of processor.h. */
+    /* It computes in float16, and its steps fail on overflow. The first variant then answers. */
+    int may_overflow;
     mlx_schedule call;
     mlx_schedule block; /* The same model for more rows, unless its `rows` is 0. */
 } mlx_variant;

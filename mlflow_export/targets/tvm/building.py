@@ -75,7 +75,8 @@ class Builder:
         toolchain = Toolchain(host_platform(), self.job.scratch / f"twin-{folder.name}")
         name = self.library.interface.name
         file = Path(android_library(name, system, self._runtime)).name
-        return self._build([twin_cpu(cpu)], toolchain, folder / file)
+        cpus = [replace(cpu, computes_in_half=False), cpu] if cpu.computes_in_half else [cpu]
+        return self._build([twin_cpu(own) for own in cpus], toolchain, folder / file)
 
     @property
     def _runtime(self) -> str:

@@ -1,6 +1,7 @@
 """Decide whether a library may compute in float16 on the cores that can.
 
-Sums in float16 round far more than float16 weights alone do, and overflow above 65504.
+Sums in float16 round far more than float16 weights alone do. They also overflow above 65504, but
+the library notices that, and answers such a row in float32.
 """
 
 from __future__ import annotations
@@ -8,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from mlflow_export.comparison import holdout
 from mlflow_export.comparison.accuracy import AccuracyJudge, require_enough
@@ -44,6 +47,9 @@ def objection_to_half(
         )
     if comparison.problems or used > _MOST_TOLERANCE_USED:
         return "float16 arithmetic does not give the source's answers"
+    single = Session(in_single, manifest).run
+    if _is_same(answers[0], single(cases[0].inputs)):
+        return "float16 arithmetic overflows on ordinary rows"
     outputs = [TensorSpec.model_validate(spec) for spec in manifest["outputs"]]
     if not _keeps_accuracy(job, cases, answers, outputs):
         return "float16 arithmetic comes too near check.max_drop"
@@ -51,7 +57,7 @@ def objection_to_half(
     judge = EdgeJudge(run, job.calling, job.tolerance, scales)
     wrong = [trial.case for trial in judge.trials(edges) if trial.state == "differing"]
     # What is wrong in float32 too is no reason, and the check reports it.
-    retried = replace(judge, run=Session(in_single, manifest).run).trials(wrong)
+    retried = replace(judge, run=single).trials(wrong)
     mended = [replace(trial, state="differing") for trial in retried if trial.state != "differing"]
     if kinds := ",".join(differing_kinds(mended)):
         return (
@@ -59,6 +65,12 @@ def objection_to_half(
             f"occur, say so with --set check.skip={kinds}"
         )
     return None
+
+
+def _is_same(in_half: Tensors, in_single: Tensors) -> bool:
+    """Floats that are equal to the last bit have come from the same arithmetic."""
+    floats = [name for name, own in in_half.items() if own.dtype.kind == "f"]
+    return bool(floats) and all(np.array_equal(in_half[name], in_single[name]) for name in floats)
 
 
 def _keeps_accuracy(

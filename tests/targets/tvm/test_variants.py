@@ -171,21 +171,34 @@ def test_float16_arithmetic_is_kept_where_it_passes(tmp_path):
     assert names(manifest, "linux-aarch64") == ["armv8-a", "armv8-a+fullfp16"]
     assert any("in float16 (host-twin)" in run for run in manifest["check"]["runs"])
     assert 2 * WEIGHTS < weight_bytes(folder / "libnet.so") < 3 * WEIGHTS
-    single, half = (
-        runner.run({"x": ROWS[:1]})["y"] for runner in open_runners(folder, Manifest.read(folder))
-    )
-    assert 1e-5 < np.abs(single - half).max() < 1e-2
+    runners = open_runners(folder, Manifest.read(folder))
+    for size, overflows in [(1, False), (60_000, True), (1e9, True), (1, False)]:
+        single, half = (runner.run({"x": ROWS[:1] * np.float32(size)})["y"] for runner in runners)
+        assert np.array_equal(single, half) if overflows else 1e-5 < abs(single - half).max() < 1e-2
 
 
 @pytest.mark.parametrize(
     ("options", "why"), [({}, "% of the tolerance"), ({"check.atol": 0.05}, "check.skip=large")]
 )
-def test_float16_arithmetic_is_left_out_where_it_rounds_or_overflows(tmp_path, options, why):
+def test_float16_arithmetic_is_left_out_where_it_rounds_too_much(tmp_path, options, why):
     _, manifest = exported(tmp_path, {"android.precision": "fp16"} | options)
 
     assert names(manifest, "arm64-v8a") == ["armv8-a"]
     (reason,) = manifest["details"]["left_out"]["arm64-v8a"].values()
     assert why in reason and any(reason in own for own in manifest["warnings"])
+
+
+def test_float16_arithmetic_is_left_out_where_ordinary_rows_overflow(tmp_path):
+    text = "g (float[N,16] x) => (float[N,20] y) { y = MatMul(x, w) }"
+    source = save_graph(tmp_path / "m.onnx", text, w=np.full((16, 20), 512.0))
+    rows = np.random.default_rng(0).uniform(900, 1000, (50, 16)).astype(np.float32)
+
+    out = export_to(
+        tmp_path, source, "android", samples=rows, options={"android.precision": "fp16"}
+    )
+
+    left_out = read_json(out / "android_fp16/export.json")["details"]["left_out"]["arm64-v8a"]
+    assert list(left_out.values()) == ["float16 arithmetic overflows on ordinary rows"]
 
 
 def test_float16_arithmetic_is_left_out_where_it_loses_accuracy(tmp_path):
