@@ -19,6 +19,7 @@ _MAX_DEVIATIONS = 4
 
 _LOST_FROM = 0.5  # a channel's own relative error
 _MOST_ADVISED_LOSS = 0.2
+_MOST_BETWEEN_BUILDS = 0.15
 _BY_ACCURACY = (
     " With labelled samples, judge by the accuracy lost instead: --set check.truth=COLUMN "
     "(`folders` for images) --set check.max_drop=0.01."
@@ -93,6 +94,18 @@ def compare_replayed(
         needed = min(needed, 0.75)
     tolerance = tolerance.model_copy(update={"agreement": needed})
     return compare_closely([case], [answer], tolerance, scales)
+
+
+def between_builds(
+    tolerance: Tolerance, cases: Sequence[Case], answers: Sequence[Tensors]
+) -> Tolerance:
+    """For another build of the compiled graph that gave `answers` where the source gave `cases`.
+
+    Floats that differ in the last bit flip a rounding, and later layers then round differently
+    too. So two builds can be as far apart as either is from the source.
+    """
+    own = min(relative_error(cases, answers), _MOST_BETWEEN_BUILDS)
+    return tolerance.model_copy(update={"rtol": max(tolerance.rtol, own)})
 
 
 def relative_error(cases: Sequence[Case], answers: Sequence[Tensors]) -> float:

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from mlflow_export.comparison import holdout
 from mlflow_export.comparison.compare import compare
-from mlflow_export.comparison.quantized import compare_closely, compare_quantized
+from mlflow_export.comparison.quantized import between_builds, compare_closely, compare_quantized
+from mlflow_export.comparison.scales import output_scales
 from mlflow_export.errors import UsageError
 from mlflow_export.jobs.check_options import CheckOptions
 from mlflow_export.samples.cases import Case
@@ -102,3 +103,26 @@ def test_each_sample_either_tunes_or_judges(sizes):
 def test_too_few_samples_to_halve_are_refused():
     with pytest.raises(UsageError, match="at least 4 rows"):
         holdout.split([Case("samples", 0, {"x": np.zeros(3)}, {})], batched=True)
+
+
+@pytest.mark.parametrize(
+    ("own", "apart", "passes"),
+    [
+        (0.01, 0.04, True),
+        (0.01, 0.07, False),
+        (0.1, 0.07, True),
+        (0.1, 0.13, False),
+        (1, 0.2, False),
+    ],
+)
+def test_two_builds_may_differ_by_as_much_as_int8_errs(own, apart, passes):
+    want, error, flips = np.random.default_rng(1).normal(size=(3, 2, 500))
+    first = want + own * error
+    other = first + apart * first.std() * flips
+    source, passed = (Case("golden", 0, {"x": want}, {"y": y}) for y in (want, first))
+    every_row = np.random.default_rng(2).normal(size=(100, 500))  # which give the check its scales
+    scales = output_scales([Case("samples", 0, {"x": every_row}, {"y": every_row})])
+
+    tolerance = between_builds(INT8, [source], [passed.outputs])
+
+    assert (not compare_closely([passed], [{"y": other}], tolerance, scales).problems) == passes

@@ -27,6 +27,8 @@ def first_divergence(
     job: ConvertJob, wanted: Tensors, inputs: Tensors, agrees: Agrees
 ) -> str | None:
     """A compiled library has no inner values, so compile the graph cut short, by halves."""
+    if job.precision != "fp32":
+        return None  # A part of the graph would not be rounded as the whole was.
     assert job.onnx is not None
     guards.detach((model := ir.load(job.onnx)).graph)
     RemoveUnusedNodesPass()(model)
@@ -58,7 +60,6 @@ def _compiled_value(job: ConvertJob, name: str, like: np.ndarray, inputs: Tensor
         save_working(model, path := scratch / "cut.onnx")
         output = TensorSpec(name=name, dtype=like.dtype.name, shape=like.shape)
         changes = {"folder": folder, "scratch": scratch, "onnx": path, "outputs": (output,)}
-        changes |= {"precision": "fp32"}
         whole = job.calling.model_copy(update={"batched": False})
         converted = dotted.load(TARGETS["tvm"].convert)(
             job.model_copy(update=changes | {"options": {}, "rejected": (), "calling": whole})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mlflow_export.comparison.quantized import compare_replayed, dequantized
+from mlflow_export.comparison.quantized import between_builds, compare_replayed, dequantized
 from mlflow_export.comparison.scales import Scales, output_scales
 from mlflow_export.errors import ExportError, summarize
 from mlflow_export.jobs.check import CheckJob
@@ -67,7 +67,10 @@ def _check_beside(
         except Exception as error:
             problem = f"The export fails on rows that the source answers: {summarize(error)}"
             return check.model_copy(update={"passed": False, "problem": problem})
-        comparison = compare_replayed(replace(case, outputs=want), got, job.tolerance, scales)
+        tolerance = job.tolerance
+        if job.rule == "held_out":
+            tolerance = between_builds(tolerance, [case], [want])
+        comparison = compare_replayed(replace(case, outputs=want), got, tolerance, scales)
         if comparison.problems:
             problem = (
                 f"Two builds of the export give different answers: {runner.title}, and "

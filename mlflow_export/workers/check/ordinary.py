@@ -10,7 +10,9 @@ from pathlib import Path
 
 from mlflow_export.comparison import holdout
 from mlflow_export.comparison.compare import Comparison, compare, different_form
+from mlflow_export.comparison.golden import read_golden
 from mlflow_export.comparison.quantized import (
+    between_builds,
     compare_closely,
     compare_quantized,
     compare_replayed,
@@ -20,6 +22,7 @@ from mlflow_export.comparison.scales import Scales
 from mlflow_export.errors import ExportError, summarize
 from mlflow_export.jobs.check import CheckJob
 from mlflow_export.records.manifest import CHECK_REVISION, Check, Manifest
+from mlflow_export.routes import target_route
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import Case
@@ -67,6 +70,9 @@ def check_ordinary_rows(
         answers = [dequantized(answer, manifest.outputs) for answer in answers]
         comparison = compare_closely(real, answers, tolerance)
     elif rule == "replay":
+        if target_route(manifest.target).runners is not None:
+            golden = first_rows([read_golden(job.folder)], cases[0].rows, manifest.calling.batched)
+            tolerance = between_builds(tolerance, golden, [cases[0].outputs])
         comparison = compare_replayed(cases[0], answers[0], tolerance, scales)
     else:
         check, comparison = _judge_held_out(job, check, cases, answers, manifest, scales)
