@@ -38,12 +38,11 @@ from mlflow_export.compiler.cpu import variants_of
 from mlflow_export.targets.tvm.platforms import ANDROID
 from mlflow_export.targets.tvm.toolchain import build_library
 
-TUNED = ("keras_mobilenet_v2", "keras_resnet50", "minilm")
+TUNED = ("keras_mobilenet_v2", "keras_resnet50", "keras_efficientnet_b0", "minilm")
 """The int8 schedules were profiled on these."""
 UNSEEN = (
     "keras_mobilenet_v1",
     "keras_mobilenet_v3",
-    "keras_efficientnet_b0",
     "keras_densenet121",
     "keras_inception_v3",
     "keras_resnet50_v2",

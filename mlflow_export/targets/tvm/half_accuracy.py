@@ -48,7 +48,7 @@ def objection_to_half(
     if comparison.problems or used > _MOST_TOLERANCE_USED:
         return "float16 arithmetic does not give the source's answers"
     single = Session(in_single, manifest).run
-    if _is_same(answers[0], single(cases[0].inputs)):
+    if all(_is_same(own, single(case.inputs)) for case, own in zip(cases, answers, strict=True)):
         return "float16 arithmetic overflows on ordinary rows"
     outputs = [TensorSpec.model_validate(spec) for spec in manifest["outputs"]]
     if not _keeps_accuracy(job, cases, answers, outputs):
