@@ -34,8 +34,9 @@ def load_graph(onnx_path: Path, inputs: Sequence[TensorSpec]) -> Graph:
     """Read a model for the static shapes of `inputs`: constants folded, control flow unrolled."""
     from mlflow_export.compiler.lowering import OPERATORS
     from mlflow_export.compiler.reading.model import read_model
+    from mlflow_export.compiler.strides import without_unread_pixels
 
-    return read_model(onnx_path, inputs, keep=OPERATORS)
+    return without_unread_pixels(read_model(onnx_path, inputs, keep=OPERATORS))
 
 
 def compile_graph(

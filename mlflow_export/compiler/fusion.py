@@ -13,7 +13,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from mlflow_export.compiler.expressions import Expr
-from mlflow_export.compiler.operations import Formula, Loops, Operation, Producer, spanned
+from mlflow_export.compiler.operations import (
+    Formula,
+    IntegerProduct,
+    Loops,
+    Operation,
+    Producer,
+    spanned,
+)
 from mlflow_export.compiler.views import Buffer, View
 
 _LARGEST_FORMULA = 256
@@ -27,7 +34,17 @@ def fuse(operations: Sequence[Operation]) -> list[Operation]:
     fused = [_simplified(operation) for operation in _needed(operations)]
     for rule in (_elementwise_chain, _epilogue, _prologue):
         fused = _join_all(fused, rule)
+    if any(isinstance(operation, IntegerProduct) for operation in fused):
+        fused = [_in_fixed_order(operation) for operation in fused]
     return fused
+
+
+def _in_fixed_order(operation: Operation) -> Operation:
+    """The last bit of a float sum can decide a code, and later layers make much of that."""
+    if not isinstance(operation, Loops):
+        return operation
+    sums = (node for node in operation.expr.nodes() if (node.op, node.value) == ("reduce", "add"))
+    return replace(operation, vector_bits=512) if any(own.is_float for own in sums) else operation
 
 
 def _elementwise_chain(writer: Operation, reader: Loops) -> bool:

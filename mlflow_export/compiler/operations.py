@@ -64,6 +64,8 @@ class Loops(Formula):
 
     reduced: int = 0
     """So many last axes are those that the "reduce" nodes of `expr` run over."""
+    vector_bits: int = 0
+    """If given, it is used on every processor, so that all add in the same order."""
 
     @property
     def kept(self) -> int:

@@ -157,3 +157,15 @@ def test_swish_before_rounding_is_within_one_code_and_the_same_on_every_processo
     assert abs(errors).max() <= 1 and abs(errors).mean() < 0.01
     for cpu in ("x86-64", "dotprod"):
         np.testing.assert_array_equal(net.run(CPUS[cpu]), answers)
+
+
+def test_floats_between_integer_layers_have_the_same_bits_at_every_vector_width():
+    net = QuantizedNet()
+    x = net.layer("MatMul", net.rounded(net.input(2, 37, 48)), 48, 200, axis=1)
+    x = net.op("LayerNormalization", net.op("Gelu", x), net.normal(200), net.normal(200))
+    scores = net.op("MatMul", x, net.op("Transpose", x, perm=[0, 2, 1]))
+    mixed = net.op("MatMul", net.op("Softmax", net.op("Mul", scores, np.float32(0.01))), x)
+    net.out("ReduceMean", mixed, [1])
+    first, *others = (net.run(CPUS[cpu]) for cpu in ("dotprod", "x86-64-v3", "host"))
+    for answers in others:
+        np.testing.assert_array_equal(answers, first)

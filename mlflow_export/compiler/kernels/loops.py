@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -69,7 +70,8 @@ class _Schedule:
         self.kernel, self.loops, self.shape = kernel, loops, loops.out.shape
         nodes = loops.expr.nodes()
         floats = [node.dtype for node in nodes if node.is_float and node.dtype != "float16"]
-        self.lanes = min(kernel.cpu.lanes(dtype) for dtype in floats or ["int32"])
+        cpu = replace(kernel.cpu, vector_bits=loops.vector_bits or kernel.cpu.vector_bits)
+        self.lanes = min(cpu.lanes(dtype) for dtype in floats or ["int32"])
         if all(node.dtype in ("int8", "uint8") for node in nodes) and _is_contiguous(loops):
             self.lanes = kernel.cpu.lanes("uint8")
         if kernel.cpu.flushes_subnormals and any(map(_may_compare_subnormals, nodes)):
