@@ -158,7 +158,7 @@ SOURCES = {
         ),
         SourceRoute(
             "transformers",
-            f"{_SOURCES}.transformers:TransformersAdapter",
+            f"{_SOURCES}.transformers:open_pipeline",
             Needs("transformers", ("transformers", "torch")),
             packages=("transformers", "torch", "onnxscript"),
             frameworks=(Framework("transformers", 1, "transformers_version"),),

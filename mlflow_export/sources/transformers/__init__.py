@@ -1,5 +1,30 @@
-"""Models of MLflow's `transformers` flavor: text and image classification, and embeddings."""
+"""Models of MLflow's `transformers` flavor. Each task has its adapter."""
 
-from mlflow_export.sources.transformers.adapter import TransformersAdapter
+from __future__ import annotations
 
-__all__ = ["TransformersAdapter"]
+from pathlib import Path
+from typing import Any
+
+from mlflow_export.errors import UnsupportedError
+from mlflow_export.jobs.source_options import SourceOptions
+from mlflow_export.sources.contract import Adapter
+from mlflow_export.system import dotted
+
+_ADAPTERS = {
+    "image-classification": "adapter:TransformersAdapter",
+    "text-classification": "adapter:TransformersAdapter",
+    "feature-extraction": "adapter:TransformersAdapter",
+}
+_ALIASES = {"sentiment-analysis": "text-classification"}
+
+
+def open_pipeline(folder: Path, logged: Any, options: SourceOptions) -> Adapter:
+    task = logged.flavors["transformers"]["task"]
+    if (name := _ADAPTERS.get(_ALIASES.get(task, task))) is None:
+        raise UnsupportedError(
+            f"There is no route for the transformers task '{task}', only for "
+            f"{', '.join(_ADAPTERS)}.\nTo export its network alone, log pipeline.model with "
+            "mlflow.pytorch and a signature of tensors."
+        )
+    adapter: Adapter = dotted.load(f"{__name__}.{name}")(folder, logged, options)
+    return adapter

@@ -67,13 +67,7 @@ class TransformersAdapter(Adapter):
 
     def __init__(self, folder: Path, logged: Any, options: SourceOptions) -> None:
         super().__init__(folder, logged, options)
-        if (task := logged.flavors["transformers"]["task"]) not in _TASKS:
-            raise UnsupportedError(
-                f"There is no route for the transformers task '{task}', only for {TEXT}, {IMAGE} "
-                f"and {FEATURES}.\nTo export its network alone, log pipeline.model with "
-                "mlflow.pytorch and a signature of tensors."
-            )
-        self._task = _TASKS[task]
+        self._task = _TASKS[logged.flavors["transformers"]["task"]]
         self._pyfunc = None
         if "python_function" in logged.flavors:
             self._pyfunc = mlflow.pyfunc.load_model(str(folder))
