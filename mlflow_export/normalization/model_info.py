@@ -55,11 +55,14 @@ def _anomaly_detector(metadata: Mapping[str, Any]) -> dict[str, str]:
 
 def _preprocessing(preprocess: Preprocess) -> dict[str, str]:
     """Model API takes OpenCV's BGR images, and its mean and scale are in pixel values."""
+    fit = {"resize_type": "crop" if preprocess.keep_aspect else "standard"}
+    if preprocess.pad is not None:
+        fit = {"resize_type": "fit_to_window_letterbox", "pad_value": str(round(preprocess.pad))}
     return {
         "mean_values": _numbers(np.array(preprocess.mean) / preprocess.scale),
         "scale_values": _numbers(np.array(preprocess.std) / preprocess.scale),
         "reverse_input_channels": str(preprocess.channels == 3 and not preprocess.reverse),
-        "resize_type": "crop" if preprocess.keep_aspect else "standard",
+        **fit,
     }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ class Preprocess:
     scale: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    pad: float | None = None
+    """The pixel value around an image that is letterboxed."""
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -57,7 +60,20 @@ class Preprocess:
         if self.size is None or images.shape[1:3] == self.size:
             return images.astype(np.float64)
         top, left, height, width = self.box(*images.shape[1:3])
-        return stretch(images[:, top : top + height, left : left + width], self.size)
+        images = images[:, top : top + height, left : left + width]
+        top, left, rows, columns = self.placed(height, width)
+        around = ((top, self.size[0] - rows - top), (left, self.size[1] - columns - left))
+        resized = stretch(images, (rows, columns))
+        return np.pad(resized, ((0, 0), *around, (0, 0)), constant_values=self.pad or 0)
+
+    def placed(self, height: int, width: int) -> tuple[int, int, int, int]:
+        """The top, left, height and width of a resized image within the model's input."""
+        size = self.size or (height, width)
+        if self.pad is None:
+            return 0, 0, *size
+        rows = min(size[0], max(1, round(Fraction(height * size[1], width))))
+        columns = min(size[1], max(1, round(Fraction(width * size[0], height))))
+        return (size[0] - rows) // 2, (size[1] - columns) // 2, rows, columns
 
     def box(self, height: int, width: int) -> tuple[int, int, int, int]:
         """The top, left, height and width of the part of an image that is resized."""
@@ -137,15 +153,18 @@ def resolve(metadata: Mapping[str, Any], inputs: Sequence[TensorSpec]) -> Prepro
         scale, mean, std = 1.0, np.full(channels, 128 * (spec.dtype == "int8")), np.ones(channels)
     crop = np.resize(given.get("crop", 1.0), 2) * CROP_UNIT
     keep_aspect = given.get("keep_aspect", False)
+    pad = given.get("pad")
+    crops = pad is None and (keep_aspect or crop.min() < CROP_UNIT)
     return Preprocess(
         spec=spec,
         channels_first=lay == "NCHW",
         channels=channels,
         size=None if DYNAMIC in size else size,
-        crop=(round(crop[0]), round(crop[1])) if keep_aspect or crop.min() < CROP_UNIT else None,
+        crop=(round(crop[0]), round(crop[1])) if crops else None,
         keep_aspect=keep_aspect,
         reverse=given.get("color") == "BGR" and channels == 3 and "color" not in in_graph,
         scale=scale,
         mean=tuple(mean.tolist()),
         std=tuple(std.tolist()),
+        pad=pad,
     )

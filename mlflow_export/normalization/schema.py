@@ -22,7 +22,7 @@ STATISTICS = (
     *PER_PIXEL,
     *(key for pair in RANGES for key in pair),
 )
-PREPROCESS = ("mean", "std", "scale", "size", "layout", "color", "crop", "keep_aspect")
+PREPROCESS = ("mean", "std", "scale", "size", "layout", "color", "crop", "keep_aspect", "pad")
 DERIVED = ("origins", "in_graph")  # they describe one export, and are worked out again
 _CHOICES = {
     "layout": {"NCHW": "NCHW", "CHW": "NCHW", "NHWC": "NHWC", "HWC": "NHWC"},
@@ -71,6 +71,9 @@ def require_consistent(metadata: Mapping[str, Any], origins: Mapping[str, str]) 
             "Give the right value with --normalization FILE, or null there to leave it out."
         )
 
+    fitting = metadata.get("preprocess", {})
+    if "pad" in fitting and (fitting.get("keep_aspect") or np.min(fitting.get("crop", 1)) < 1):
+        raise refuse("preprocess.pad", "keeps the whole image, and `crop` or `keep_aspect` cuts it")
     for key in ("image_std", "pixel_std"):
         if metadata.get(key) is not None and (lowest := np.min(metadata[key])) <= 0:
             raise refuse(key, f"has the value {lowest:g}, and a deviation must be above zero")
@@ -154,6 +157,7 @@ def _step(name: str, value: Any) -> Any:
             and ((array >= 1) & (array <= 1e5) & (array == array.round())).all(),
             "[height, width] in pixels",
         ),
+        "pad": (array.size == 1 and 0 <= array[0] <= 255, "one pixel value, such as 114"),
         "crop": (
             array.size in (1, 2) and ((array >= 0.01) & (array <= 1)).all(),
             "the share of the image to keep, such as 0.875",
@@ -163,7 +167,8 @@ def _step(name: str, value: Any) -> Any:
         raise _Nonsense(key, f"is {_shown(value)}. Give {wanted}.")
     if name == "size":
         return np.resize(array, 2).astype(int).tolist()
-    return array[0].item() if name in ("scale", "crop") and len({*array}) == 1 else array.tolist()
+    is_single = name in ("scale", "crop", "pad") and len({*array}) == 1
+    return array[0].item() if is_single else array.tolist()
 
 
 def _shown(value: Any) -> str:

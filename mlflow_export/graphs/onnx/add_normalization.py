@@ -11,6 +11,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from mlflow_export.graphs.onnx import letterbox
 from mlflow_export.graphs.onnx.builder import LOWEST_OPSET, Builder, Tensor, concat
 from mlflow_export.graphs.onnx.interface import rename_interface, with_opset
 from mlflow_export.normalization import postprocess as post
@@ -109,13 +110,16 @@ def _crop(pixels: Tensor, plan: Preprocess) -> Tensor:
 
 def _resize(values: Tensor, plan: Preprocess) -> Tensor:
     rows = _sizes(values, 0)
-    sizes = concat([rows, rows.like([plan.channels, *(plan.size or ())])], axis=0)
+    corner, kept = None, rows.like(plan.size)
+    if plan.pad is not None:
+        corner, kept = letterbox.placed(_sizes(values, 2, 3), plan)
+    sizes = concat([rows, rows.like([plan.channels]), kept], axis=0)
     result = values.builder.op("Resize", values, values, values, sizes, mode="linear")
     node = result.value.producer()
     assert node is not None
     for unused in (1, 2):  # the region and the scales
         node.replace_input_with(unused, None)
-    return result
+    return result if corner is None else letterbox.padded(result, corner, kept, plan)
 
 
 def _normalize(raw: Tensor, rule: post.MinMax | post.Cdf) -> tuple[Tensor, Tensor]:
