@@ -30,13 +30,16 @@ __all__ = [
 ]
 
 
-def load_graph(onnx_path: Path, inputs: Sequence[TensorSpec]) -> Graph:
-    """Read a model for the static shapes of `inputs`: constants folded, control flow unrolled."""
+def load_graph(onnx_path: Path, inputs: Sequence[TensorSpec], bound: int | None = None) -> Graph:
+    """Read a model for the static shapes of `inputs`: constants folded, control flow unrolled.
+
+    `bound` limits the sizes that depend on values; by default each gets the most that it can be.
+    """
     from mlflow_export.compiler.lowering import OPERATORS
     from mlflow_export.compiler.reading.model import read_model
     from mlflow_export.compiler.strides import without_unread_pixels
 
-    return without_unread_pixels(read_model(onnx_path, inputs, keep=OPERATORS))
+    return without_unread_pixels(read_model(onnx_path, inputs, OPERATORS, bound))
 
 
 def compile_graph(

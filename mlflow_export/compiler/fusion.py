@@ -19,6 +19,7 @@ from mlflow_export.compiler.operations import (
     Loops,
     Operation,
     Producer,
+    Requirement,
     spanned,
 )
 from mlflow_export.compiler.views import Buffer, View
@@ -79,7 +80,8 @@ def _needed(operations: Sequence[Operation]) -> list[Operation]:
     live: set[Buffer] = set()
     kept = []
     for operation in reversed(operations):
-        if any(v.buffer in live or v.buffer.place == "output" for v in operation.writes()):
+        is_read = any(v.buffer in live or v.buffer.place == "output" for v in operation.writes())
+        if is_read or isinstance(operation, Requirement):
             kept.append(operation)
             live.update(view.buffer for view in operation.reads())
     return kept[::-1]

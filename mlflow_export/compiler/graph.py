@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,9 @@ from onnx import helper, numpy_helper
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.lowering import forest_operator
 from mlflow_export.records.manifest import TensorSpec
+
+BEST, POSITIONS, REQUIRE = "Best", "Positions", "Require"
+"""Operators of our own, which `reading/bounded` adds. `REQUIRE` stays though nothing reads it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +104,8 @@ class Graph:
     results: tuple[Tensor, ...]
     """The tensors of `outputs`."""
     opset: int
+    counts: Mapping[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
+    """For each output that is padded: the output that holds its sizes, and their axes."""
 
     @property
     def flops(self) -> int:
@@ -111,7 +116,8 @@ class Graph:
     def rows(self) -> int | None:
         """The size of the first axis, if all inputs and outputs agree on one."""
         sizes = {tensor.shape[0] if tensor.shape else 0 for tensor in self.sources + self.results}
-        return (sizes.pop() or None) if len(sizes) == 1 and self.sources else None
+        has_rows = len(sizes) == 1 and self.sources and not self.counts
+        return (sizes.pop() or None) if has_rows else None
 
     @property
     def has_trees(self) -> bool:

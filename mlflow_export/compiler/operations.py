@@ -286,6 +286,35 @@ class Scatter(Operation):
     offsets: View
     updates: View
     combine: str | None
+    wanted: View | None = None
+    """The updates where this is false are left out."""
+
+
+@dataclass(frozen=True, eq=False)
+class Selection(Operation):
+    """A call of a kernel of driver/selection.c."""
+
+    kernel: str
+    inputs: tuple[View, ...]
+    count: View | None = None
+    """A second output."""
+    tasks: int = 1
+    scratch_bytes: int = 0
+
+    def reads(self) -> list[View]:
+        return list(self.inputs)
+
+    def writes(self) -> list[View]:
+        return [self.out, self.count] if self.count else [self.out]
+
+    @property
+    def label(self) -> str:
+        return f"{super().label} {self.kernel}"
+
+
+@dataclass(frozen=True, eq=False)
+class Requirement(Selection):
+    """It can end the run, so it is needed though nothing reads its result."""
 
 
 @dataclass(frozen=True, eq=False)

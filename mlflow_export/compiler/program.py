@@ -32,8 +32,12 @@ class Step:
     scratch_bytes: int
     label: str
     flops: int
-    is_forest: bool = False
-    """The kernel is one of forest.c, and not of TVM's object file."""
+    source: str = ""
+    """The driver's C file that has the kernel, unless it is in TVM's object file."""
+
+    @property
+    def is_forest(self) -> bool:
+        return self.source == "forest.c"
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,7 @@ def write_program(
     total = arena_bytes + scratch_bytes + (batching.padding_bytes if batching else 0)
     of_run = max(arena.size for arena in arenas[::2])
     of_run += _scratch_bytes([step for variant in variants for step in variant.steps])
+    in_c = sorted({step.source for step in every} - {""})
     forest = [DRIVER / "forest.c"] if any(step.is_forest for step in every) else []
     # forest.c is compiled for each instruction set, under names that end in its suffix.
     plainest = variants[0].cpu
@@ -150,7 +155,7 @@ def write_program(
         "needs": [_needs(variant.cpu) for variant in variants],
         "suffixes": suffixes,
         "batching": batching,
-        "kernels": {step.symbol: len(step.pointers) for step in every if not step.is_forest},
+        "kernels": {step.symbol: len(step.pointers) for step in every if not step.source},
         "most_operands": max(map(len, uses), default=0),
         "offsets": offsets,
         "arena_bytes": arena_bytes,
@@ -169,7 +174,7 @@ def write_program(
         path.write_text(templates.get_template(f"{path.name}.j2").render(values))
     return Program(
         objects=objects,
-        sources=(*(DRIVER / name for name in _DRIVER_SOURCES), *forest, *generated),
+        sources=(*(DRIVER / name for name in (*_DRIVER_SOURCES, *in_c)), *generated),
         include_dirs=(DRIVER, directory),
         arena_bytes=total,
         weight_bytes=weight_bytes,

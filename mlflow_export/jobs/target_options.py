@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator
 
 from mlflow_export.jobs.library_name import check_name
 from mlflow_export.records.manifest import Precision
@@ -71,6 +71,8 @@ class TvmOptions(PrecisionOptions, EmbedOptions, PackingOptions, FixedShapeOptio
     """Names the library and prefixes its functions. By default it is made from the model's name."""
     winograd: bool = True
     """False keeps 3x3 convolutions direct: a smaller, slower library that rounds less."""
+    bound: PositiveInt | None = None
+    """The most elements that a mask, NonZero or suppression may select; by default, all."""
 
 
 class LinuxOptions(TvmOptions):

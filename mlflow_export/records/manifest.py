@@ -83,6 +83,10 @@ class TensorSpec(Record):
     """For a float input with NaN for missing: its pandas type, such as `Int64` or `boolean`."""
     parts: tuple[TensorSpec, ...] | None = None
     """For a matrix of `inputs=packed`: each column as the input that it would otherwise be."""
+    bound: tuple[int, ...] | None = None
+    """For a compiled library's output with -1 in its shape: the shape of its padded buffer."""
+    count: str | None = None
+    """With `bound`: the name of a further int32 buffer, which has the size for each -1."""
 
 
 class Coding(Record):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from .recipes import Unanswerable
 
 Spec = Mapping[str, Any]
 
-_INDEX_OUT_OF_RANGE = 2
+_INDEX_OUT_OF_RANGE, _PAST_BOUND = 2, 7
 _ERRORS = {3: Rejected, 4: Unanswerable, 5: ValueError, 6: MemoryError}
 
 
@@ -32,6 +32,27 @@ def dense_input(value: np.ndarray, spec: Spec, rows: int | None = None) -> np.nd
 def with_rows(spec: Spec, rows: int | None) -> tuple[int, ...]:
     """A buffer's shape; as compiled where `rows` is None."""
     return tuple(spec["shape"]) if rows is None else (rows, *spec["shape"][1:])
+
+
+def output_buffers(outputs: Sequence[Spec]) -> list[Spec]:
+    """What a library fills: each output at its bound, and then the counts."""
+    counts = [
+        {"name": spec["count"], "dtype": "int32", "shape": (spec["shape"].count(-1),)}
+        for spec in outputs
+        if spec.get("bound")
+    ]
+    return [*({**spec, "shape": spec.get("bound") or spec["shape"]} for spec in outputs), *counts]
+
+
+def trimmed(outputs: Sequence[Spec], buffers: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the outputs by name, from what `output_buffers` describes."""
+    found, counts = {}, iter(buffers[len(outputs) :])
+    for spec, array in zip(outputs, buffers, strict=False):
+        if spec.get("bound"):
+            sizes = iter(next(counts))
+            array = array[tuple(slice(next(sizes) if n < 0 else n) for n in spec["shape"])].copy()
+        found[spec["name"]] = array
+    return found
 
 
 def compiled_rows(manifest: Mapping[str, Any]) -> int:
@@ -68,6 +89,11 @@ def with_pointers(strings: list[bytes | None]) -> np.ndarray:
 def require_success(status: int, row: int, reason: bytes) -> None:
     if status == _INDEX_OUT_OF_RANGE:
         raise ValueError("An index in an input, such as a token id, is out of range.")
+    if status == _PAST_BOUND:
+        raise Unanswerable(
+            "A size that depends on the input's values is past the export's bound. "
+            "Export again with a larger `bound`, or with none."
+        )
     if status in _ERRORS:
         raise _ERRORS[status](f"Row {row} cannot be answered. {reason.decode()}")
     if status != 0:

@@ -18,7 +18,9 @@ from .c_interface import (
     c_strings,
     compiled_rows,
     dense_input,
+    output_buffers,
     require_success,
+    trimmed,
     with_pointers,
     with_rows,
 )
@@ -38,7 +40,6 @@ _ADVICE = (
 class TvmRunner(Runner):
     """Calls from several threads take turns; each uses all of the library's own threads."""
 
-    chunks_itself = True
     computes_features = True
 
     def __init__(self, folder: Path, manifest: Mapping[str, Any], threads: int = 0) -> None:
@@ -47,7 +48,9 @@ class TvmRunner(Runner):
         _require_cpu(details.get("machine"), details.get("cpu_features", ()))
         self._inputs = manifest["inputs"]
         self._outputs = manifest["outputs"]
-        self._batch = compiled_rows(manifest)
+        self._buffers = output_buffers(self._outputs)
+        self.chunks_itself = len(self._buffers) == len(self._outputs)  # A count is of one call.
+        self._batch = compiled_rows(manifest) if self.chunks_itself else 0
         self._batching = details.get("run_batch") if self._batch else None
         self._is_heavy = details.get("flops", 0) > _HEAVY_FLOPS
         self._library = _Library(folder, details["name"], threads, self._batching is not None)
@@ -90,12 +93,12 @@ class TvmRunner(Runner):
             np.empty(
                 with_rows(spec, None if calls == 1 else calls * spec["shape"][0]), spec["dtype"]
             )
-            for spec in self._outputs
+            for spec in self._buffers
         ]
         self._library.run(sources, results, calls, batch)
         if rows is not None:
             results = [result[:rows] for result in results]
-        return dict(zip(self.output_names, results, strict=True))
+        return trimmed(self._outputs, results)
 
 
 def _buffer(value: np.ndarray, spec: Mapping[str, Any], rows: int | None) -> np.ndarray:

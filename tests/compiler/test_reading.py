@@ -149,7 +149,7 @@ def test_flops_count_the_multiply_adds():
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("y = NonZero(x)", "NonZero.*depends on the input's values"),
+        ("y = Unique(x)", "Unique.*depends on the input's values"),
         ("s = Cast <to = 7> (x) r = ReduceMax <keepdims = 0> (s) y = Range(r, r, r)", "Range"),
         ("y = RandomUniformLike(x)", "RandomUniformLike.*random"),
         ("y = vendor.Magic(x)", "Magic.*no kernel"),

@@ -71,8 +71,8 @@ static int take_steps(mlx_handle *handle, const mlx_schedule *schedule, const vo
             if (!base) return MLX_NULL_ARGUMENT;
             handle->pointers[n] = (unsigned char *)base + operand->offset;
         }
-        if (mlx_pool_share(handle->pool, step->kernel, handle->pointers, step->tasks))
-            return MLX_INDEX_OUT_OF_RANGE;
+        int status = mlx_pool_share(handle->pool, step->kernel, handle->pointers, step->tasks);
+        if (status) return status == MLX_PAST_BOUND ? status : MLX_INDEX_OUT_OF_RANGE;
     }
     return MLX_OK;
 }

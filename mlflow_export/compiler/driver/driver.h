@@ -5,7 +5,7 @@
 #include "pool.h"
 #include "processor.h"
 
-enum { MLX_OK, MLX_NULL_ARGUMENT, MLX_INDEX_OUT_OF_RANGE };
+enum { MLX_OK, MLX_NULL_ARGUMENT, MLX_INDEX_OUT_OF_RANGE, MLX_PAST_BOUND = 7 };
 
 typedef enum { MLX_ARENA, MLX_WEIGHTS, MLX_INPUT, MLX_OUTPUT } mlx_place;
 

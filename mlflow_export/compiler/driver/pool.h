@@ -14,7 +14,8 @@ typedef struct mlx_pool mlx_pool;
  * Returns NULL when out of memory; a thread that cannot be started is done without. */
 MLX_HIDDEN mlx_pool *mlx_pool_open(int threads, mlx_size scratch_bytes);
 
-/* Returns when all tasks have run: 0, or 1 if any of them returned 1. */
+/* Returns when all tasks have run: 0, or 1 if any of them failed. A single task's own status is
+ * passed on. */
 MLX_HIDDEN int mlx_pool_share(mlx_pool *pool, mlx_kernel *kernel, void *const *pointers, int tasks);
 
 MLX_HIDDEN void mlx_pool_close(mlx_pool *pool);

@@ -18,6 +18,7 @@ from mlflow_export.compiler.operations import Operation
 from mlflow_export.compiler.program import Step
 from mlflow_export.compiler.views import View
 
+_InC = kinds.Forest | kinds.Selection
 _SCHEDULES: dict[type[Operation], Callable[[Kernel, Any], None]] = {
     kinds.IntegerProduct: product.emit,
     kinds.IntegerWindow: integer_window.emit,
@@ -45,8 +46,7 @@ _LLVM_OPTIONS = [
 
 def fingerprint(operations: Sequence[Operation], cpu: Cpu) -> Hashable:
     """Return what is equal for two processors if the second's extensions change no kernel."""
-    forests = kinds.Forest
-    return cpu.model, *(_signature(own)[0] for own in operations if not isinstance(own, forests))
+    return cpu.model, *(_signature(own)[0] for own in operations if not isinstance(own, _InC))
 
 
 class Kernels:
@@ -59,8 +59,7 @@ class Kernels:
     def steps(self, operations: Sequence[Operation], cpu: Cpu) -> tuple[Step, ...]:
         """Return the calls. A kernel that an earlier, plainer `cpu` has is used again."""
         return tuple(
-            _forest_step(own) if isinstance(own, kinds.Forest) else self._step(own, cpu)
-            for own in operations
+            _step_in_c(own) if isinstance(own, _InC) else self._step(own, cpu) for own in operations
         )
 
     def write(self, directory: Path) -> tuple[Path, ...]:
@@ -95,17 +94,13 @@ class Kernels:
         )
 
 
-def _forest_step(forest: kinds.Forest) -> Step:
-    pointers = tuple((view.buffer, view.offset) for view in (forest.out, forest.x, *forest.tables))
-    return Step(
-        forest.kernel,
-        pointers,
-        forest.tasks,
-        forest.scratch_bytes,
-        forest.label,
-        forest.flops,
-        is_forest=True,
-    )
+def _step_in_c(own: _InC) -> Step:
+    if isinstance(own, kinds.Forest):
+        views, source = [own.out, own.x, *own.tables], "forest.c"
+    else:
+        views, source = [*own.writes(), *own.inputs], "selection.c"
+    pointers = tuple((view.buffer, view.offset) for view in views)
+    return Step(own.kernel, pointers, own.tasks, own.scratch_bytes, own.label, own.flops, source)
 
 
 def _signature(operation: Operation) -> tuple[Hashable, tuple[Pointer, ...]]:

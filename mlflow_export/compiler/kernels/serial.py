@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from mlflow_export.compiler.kernels import values
-from mlflow_export.compiler.kernels.builder import Kernel, offset
+from mlflow_export.compiler.kernels.builder import Index, Kernel, offset
 from mlflow_export.compiler.kernels.values import Value, binary, number
 from mlflow_export.compiler.operations import RunningSum, Scatter, TopK
+from mlflow_export.compiler.views import View
 
 
 def emit_running_sum(kernel: Kernel, operation: RunningSum) -> None:
@@ -20,9 +23,23 @@ def emit_running_sum(kernel: Kernel, operation: RunningSum) -> None:
             kernel.store(kernel.memory(out), offset([*row, n], out.strides), value)
 
 
+def _wanted_places(
+    kernel: Kernel, shape: Sequence[int], wanted: View | None
+) -> Iterator[list[Index]]:
+    """A flag that holds for a whole row is read once, and so skips the row."""
+    if wanted is None:
+        yield from kernel.loops(shape)
+        return
+    deciding = max((axis + 1 for axis, stride in enumerate(wanted.strides) if stride), default=0)
+    for outer in kernel.loops(shape[:deciding]):
+        with kernel.when(kernel.load(kernel.memory(wanted), offset(outer, wanted.strides))):
+            for inner in kernel.loops(shape[deciding:]):
+                yield [*outer, *inner]
+
+
 def emit_scatter(kernel: Kernel, operation: Scatter) -> None:
     out, memory = operation.out, kernel.memory(operation.out)
-    for index in kernel.loops(out.shape):
+    for index in _wanted_places(kernel, out.shape, operation.wanted):
         moved, value = (
             kernel.load(kernel.memory(view), offset(index, view.strides))
             for view in (operation.offsets, operation.updates)

@@ -17,6 +17,7 @@ from mlflow_export.compiler.lowering import (
     quantized,
     reductions,
     resampling,
+    selection,
     trees,
 )
 from mlflow_export.compiler.lowering.halves import half_factors, stored_in_half
@@ -34,6 +35,7 @@ OPERATORS: dict[str, Rule] = {
     **products.RULES,
     **reductions.RULES,
     **resampling.RULES,
+    **selection.RULES,
     **trees.RULES,
 }
 

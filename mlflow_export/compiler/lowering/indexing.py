@@ -68,7 +68,15 @@ def _gather_many(plan: Plan, node: Node, x: View, positions: View) -> View:
     return plan.compute(take(base, offset), base.shape, range(base.rank))
 
 
-def _scatter(plan: Plan, node: Node, x: View, positions: View, updates: View) -> View:
+def _without_repeats(view: View) -> View:
+    shape = [size if stride else 1 for size, stride in zip(view.shape, view.strides, strict=True)]
+    return view.restrided(shape, view.strides)
+
+
+def _scatter(
+    plan: Plan, node: Node, x: View, positions: View, updates: View, wanted: View | None = None
+) -> View:
+    """`wanted` is not ONNX's: it tells updates from their padding."""
     if not updates.size:
         return x
     out = plan.compute(load(x), x.shape)
@@ -76,12 +84,14 @@ def _scatter(plan: Plan, node: Node, x: View, positions: View, updates: View) ->
     base, offset = places(node, out, positions)
     if updates.shape != base.shape:
         raise node.unsupported("the shapes of its indices and its updates do not match")
+    offset = offset.with_views(_without_repeats)
     shape = np.broadcast_shapes(*(e.view.shape for e in offset.nodes() if e.view is not None))
     combine = node.attrs.get("reduction", "none")
     if combine not in ("none", "add", "mul", "max", "min"):
         raise node.unsupported(f"there is no kernel for its reduction '{combine}'")
     offsets = plan.compute(offset, shape).broadcast(base.shape)
-    plan.add(Scatter(base, offsets, updates, None if combine == "none" else combine))
+    wanted = wanted and wanted.broadcast(base.shape)
+    plan.add(Scatter(base, offsets, updates, None if combine == "none" else combine, wanted))
     return out
 
 

@@ -20,15 +20,12 @@ def _if(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], scope: Scope) 
     if condition.data is not None:
         branch = attrs["then_branch" if condition.data.all() else "else_branch"]
         return tracer.graph(branch, {}, scope)
-    before, tracer.speculative = tracer.speculative, True
-    branches = [tracer.graph(attrs[name], {}, scope) for name in ("then_branch", "else_branch")]
-    tracer.speculative = before
-    outputs = []
-    for yes, no in zip(*branches, strict=True):
-        if isinstance(yes, list) or yes.shape != no.shape:
-            raise unsupported(proto, "the shape of its result depends on the input's values")
-        outputs.append(tracer.op("Where", tracer.reshape(condition, ()), yes, no))
-    return outputs
+    before, results = tracer.branches, []
+    for name, taken in (("then_branch", True), ("else_branch", False)):
+        tracer.branches = (*before, (condition, taken))
+        results.append(tracer.graph(attrs[name], {}, scope))
+    tracer.branches = before
+    return [tracer.either(proto, condition, *pair) for pair in zip(*results, strict=True)]
 
 
 def _loop(tracer: Tracer, proto: onnx.NodeProto, inputs: list[Any], scope: Scope) -> list[Any]:

@@ -10,12 +10,13 @@ import onnx
 import onnx.inliner
 import onnx.version_converter
 
-from mlflow_export.compiler.graph import Graph, Node, Tensor
+from mlflow_export.compiler.graph import REQUIRE, Graph, Node, Tensor
 from mlflow_export.compiler.reading import composite, control, recurrent
+from mlflow_export.compiler.reading.bounded import BoundedTracer, Padded
 from mlflow_export.compiler.reading.evaluate import dtype_name
-from mlflow_export.compiler.reading.tracer import Tracer
 from mlflow_export.errors import UnsupportedError, UsageError, summarize
 from mlflow_export.records.manifest import TensorSpec
+from mlflow_export.runtime.runner import GUARD_OUTPUT
 
 TYPES = frozenset(
     ["bool", "float16", "float32", "float64"]
@@ -24,21 +25,34 @@ TYPES = frozenset(
 _OLDEST_OPSET = 11
 
 
-def read_model(path: Path, inputs: Sequence[TensorSpec], keep: Collection[str]) -> Graph:
+def read_model(
+    path: Path, inputs: Sequence[TensorSpec], keep: Collection[str], bound: int | None = None
+) -> Graph:
     model = _load(path)
     weights = {tensor.name for tensor in model.graph.initializer}
     specs = [_input_spec(value, inputs) for value in model.graph.input if value.name not in weights]
     sources = {spec.name: Tensor(spec.dtype, spec.shape) for spec in specs}
     expanders = composite.EXPANDERS | control.EXPANDERS | recurrent.EXPANDERS
-    tracer = Tracer(_opsets(model), keep, expanders)
+    tracer = BoundedTracer(_opsets(model), keep, expanders, bound)
     empty = {
         name: Tensor.of(np.zeros(t.shape, t.dtype)) for name, t in sources.items() if not t.size
     }
-    results = tracer.graph(model.graph, sources | empty, {})
-    outputs = []
-    for value, result in zip(model.graph.output, results, strict=True):
-        _check_type("Output", value.name, getattr(result, "dtype", "sequence"))
-        outputs.append(TensorSpec(name=value.name, dtype=result.dtype, shape=result.shape))
+    traced = tracer.graph(model.graph, sources | empty, {})
+    named = [(own.name, result) for own, result in zip(model.graph.output, traced, strict=True)]
+    taken, counts = {*sources, *dict(named)}, {}
+    for position, (name, result) in enumerate(named):
+        _check_type("Output", name, getattr(result, "dtype", "sequence"))
+        if isinstance(result, Padded):
+            count = f"{name}_count"
+            while count in taken:
+                count += "_"
+            taken.add(count)
+            padded, sizes = tracer.delivered(result)
+            named[position], counts[name] = (name, padded), (count, tuple(result.open_axes))
+            named.append((count, sizes))
+    named.sort(key=lambda pair: pair[0] == GUARD_OUTPUT)  # The front takes it as the last.
+    outputs = [TensorSpec(name=name, dtype=own.dtype, shape=own.shape) for name, own in named]
+    results = [own for _, own in named]
     nodes = _needed(tracer.nodes, results)
     for node in nodes:
         for tensor in (*node.inputs, *node.outputs):
@@ -51,6 +65,7 @@ def read_model(path: Path, inputs: Sequence[TensorSpec], keep: Collection[str]) 
         sources=tuple(sources.values()),
         results=tuple(results),
         opset=tracer.opsets[""],
+        counts=counts,
     )
 
 
@@ -104,7 +119,7 @@ def _needed(nodes: Sequence[Node], results: Sequence[Tensor]) -> tuple[Node, ...
     live: set[Tensor | None] = set(results)
     kept = []
     for node in reversed(nodes):
-        if live.intersection(node.outputs):
+        if live.intersection(node.outputs) or node.op == REQUIRE:
             kept.append(node)
             live.update(node.inputs)
     return tuple(reversed(kept))

@@ -31,10 +31,15 @@ class Tracer:
         """`keep` names the operators to record as they are, though ONNX defines them by others."""
         self.nodes: list[Node] = []
         self.opsets = opsets
-        self.speculative = False
+        self.branches: tuple[tuple[Tensor, bool], ...] = ()
+        """The run-time conditions under which what is being traced counts, with their values."""
         self._keep = {*keep, "Range"}  # Range is defined by a Loop, which errors would then blame.
         self._expanders = expanders
         self._initializers: dict[int, tuple[onnx.GraphProto, dict[str, Tensor]]] = {}
+
+    @property
+    def speculative(self) -> bool:
+        return bool(self.branches)
 
     def graph(self, graph: onnx.GraphProto, inputs: Mapping[str, Any], outer: Scope) -> list[Any]:
         """Trace a graph or a subgraph, and return its outputs."""
@@ -50,7 +55,7 @@ class Tracer:
     def op(self, op_type: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
         """Apply an operator that has one output."""
         proto = helper.make_node(op_type, [], ["y"], **attrs)
-        return self._apply(proto, list(inputs), {})[0]
+        return self.apply(proto, list(inputs), {})[0]
 
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
         if tensor.data is not None:
@@ -71,15 +76,19 @@ class Tracer:
         parts = [self.reshape(t, (*t.shape[:axis], 1, *t.shape[axis:])) for t in tensors]
         return self.op("Concat", *parts, axis=axis)
 
+    def either(self, proto: onnx.NodeProto, condition: Tensor, yes: Any, no: Any) -> Any:
+        """Choose between the results of two branches."""
+        return self.op("Where", self.reshape(condition, ()), yes, no)
+
     def _walk(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:
         for proto in nodes:
             if missing := [name for name in proto.input if name and name not in scope]:
                 raise unsupported(proto, f"nothing before it defines its input '{missing[0]}'")
             inputs = [scope[name] if name else None for name in proto.input]
-            outputs = self._apply(proto, inputs, scope)
+            outputs = self.apply(proto, inputs, scope)
             scope.update(zip(proto.output, outputs, strict=False))
 
-    def _apply(self, proto: onnx.NodeProto, inputs: list[Any], scope: Scope) -> Sequence[Any]:
+    def apply(self, proto: onnx.NodeProto, inputs: list[Any], scope: Scope) -> Sequence[Any]:
         standard = proto.domain in ("", "ai.onnx")
         if standard and (known := _without_computing(proto, inputs)) is not None:
             return known

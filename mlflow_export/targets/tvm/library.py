@@ -70,7 +70,7 @@ class Library:
             }
         return Converted(
             inputs=interface.inputs,
-            outputs=interface.outputs,
+            outputs=_as_returned(interface.outputs, self.graph),
             graph_inputs=self.graph_inputs,
             guards=self.front.guards,
             details={"name": interface.name, **details, "flops": self.graph.flops, **sizes},
@@ -89,14 +89,23 @@ def plan_library(job: ConvertJob, options: TvmOptions, target: str) -> Library:
     inputs = as_asked(job, columns)
     made = graph_inputs_as_asked(job, inputs, lowered.graph_inputs)
     taken = made or inputs
-    graph = load_graph(path := with_packed_inputs(lowered.path, taken, job.scratch), taken)
+    path = with_packed_inputs(lowered.path, taken, job.scratch)
+    graph = load_graph(path, taken, options.bound)
+    if job.calling.batched:
+        _require_own_rows(graph, target)
     compiled = _as_compiled(graph.inputs, taken)
     inputs = inputs if made else compiled
     front = Front(
         inputs, tuple(GraphInput(**dict(s)) for s in compiled), lowered.guards, job.rejected
     )
     own = _as_compiled(graph.outputs, lowered.labelled(job.outputs))
-    outputs = tuple(spec for spec in own if spec.name != GUARD_OUTPUT)
+    outputs = tuple(
+        spec.model_copy(update={"bound": spec.shape, "count": graph.counts[spec.name][0]})
+        if spec.name in graph.counts
+        else spec
+        for spec in own
+        if spec.name != GUARD_OUTPUT
+    )
     categories = next((s.categories for s in outputs if s.categories and not s.echoes), None)
     has_rows = job.calling.batched and all(spec.shape[:1] == (graph.rows,) for spec in inputs)
     has_rows = has_rows and not is_relax and not read_edges(job.cases).rows_interact
@@ -109,11 +118,11 @@ def plan_library(job: ConvertJob, options: TvmOptions, target: str) -> Library:
         gives_reasons=front.is_needed,
         rows=rows,
     )
-    block = _block(path, graph, rows) if rows and lowered.has_free_batch else None
+    block = _block(path, graph, rows, options.bound) if rows and lowered.has_free_batch else None
     return Library(graph, interface, front, made, block)
 
 
-def _block(path: Path, graph: Graph, rows: int) -> Graph | None:
+def _block(path: Path, graph: Graph, rows: int, bound: int | None) -> Graph | None:
     if not graph.has_trees:
         return None
     # A product's weights are packed for its number of rows, and so may be stored twice.
@@ -130,10 +139,32 @@ def _block(path: Path, graph: Graph, rows: int) -> Graph | None:
         return tuple(spec.model_copy(update={"shape": (size, *spec.shape[1:])}) for spec in specs)
 
     try:
-        block = load_graph(path, grown(graph.inputs))
+        block = load_graph(path, grown(graph.inputs), bound)
     except ExportError:  # Something inside the graph fixes the batch.
         return None
     return block if block.outputs == grown(graph.outputs) else None
+
+
+def _require_own_rows(graph: Graph, target: str) -> None:
+    """A short call is filled up with copies of a row, whose answers could not be told apart."""
+    name = next((name for name, (_, axes) in graph.counts.items() if 0 in axes), None)
+    if name and any(spec.shape[:1] != (1,) for spec in graph.inputs):
+        raise UnsupportedError(
+            f"The number of rows of output '{name}' depends on the input's values, so a library "
+            f"can take only one row in a call. Use --set {target}.batch=1."
+        )
+
+
+def _as_returned(buffers: Sequence[TensorSpec], graph: Graph) -> tuple[TensorSpec, ...]:
+    """Return the outputs as the pyfunc gives them: trimmed, and without their counts."""
+
+    def opened(spec: TensorSpec) -> TensorSpec:
+        axes = graph.counts[spec.name][1] if spec.count else ()
+        shape = tuple(DYNAMIC if axis in axes else size for axis, size in enumerate(spec.shape))
+        return spec.model_copy(update={"shape": shape})
+
+    counts = {spec.count for spec in buffers}
+    return tuple(opened(spec) for spec in buffers if spec.name not in counts)
 
 
 def _require_no_strings(inputs: Sequence[TensorSpec]) -> None:

@@ -22,7 +22,9 @@ from mlflow_export.runtime.c_interface import (
     c_strings,
     compiled_rows,
     dense_input,
+    output_buffers,
     require_success,
+    trimmed,
     with_rows,
 )
 from mlflow_export.runtime.runner import Tensors
@@ -58,7 +60,7 @@ def library_of(folder: Path, manifest: Mapping[str, Any], abi: str) -> Path:
 def harness_arguments(library: str, manifest: Mapping[str, Any], threads: int) -> list[str]:
     """Return the harness's arguments for the library at the path `library`."""
     numbers = [threads, compiled_rows(manifest), len(manifest["inputs"])]
-    for spec in (*manifest["inputs"], *manifest["outputs"]):
+    for spec in (*manifest["inputs"], *output_buffers(manifest["outputs"])):
         numbers += [math.prod(spec["shape"]), _item_size(spec)]
     name = manifest["details"]["name"]
     return [library, *interface_symbols(name, batched=True), f"{name}_reason", *map(str, numbers)]
@@ -118,8 +120,8 @@ class HarnessProcess:
         self, inputs: Tensors, runs: int, rows: int | None
     ) -> tuple[Tensors, list[float]]:
         taken, given = (
-            [{**spec, "shape": with_rows(spec, rows)} for spec in self._manifest[kind]]
-            for kind in ("inputs", "outputs")
+            [{**spec, "shape": with_rows(spec, rows)} for spec in specs]
+            for specs in (self._manifest["inputs"], output_buffers(self._manifest["outputs"]))
         )
         sources = [_request(inputs[spec["name"]], spec) for spec in taken]
         try:
@@ -129,15 +131,15 @@ class HarnessProcess:
         except BrokenPipeError:
             raise self._failure() from None
         times = np.frombuffer(self._receive(8 * runs), "<i8") / 1e6
-        outputs = {
-            spec["name"]: np.frombuffer(self._receive(byte_count(spec)), spec["dtype"])
+        buffers = [
+            np.frombuffer(self._receive(byte_count(spec)), spec["dtype"])
             .reshape(spec["shape"])
             .copy()
             for spec in given
-        }
+        ]
         status, row, size = struct.unpack("<3i", self._receive(12))
         require_success(status, row, self._receive(size))
-        return outputs, times.tolist()
+        return trimmed(self._manifest["outputs"], buffers), times.tolist()
 
     def _receive(self, count: int) -> bytes:
         data = self._answers.read(count)

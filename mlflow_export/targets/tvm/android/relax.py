@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from mlflow_export.compiler.program import DRIVER
 from mlflow_export.jobs.library_name import RELAX_LIBRARY
-from mlflow_export.runtime.c_interface import dense_input
+from mlflow_export.runtime.c_interface import dense_input, output_buffers, trimmed
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.targets.tvm.android.elf_check import require_fit
 from mlflow_export.targets.tvm.importing import import_tvm
@@ -54,15 +54,15 @@ class RelaxRunner(Runner):
     def __init__(self, folder: Path, manifest: Mapping[str, Any], threads: int = 0) -> None:
         super().__init__(folder, manifest, threads)
         self._tvm = tvm = import_tvm()
-        self._inputs = manifest["inputs"]
+        self._inputs, self._outputs = manifest["inputs"], manifest["outputs"]
         module = tvm.runtime.load_module(str(folder / RELAX_LIBRARY))
         self._machine = tvm.relax.VirtualMachine(module, tvm.cpu())
 
     def run(self, inputs: Tensors) -> Tensors:
         arrays = (dense_input(inputs[spec["name"]], spec) for spec in self._inputs)
         result = self._machine["main"](*map(self._tvm.runtime.tensor, arrays))
-        results = result if len(self.output_names) > 1 else [result]
-        return {name: value.numpy() for name, value in zip(self.output_names, results, strict=True)}
+        results = result if len(output_buffers(self._outputs)) > 1 else [result]
+        return trimmed(self._outputs, [value.numpy() for value in results])
 
 
 def _module(interface: Interface) -> Any:

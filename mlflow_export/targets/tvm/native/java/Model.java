@@ -20,6 +20,7 @@ import java.util.List;
 /** A compiled model. Calls from several threads take turns; open several to run side by side. */
 public final class Model implements AutoCloseable {
   private static final int INDEX_OUT_OF_RANGE = 2;
+  private static final int PAST_BOUND = 7;
   // The library says why for these, and for those between them.
   private static final int REJECTED = 3;
   private static final int NO_MEMORY = 6;
@@ -194,6 +195,8 @@ public final class Model implements AutoCloseable {
       throw tensor(status & INDEX_MASK).refuse("shares memory with another buffer");
     } else if (status == INDEX_OUT_OF_RANGE) {
       throw new IllegalArgumentException("An index in an input, such as a token id, is out of range.");
+    } else if (status == PAST_BOUND) {
+      throw new IllegalArgumentException("A size that depends on the input is past the option `bound`.");
     } else if (status == NO_MEMORY) {
       throw new OutOfMemoryError("There is not enough memory for a string.");
     } else if (status >= REJECTED && status < NO_MEMORY) {
