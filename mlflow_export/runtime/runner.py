@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 Tensors = dict[str, np.ndarray]
+TextAnswer = tuple[int, int, list[bytes]]
+"""A status, the number of tokens, and the content of each buffer."""
 
 GUARD_OUTPUT = "mlflow_export_guard"
 """int32, one for each row: 0, or the number, from 1, of the first of `guards` that refuses it."""
@@ -48,3 +50,12 @@ class Runner(ABC):
     def other_entry_points(self) -> list[Runner]:
         """The same build's other ways to an answer, which the check must also try."""
         return []
+
+    def call_with_text(
+        self, function: str, texts: Sequence[bytes | None], sizes: Sequence[int]
+    ) -> TextAnswer:
+        """For the check: call a library's `tokenize` or `run_text` with a text and its pair.
+
+        `sizes` are the bytes of the buffers that it fills.
+        """
+        raise NotImplementedError

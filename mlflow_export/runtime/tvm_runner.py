@@ -25,10 +25,11 @@ from .c_interface import (
     with_rows,
 )
 from .entry_points import EntryPoint, through_blocks
-from .runner import Runner, Tensors
+from .runner import Runner, Tensors, TextAnswer
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
+_TOKEN_BYTES = 24
 _MOST_ROWS = 2**31 - 1
 _HEAVY_FLOPS, _HEAVY_CALLS = 1e8, 16
 _ADVICE = (
@@ -76,6 +77,11 @@ class TvmRunner(Runner):
         # It calls the kernels that have just passed.
         limit = _HEAVY_CALLS * self._batch if self._is_heavy else None
         return [EntryPoint(self, "run", self._run_in_calls, limit)]
+
+    def call_with_text(
+        self, function: str, texts: Sequence[bytes | None], sizes: Sequence[int]
+    ) -> TextAnswer:
+        return self._library.call_with_text(function, texts, sizes)
 
     def _run_in_calls(self, inputs: Tensors) -> Tensors:
         arrays = [np.asarray(inputs[name]) for name in self.input_names]
@@ -159,6 +165,20 @@ class _Library:
             handle = self._handle(process)
             if status := self._run_batch(handle, rows, start, start + table.itemsize * len(inputs)):
                 self._fail(handle, status, 0)
+
+    def call_with_text(
+        self, function: str, texts: Sequence[bytes | None], sizes: Sequence[int]
+    ) -> TextAnswer:
+        call, count, process = self._code[f"{self._name}_{function}"], ctypes.c_int(), os.getpid()
+        buffers = [np.full(size, 0xFF, np.uint8) for size in sizes]
+        table = _pointer_table(buffers, 1)
+        with self._locks.setdefault(process, threading.Lock()):
+            if function == "tokenize":
+                room = sizes[0] // _TOKEN_BYTES
+                status = call(*texts, ctypes.c_void_p(table[0]), room, ctypes.byref(count))
+            else:
+                status = call(ctypes.c_void_p(self._handle(process)), *texts, table)
+        return status, count.value, [own.tobytes() for own in buffers]
 
     def _handle(self, process: int) -> int:
         if process not in self._handles:

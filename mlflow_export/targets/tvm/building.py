@@ -21,6 +21,7 @@ from mlflow_export.targets.tvm.half_accuracy import objection_to_half
 from mlflow_export.targets.tvm.interface import compile_jni
 from mlflow_export.targets.tvm.library import Library
 from mlflow_export.targets.tvm.platforms import Platform, host_platform
+from mlflow_export.targets.tvm.text.plan import compile_text
 from mlflow_export.targets.tvm.toolchain import Toolchain
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul", "Einsum")
@@ -134,6 +135,8 @@ class Builder:
         if self._runtime == "relax":
             relax.link_module(interface, objects, cpus[0], toolchain, path)
             return program
+        if interface.text:
+            objects += compile_text(interface, toolchain)
         exports = interface.c_symbols
         if toolchain.platform.is_android:
             objects.append(compile_jni(interface, toolchain))

@@ -107,7 +107,8 @@ def _write_android(
     _write_labels(interface, job.folder)
     if options.runtime == "standalone":
         write_header(interface, job.folder / "include")
-        write_aar(job.folder / f"{interface.name}.aar", interface, libraries, job.metadata)
+        aar = job.folder / f"{interface.name}.aar"
+        write_aar(aar, interface, libraries, job.metadata, library.text.asset)
     details = {"abis": options.abis, "runtime": options.runtime, "ndk": ndk is not None}
     converted = _finish(builder, built, _twin_abis(options), details)
     programs = [own.program for own in built.values()]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import jinja2
@@ -28,6 +28,18 @@ _MAX_BUFFER_BYTES = 2**31 - 1
 
 
 @dataclass(frozen=True)
+class Text:
+    """The tokenizer in a library, and how its tokens fill the inputs."""
+
+    inputs: tuple[str, ...]
+    length: int
+    max_tokens: int
+    pad_id: int
+    pairs: str
+    tables: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Interface:
     name: str
     inputs: tuple[TensorSpec, ...]
@@ -37,6 +49,8 @@ class Interface:
     """It has a front (`front.py`), and so the function `<name>_reason`."""
     rows: int = 0
     """The rows of `<name>_run`, if they are independent; it then has `<name>_run_batch`."""
+    text: Text | None = None
+    """With it, there are `<name>_tokenize` and `<name>_run_text`."""
 
     def __post_init__(self) -> None:
         for tensor in self.inputs + self.outputs:
@@ -56,7 +70,8 @@ class Interface:
     @property
     def c_symbols(self) -> tuple[str, ...]:
         reason = [f"{self.name}_reason"] if self.gives_reasons else []
-        return (*interface_symbols(self.name, self.rows > 0), *reason)
+        text = [f"{self.name}_tokenize", f"{self.name}_run_text"] if self.text else []
+        return (*interface_symbols(self.name, self.rows > 0), *reason, *text)
 
     @property
     def java_package(self) -> str:
@@ -68,7 +83,8 @@ class Interface:
 
     @property
     def jni_symbols(self) -> tuple[str, ...]:
-        return tuple(self.jni_prefix + method for method in _JNI_METHODS)
+        text = ["nativeTokenize"] if self.text else []
+        return tuple(self.jni_prefix + method for method in (*_JNI_METHODS, *text))
 
 
 def write_header(interface: Interface, folder: Path) -> None:
@@ -154,4 +170,5 @@ def _describe(interface: Interface) -> bytes:
             parts += [string(tensor.unit or ""), strings(tensor.columns)]
             has_labels = tensors is interface.outputs and not tensor.echoes
             parts.append(strings(tensor.categories if has_labels else None))
-    return b"".join([*parts, strings(interface.labels), integers(interface.rows)])
+    tokens = (interface.text.max_tokens, interface.text.pad_id) if interface.text else (0, 0)
+    return b"".join([*parts, strings(interface.labels), integers(interface.rows, *tokens)])

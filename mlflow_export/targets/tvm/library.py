@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from mlflow_export.samples.edges import read_edges
 from mlflow_export.targets.packing import as_asked, graph_inputs_as_asked
 from mlflow_export.targets.tvm.front import Front
 from mlflow_export.targets.tvm.interface import Interface
+from mlflow_export.targets.tvm.text.plan import TextPlan, plan_text
 
 _BLOCKS = ((256, 16 << 10), (128, 128 << 10))
 """The rows of a block, and the most bytes that a tensor may then have for each row."""
@@ -37,6 +38,7 @@ class Library:
     """As in the manifest. The library computes them itself, so no loader does."""
     block: Graph | None
     """The same graph for many rows, with which `run_batch` lets trees work across rows."""
+    text: TextPlan
 
     @property
     def block_rows(self) -> int:
@@ -68,6 +70,8 @@ class Library:
             details = details | {
                 "run_batch": {"block": self.block_rows, "bytes": program.batch_bytes}
             }
+        if interface.text:
+            details = details | {"text": {"max_tokens": interface.text.max_tokens}}
         return Converted(
             inputs=interface.inputs,
             outputs=_as_returned(interface.outputs, self.graph),
@@ -75,6 +79,7 @@ class Library:
             guards=self.front.guards,
             details={"name": interface.name, **details, "flops": self.graph.flops, **sizes},
             metrics={**sizes},
+            notes=self.text.notes,
             warnings=(*warnings, *unlisted),
         )
 
@@ -119,7 +124,9 @@ def plan_library(job: ConvertJob, options: TvmOptions, target: str) -> Library:
         rows=rows,
     )
     block = _block(path, graph, rows, options.bound) if rows and lowered.has_free_batch else None
-    return Library(graph, interface, front, made, block)
+    has_assets = isinstance(options, AndroidOptions)
+    text = TextPlan() if is_relax else plan_text(job, interface, has_assets)
+    return Library(graph, replace(interface, text=text.text), front, made, block, text)
 
 
 def _block(path: Path, graph: Graph, rows: int, bound: int | None) -> Graph | None:

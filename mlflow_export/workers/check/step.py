@@ -52,6 +52,11 @@ def run(job: CheckJob) -> Checked:
             check, manifest = check_entry_points(
                 job, runner, manifest, check, cases, edges, scales, passed
             )
+        if check.passed and "text" in manifest.details:
+            # Not at the top: it needs `tokenizers`, which only such exports do.
+            from mlflow_export.workers.check.text import check_text
+
+            check = check_text(job.folder, runner, manifest, check)
         checks.append(check)
         if not check.passed:
             break

@@ -26,7 +26,11 @@ _POOL_START = 10
 
 
 def write_aar(
-    path: Path, interface: Interface, libraries: Mapping[str, Path], metadata: Mapping[str, Any]
+    path: Path,
+    interface: Interface,
+    libraries: Mapping[str, Path],
+    metadata: Mapping[str, Any],
+    asset: Path | None = None,
 ) -> None:
     """Write an AAR of `libraries`, by ABI. Equal content gives equal bytes."""
     package = interface.java_package
@@ -43,6 +47,8 @@ def write_aar(
     with zipfile.ZipFile(path, "w") as archive:
         for name, text in files.items():
             archive.writestr(_entry(name), text)
+        if asset is not None:
+            archive.writestr(_entry(f"{assets}/{asset.name}"), asset.read_bytes())
         archive.writestr(_entry("classes.jar"), classes_jar(interface))
         for abi, library in libraries.items():
             # Weights hardly compress, and the app's build unpacks them anyway.

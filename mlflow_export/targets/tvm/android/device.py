@@ -10,13 +10,13 @@ import shutil
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mlflow_export.errors import ExportError, UsageError
 from mlflow_export.runtime.entry_points import EntryPoint, through_blocks
-from mlflow_export.runtime.runner import Runner, Tensors
+from mlflow_export.runtime.runner import Runner, Tensors, TextAnswer
 from mlflow_export.targets.tvm.android.harness import (
     HARNESS,
     HarnessProcess,
@@ -62,6 +62,11 @@ class DeviceRunner(Runner):
             return []
         run = through_blocks(self._process.run_batch, self._batching["block"])
         return [EntryPoint(self, "run_batch", run)]
+
+    def call_with_text(
+        self, function: str, texts: Sequence[bytes | None], sizes: Sequence[int]
+    ) -> TextAnswer:
+        return self._process.call_with_text(function, texts, sizes)
 
     def _choose_abi(self, built: list[str]) -> str:
         try:

@@ -9,7 +9,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 from mlflow_export.compiler.cpu import X86_LEVELS
 from mlflow_export.runtime.c_interface import compiled_rows
 from mlflow_export.runtime.entry_points import EntryPoint, through_blocks
-from mlflow_export.runtime.runner import Runner, Tensors
+from mlflow_export.runtime.runner import Runner, Tensors, TextAnswer
 from mlflow_export.runtime.tvm_runner import cpu_flags
 from mlflow_export.targets.tvm.android.harness import (
     HARNESS,
@@ -200,6 +200,11 @@ class AbiRunner(Runner):
                 return []
         run = through_blocks(self._started().run_batch, batching["block"])
         return [EntryPoint(self, "run_batch", run, limit)]
+
+    def call_with_text(
+        self, function: str, texts: Sequence[bytes | None], sizes: Sequence[int]
+    ) -> TextAnswer:
+        return self._started().call_with_text(function, texts, sizes)
 
     def _started(self) -> HarnessProcess:
         self._process = self._process or self._start()

@@ -9,7 +9,7 @@ import struct
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,7 +27,7 @@ from mlflow_export.runtime.c_interface import (
     trimmed,
     with_rows,
 )
-from mlflow_export.runtime.runner import Tensors
+from mlflow_export.runtime.runner import Tensors, TextAnswer
 from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain, interface_symbols
 
 HARNESS = "harness"
@@ -77,7 +77,10 @@ def _item_size(spec: Mapping[str, Any]) -> int:
 def _request(value: np.ndarray, spec: Mapping[str, Any]) -> bytes:
     if spec["dtype"] != "string":
         return dense_input(value, spec).tobytes()
-    texts = (text or b"" for text in c_strings(dense_input(value, spec), spec))
+    return _counted(text or b"" for text in c_strings(dense_input(value, spec), spec))
+
+
+def _counted(texts: Iterable[bytes]) -> bytes:
     return b"".join(struct.pack("<I", len(text)) + text for text in texts)
 
 
@@ -116,6 +119,23 @@ class HarnessProcess:
     def run_batch(self, inputs: Tensors) -> Tensors:
         return self._exchange(inputs, 1, count_rows(inputs))[0]
 
+    def call_with_text(
+        self, function: str, texts: Sequence[bytes | None], sizes: Sequence[int]
+    ) -> TextAnswer:
+        symbol = f"{self._manifest['details']['name']}_{function}".encode()
+        strings = (b"" if text is None else text + b"\0" for text in (symbol, *texts))
+        head = struct.pack("<2I", 0, 0 if function == "tokenize" else len(sizes))
+        self._send(head, _counted(strings), struct.pack(f"<{len(sizes)}I", *sizes))
+        status, count = struct.unpack("<2i", self._receive(8))
+        return status, count, [self._receive(size) for size in sizes]
+
+    def _send(self, *parts: bytes) -> None:
+        try:
+            self._requests.writelines(parts)
+            self._requests.flush()
+        except BrokenPipeError:
+            raise self._failure() from None
+
     def _exchange(
         self, inputs: Tensors, runs: int, rows: int | None
     ) -> tuple[Tensors, list[float]]:
@@ -124,12 +144,7 @@ class HarnessProcess:
             for specs in (self._manifest["inputs"], output_buffers(self._manifest["outputs"]))
         )
         sources = [_request(inputs[spec["name"]], spec) for spec in taken]
-        try:
-            self._requests.write(struct.pack("<2I", runs, rows or 0))
-            self._requests.writelines(sources)
-            self._requests.flush()
-        except BrokenPipeError:
-            raise self._failure() from None
+        self._send(struct.pack("<2I", runs, rows or 0), *sources)
         times = np.frombuffer(self._receive(8 * runs), "<i8") / 1e6
         buffers = [
             np.frombuffer(self._receive(byte_count(spec)), spec["dtype"])

@@ -114,8 +114,8 @@ def test_two_archives_share_no_path_that_is_merged_into_an_app(android_classifie
 
 
 def test_the_precompiled_classes_are_the_java_sources(tmp_path):
-    source = NATIVE / "java" / "Model.java"
-    subprocess.run(["javac", *QUICK_TOOL, "--release", "8", "-d", tmp_path, source], check=True)
+    sources = sorted((NATIVE / "java").glob("*.java"))
+    subprocess.run(["javac", *QUICK_TOOL, "--release", "8", "-d", tmp_path, *sources], check=True)
 
     def listing(root):
         classes = sorted(root.rglob("*.class"))
@@ -124,7 +124,7 @@ def test_the_precompiled_classes_are_the_java_sources(tmp_path):
         # Compilers number their constants differently.
         return re.sub(r"#\d+(,\s+\d+)?\s*", "", subprocess.check_output(javap, text=True))
 
-    assert listing(source.parent) == listing(tmp_path), "Model.java says how to rebuild them"
+    assert listing(NATIVE / "java") == listing(tmp_path), "Model.java says how to rebuild them"
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,29 @@ static void *barely_aligned(void *memory, size_t alignment) {
   return (void *)((((uintptr_t)memory + 63) & ~(uintptr_t)63) + alignment);
 }
 
+/* A request for no runs has three strings: a function's name, a text and its pair. The function is
+ * `run_text` with `outputs` buffers, or `tokenize` if that is 0. A uint32 follows for each buffer's
+ * bytes. The answer is two int32, the status and the number of tokens, and then the buffers. */
+static void serve_text(void *library, void *model, uint32_t outputs) {
+  enum { TOKEN_BYTES = 24 };
+  uint32_t count = outputs ? outputs : 1, bytes[count];
+  char *texts[3];
+  void *buffers[count];
+  receive_strings(texts, 3);
+  receive_all(bytes, sizeof bytes);
+  for (uint32_t i = 0; i < count; i++)
+    buffers[i] = memset(require(malloc(bytes[i] + 1), "out of memory"), 0xff, bytes[i]);
+  void *function = require(dlsym(library, texts[0]), NULL);
+  int (*run_text)(void *, char *, char *, void **) = function;
+  int (*tokenize)(char *, char *, void *, int, int *) = function;
+  int ending[2] = {0, 0}, room = (int)(bytes[0] / TOKEN_BYTES);
+  ending[0] = outputs ? run_text(model, texts[1], texts[2], buffers)
+                      : tokenize(texts[1], texts[2], buffers[0], room, &ending[1]);
+  send(ending, sizeof ending);
+  for (uint32_t i = 0; i < count; i++) send(buffers[i], bytes[i]), free(buffers[i]);
+  for (int i = 0; i < 3; i++) free(texts[i]);
+}
+
 static void serve(size_t argc, char **argv) {
   if (argc < 10) fail("too few arguments");
   void *library = require(dlopen(argv[1], RTLD_LAZY), NULL);
@@ -110,6 +133,10 @@ static void serve(size_t argc, char **argv) {
 
   for (uint32_t runs, rows; receive(&runs, sizeof runs);) {
     receive_all(&rows, sizeof rows);
+    if (!runs) {
+      serve_text(library, model, rows);
+      continue;
+    }
     if (rows && !run_batch) fail("the library has no run_batch");
     for (size_t i = 0; i < count; i++) {
       size_t elements = number(argv[10 + 2 * i]), size = number(argv[11 + 2 * i]);

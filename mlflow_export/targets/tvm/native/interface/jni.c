@@ -110,3 +110,7 @@ EXPORT int32_t JAVA(nativeRun)(JNIEnv *env, jobject class, int64_t handle, int32
 #endif
   return MODEL(run)((model *)(uintptr_t)handle, inputs, addresses + INPUT_COUNT);
 }
+
+#if TAKES_TEXT
+#include "../text/jni_text.h"
+#endif

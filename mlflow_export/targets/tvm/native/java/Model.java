@@ -1,5 +1,5 @@
 // After a change here, rebuild the class files beside this one:
-//     javac --release 8 -g:source,lines -d . Model.java
+//     javac --release 8 -g:source,lines -d . *.java
 // At export, the package and the library's name are replaced in them.
 package mlflow_export.template;
 
@@ -35,6 +35,8 @@ public final class Model implements AutoCloseable {
   private static final List<Tensor> OUTPUTS;
   private static final List<String> LABELS;
   private static final boolean HAS_ROWS;
+  private static final int MAX_TOKENS;
+  private static final int PAD_ID;
 
   static {
     System.loadLibrary("@library@");
@@ -43,6 +45,8 @@ public final class Model implements AutoCloseable {
     OUTPUTS = readTensors(description, "Output");
     LABELS = readStrings(description);
     HAS_ROWS = description.getInt() > 0;
+    MAX_TOKENS = description.getInt();
+    PAD_ID = description.getInt();
   }
 
   // Arrays are copied through these. Pinning them would hold up the collector for a whole run.
@@ -117,6 +121,67 @@ public final class Model implements AutoCloseable {
       throw new IllegalArgumentException("rows is " + rows + ", and must be 0 or more.");
     }
     answer(rows, inputs, outputs);
+  }
+
+  /** The most tokens that runText answers, special ones included; 0 if the model takes no text. */
+  public int maxTokens() {
+    return MAX_TOKENS;
+  }
+
+  public Tokens tokenize(String text) {
+    return tokenize(text, null);
+  }
+
+  /**
+   * The tokens that the source model reads, which may be more than {@link #maxTokens()}.
+   *
+   * @param pair the second text, or null
+   * @throws UnsupportedOperationException if the library has no tokenizer
+   */
+  public Tokens tokenize(String text, String pair) {
+    if (MAX_TOKENS == 0) {
+      throw new UnsupportedOperationException(
+          "This model's library has no tokenizer. Call run(inputs, outputs).");
+    } else if (text == null) {
+      throw new IllegalArgumentException("text is null.");
+    }
+    return new Tokens(nativeTokenize(text, pair));
+  }
+
+  public float[] runText(String text) {
+    return runText(text, null);
+  }
+
+  /** Returns the first float32 output for a text or a pair: probabilities, say, or an embedding. */
+  public float[] runText(String text, String pair) {
+    Object[] outputs = new Object[OUTPUTS.size()];
+    float[] first = null;
+    for (int i = 0; i < outputs.length; i++) {
+      Tensor output = OUTPUTS.get(i);
+      int count = output.sizeFor(HAS_ROWS ? 1 : AS_COMPILED);
+      outputs[i] = java.lang.reflect.Array.newInstance(output.arrayClass.getComponentType(), count);
+      if (first == null && outputs[i] instanceof float[]) {
+        first = (float[]) outputs[i];
+      }
+    }
+    runText(text, pair, outputs);
+    return first;
+  }
+
+  /**
+   * Fills one row of each output for a text or a pair, and returns the tokens that the model read.
+   *
+   * @throws IllegalArgumentException also for more than {@link #maxTokens()} tokens
+   */
+  public Tokens runText(String text, String pair, Object[] outputs) {
+    Tokens tokens = tokenize(text, pair);
+    if (tokens.size() > MAX_TOKENS) {
+      throw new IllegalArgumentException(
+          "The text has " + tokens.size() + " tokens, and this export takes " + MAX_TOKENS
+              + ". Shorten it: tokenize() gives each token's place.");
+    }
+    answer(HAS_ROWS ? 1 : AS_COMPILED, tokens.asInputs(INPUTS, PAD_ID), outputs);
+    return tokens;
   }
 
   private synchronized void answer(int rows, Object[] inputs, Object[] outputs) {
@@ -319,6 +384,8 @@ public final class Model implements AutoCloseable {
 
   private static native byte[] nativeReason(long handle, int[] row);
 
+  private static native int[] nativeTokenize(String text, String pair);
+
   private static native void nativeDestroy(long handle);
 
   /** One input or output. Its elements are dense and row-major. */
@@ -329,7 +396,7 @@ public final class Model implements AutoCloseable {
     private final int itemBytes;
     private final int[] shape;
     private final int size;
-    private final Class<?> arrayClass;
+    final Class<?> arrayClass;
     private final String unit;
     private final List<String> columns;
     private final List<String> labels;

@@ -1,9 +1,9 @@
 /* Reads one value of an input, and takes it through a recipe's steps. */
 
 #include "recipes.h"
+#include "utf8.h"
 
 #define LITERAL(text) ((mlx_text){text, sizeof text - 1})
-#define INVALID UINT32_MAX
 
 mlx_value mlx_load_number(const void *buffer, mlx_type type, size_t index) {
   switch (type) {
@@ -18,31 +18,6 @@ mlx_value mlx_load_number(const void *buffer, mlx_type type, size_t index) {
   case MLX_FLOAT32: return mlx_real(((const float *)buffer)[index]);
   default: return mlx_real(((const double *)buffer)[index]);
   }
-}
-
-/* One sequence of UTF-8, which may be a surrogate or Java's two bytes for U+0000. */
-static uint32_t read_sequence(const unsigned char **next) {
-  static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
-  uint32_t first = *(*next)++;
-  if (first < 0x80) return first;
-  if (first < 0xc0 || first > 0xf4) return INVALID;
-  int more = first < 0xe0 ? 1 : first < 0xf0 ? 2 : 3;
-  uint32_t point = first & (0x3fu >> more);
-  for (int n = 0; n < more; n++) {
-    if ((**next & 0xc0) != 0x80) return INVALID;
-    point = point << 6 | (*(*next)++ & 0x3f);
-  }
-  int is_nul = more == 1 && point == 0;
-  return is_nul || (point >= least[more] && point <= 0x10ffff) ? point : INVALID;
-}
-
-/* Java writes a supplementary character as two surrogates. One alone is no character. */
-static uint32_t read_point(const unsigned char **next) {
-  uint32_t high = read_sequence(next);
-  if (high < 0xd800 || high > 0xdfff) return high;
-  uint32_t low = high < 0xdc00 && **next ? read_sequence(next) : INVALID;
-  if (low < 0xdc00 || low > 0xdfff) return INVALID;
-  return 0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00);
 }
 
 static void put_point(mlx_work *work, uint32_t point) {
@@ -60,8 +35,8 @@ static mlx_value load_text(mlx_work *work, const mlx_recipe *recipe, const char 
     return value;
   }
   for (const unsigned char *next = (const unsigned char *)given; *next && !work->status;) {
-    uint32_t point = read_point(&next);
-    if (point == INVALID)
+    uint32_t point = mlx_read_point(&next);
+    if (point == MLX_NO_POINT)
       work->status = MLX_NOT_UTF8, work->reason = recipe->not_utf8;
     else
       put_point(work, point);
