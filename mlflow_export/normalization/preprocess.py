@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mlflow_export.normalization.resizing import Resizing
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 
 CROP_UNIT = 1000  # crops are worked out in whole numbers, so that every runtime cuts alike
@@ -32,6 +33,8 @@ class Preprocess:
     std: tuple[float, ...]
     pad: float | None = None
     """The pixel value around an image that is letterboxed."""
+    training: Resizing | None = None
+    """If given, it resizes every image, even one that has the size already."""
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -57,6 +60,8 @@ class Preprocess:
 
     def resize(self, images: np.ndarray) -> np.ndarray:
         """Crop, then interpolate bilinearly. An image that has the size already is left alone."""
+        if self.training is not None:
+            return self.training.apply(images).astype(np.float64)
         if self.size is None or images.shape[1:3] == self.size:
             return images.astype(np.float64)
         top, left, height, width = self.box(*images.shape[1:3])
@@ -68,6 +73,10 @@ class Preprocess:
 
     def placed(self, height: int, width: int) -> tuple[int, int, int, int]:
         """The top, left, height and width of a resized image within the model's input."""
+        if self.training is not None and self.pad is not None:
+            resized = self.training.resized(height, width)
+            top, left = self.training.offsets(resized)
+            return -top, -left, *resized
         size = self.size or (height, width)
         if self.pad is None:
             return 0, 0, *size

@@ -22,7 +22,11 @@ STATISTICS = (
     *PER_PIXEL,
     *(key for pair in RANGES for key in pair),
 )
-PREPROCESS = ("mean", "std", "scale", "size", "layout", "color", "crop", "keep_aspect", "pad")
+RESIZING = ("interpolation", "library")
+PREPROCESS = (
+    *("mean", "std", "scale", "size", "layout", "color", "crop", "keep_aspect", "pad"),
+    *RESIZING,
+)
 DERIVED = ("origins", "in_graph")  # they describe one export, and are worked out again
 _CHOICES = {
     "layout": {"NCHW": "NCHW", "CHW": "NCHW", "NHWC": "NHWC", "HWC": "NHWC"},
@@ -71,8 +75,9 @@ def require_consistent(metadata: Mapping[str, Any], origins: Mapping[str, str]) 
             "Give the right value with --normalization FILE, or null there to leave it out."
         )
 
-    fitting = metadata.get("preprocess", {})
-    if "pad" in fitting and (fitting.get("keep_aspect") or np.min(fitting.get("crop", 1)) < 1):
+    fitting = metadata.get("preprocess") or {}
+    cuts = fitting.get("keep_aspect") or np.min(fitting.get("crop") or 1) < 1
+    if cuts and fitting.get("pad") is not None:
         raise refuse("preprocess.pad", "keeps the whole image, and `crop` or `keep_aspect` cuts it")
     for key in ("image_std", "pixel_std"):
         if metadata.get(key) is not None and (lowest := np.min(metadata[key])) <= 0:
@@ -143,6 +148,10 @@ def _step(name: str, value: Any) -> Any:
         if not isinstance(value, bool):
             raise _Nonsense(key, f"is {_shown(value)}. Give true or false.")
         return value
+    if name in RESIZING:  # only an export that follows the training transform needs a known one
+        if not isinstance(value, str):
+            raise _Nonsense(key, f"is {_shown(value)}. Give a name, such as bicubic or timm.")
+        return value.strip().lower()
     if name in _CHOICES:
         if (choice := _CHOICES[name].get(str(value).strip().upper())) is None:
             raise _Nonsense(key, f"is {_shown(value)}. {suggest('', {*_CHOICES[name].values()})}")

@@ -1,0 +1,1 @@
+"""Entry points that take a camera's frames. Their C is in native/frames/."""
