@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlflow_export.comparison.advice import are_probabilities, shared_input, tolerance_advice
+from mlflow_export.comparison.boxes import has_boxes
+from mlflow_export.comparison.boxes.exact import judge_boxes, judge_image
 from mlflow_export.comparison.scales import (
     Scale,
     Scales,
@@ -17,6 +19,7 @@ from mlflow_export.comparison.scales import (
     magnitudes,
     output_scales,
 )
+from mlflow_export.normalization.segmentation import MASK, near_ties
 from mlflow_export.records.manifest import OutputCheck, Tolerance
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import dtype_name
@@ -48,6 +51,8 @@ def compare(
     advise: bool = True,
 ) -> Comparison:
     """Judge `answers`, one for each case. `scales` default to those of the cases."""
+    if has_boxes(cases[0]):
+        return unlike_in_form(cases, answers) or Comparison(*judge_boxes(cases, answers, tolerance))
     scales = output_scales(cases) if scales is None else scales
     outputs, problems = [], []
     for name in cases[0].outputs:
@@ -66,9 +71,12 @@ def compare(
 def differing_rows(case: Case, answer: Tensors, tolerance: Tolerance, scales: Scales) -> np.ndarray:
     """For each row of one call: whether `compare` finds fault with it."""
     wrong = np.zeros(case.rows, bool)
+    if unlike_in_form([case], [answer]):
+        return ~wrong
+    if has_boxes(case):
+        verdicts = (judge_image(case.basis, answer, row, tolerance) for row in range(case.rows))
+        return np.array([verdict.fault is not None for verdict in verdicts])
     for name in case.outputs:
-        if different_form(name, [case], [answer]):
-            return ~np.zeros(case.rows, bool)
         if name in scales and not _is_label(name, case):
             wrong |= (_errors(name, case, answer, tolerance, scales[name])[1] > 1).any(axis=1)
         else:
@@ -79,6 +87,13 @@ def differing_rows(case: Case, answer: Tensors, tolerance: Tolerance, scales: Sc
 
 def _is_label(name: str, case: Case) -> bool:
     return name == LABEL and any(scores in case.outputs for scores in _SCORES)
+
+
+def unlike_in_form(cases: Sequence[Case], answers: Sequence[Tensors]) -> Comparison | None:
+    """The verdict where an output is missing, or has another shape or type."""
+    found = {n: text for n in cases[0].outputs if (text := different_form(n, cases, answers))}
+    outputs = tuple(OutputCheck(name=name, passed=False) for name in found)
+    return Comparison(outputs, tuple(found.values())) if found else None
 
 
 def different_form(name: str, cases: Sequence[Case], answers: Sequence[Tensors]) -> str | None:
@@ -189,6 +204,8 @@ def _wrong_labels(
     differs = by_row(answer[name], case) != by_row(case.outputs[name], case)
     if _is_label(name, case):
         return np.asarray(differs & ~_near_ties(case, differs.shape, tolerance, scales))
+    if name == MASK and case.basis:
+        return np.asarray(differs & ~by_row(near_ties(case.basis, answer[name], tolerance), case))
     return np.asarray(differs & (not borderline))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mlflow_export.comparison.boxes import has_boxes
 from mlflow_export.comparison.compare import different_form
 from mlflow_export.comparison.edges import Trial
 from mlflow_export.comparison.scales import Scales, magnitudes
@@ -38,7 +39,7 @@ def far_off_warnings(trials: Sequence[Trial], scales: Scales) -> list[str]:
 
 def _is_answered(trial: Trial) -> bool:
     case, answer = trial.case, trial.answer
-    if answer is None or not case.outputs or trial.state == "limited":
+    if answer is None or not case.outputs or trial.state == "limited" or has_boxes(case):
         return False
     return not any(different_form(name, [case], [answer]) for name in case.outputs)
 

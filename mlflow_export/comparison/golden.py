@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from mlflow_export.samples.cases import (
 _REPLAY_FILE = "golden/int8_outputs.npz"
 _SCALES_FILE = "golden/scales.npz"
 _NOISE_FILE = "golden/noise.npz"
+_BASIS_FILE = "golden/basis.npz"
 _MAX_ROWS = 32
 _MAX_BYTES = 1_500_000
 
@@ -43,6 +45,8 @@ def write_golden(folder: Path, cases: Sequence[Case], batched: bool, scales: Sca
     write_npz(folder / "golden" / "inputs.npz", packed(chosen.inputs, _inputs_of(folder)))
     write_npz(folder / "golden" / "outputs.npz", chosen.outputs)
     write_npz(folder / _NOISE_FILE, chosen.noise)
+    if chosen.basis:
+        write_npz(folder / _BASIS_FILE, chosen.basis, zipfile.ZIP_DEFLATED)
     channels = {f"{axis}:{n}": own for n in scales for axis, own in scales[n].channels.items()}
     write_npz(folder / _SCALES_FILE, channels)
 
@@ -50,7 +54,8 @@ def write_golden(folder: Path, cases: Sequence[Case], batched: bool, scales: Sca
 def read_golden(folder: Path) -> Case:
     inputs, outputs = (read_npz(folder / "golden" / f"{n}.npz") for n in ("inputs", "outputs"))
     inputs = unpacked(inputs, _inputs_of(folder))
-    return Case("golden", 0, inputs, outputs, _read_if_there(folder / _NOISE_FILE))
+    noise, basis = (_read_if_there(folder / name) for name in (_NOISE_FILE, _BASIS_FILE))
+    return Case("golden", 0, inputs, outputs, noise, basis)
 
 
 def _inputs_of(folder: Path) -> list[dict[str, Any]]:

@@ -8,7 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlflow_export.comparison.advice import are_probabilities, round_up
-from mlflow_export.comparison.compare import LABEL, SCORE_NAMES, Comparison, different_form
+from mlflow_export.comparison.boxes import has_boxes
+from mlflow_export.comparison.boxes.paired import Pairing, judge_pairs
+from mlflow_export.comparison.compare import (
+    LABEL,
+    SCORE_NAMES,
+    Comparison,
+    different_form,
+    unlike_in_form,
+)
 from mlflow_export.comparison.scales import Scale, Scales, largest_along, magnitudes, output_scales
 from mlflow_export.records.manifest import OutputCheck, TensorSpec, Tolerance
 from mlflow_export.runtime.runner import Tensors
@@ -36,6 +44,8 @@ def compare_quantized(
     scales: Scales | None = None,
 ) -> Comparison:
     """Judge `answers` against the source's. `classes` is the number of labels, where known."""
+    if has_boxes(cases[0]):
+        return _by_boxes(cases, answers, tolerance, held_out=True)
     scales = output_scales(cases) if scales is None else scales
     verdicts: list[tuple[OutputCheck, str | None]] = []
     for name in cases[0].outputs:
@@ -59,6 +69,8 @@ def compare_closely(
     scales: Scales | None = None,
 ) -> Comparison:
     """Judge floats by relative error alone. For synthetic rows, where 8-bit scores often tie."""
+    if has_boxes(cases[0]):
+        return _by_boxes(cases, answers, tolerance, held_out=False)
     scales = output_scales(cases) if scales is None else scales
     verdicts: list[tuple[OutputCheck, str | None]] = []
     for name in cases[0].outputs:
@@ -110,9 +122,19 @@ def between_builds(
 
 def relative_error(cases: Sequence[Case], answers: Sequence[Tensors]) -> float:
     """One smooth figure for all outputs, by which to rank a model's layers."""
+    if has_boxes(cases[0]):
+        return Pairing(cases, answers, 0).relative_error()
     pairs = [_Pair(name, cases, answers) for name in cases[0].outputs]
     errors = [pair.relative_error() for pair in pairs if pair.is_float]
     return max(errors or [float(np.mean(pair.got != pair.want)) for pair in pairs])
+
+
+def _by_boxes(
+    cases: Sequence[Case], answers: Sequence[Tensors], tolerance: Tolerance, held_out: bool
+) -> Comparison:
+    return unlike_in_form(cases, answers) or Comparison(
+        *judge_pairs(cases, answers, tolerance, held_out)
+    )
 
 
 def _collect(verdicts: Sequence[_Verdict]) -> Comparison:

@@ -42,6 +42,13 @@ def unvarying_outputs(cases: Sequence[Case], batched: bool) -> list[str]:
     constant = []
     for name in cases[0].outputs:
         arrays = [case.outputs[name] if batched else case.outputs[name][None] for case in cases]
+        usual = [
+            case.outputs[name].shape[batched:]
+            for case in cases
+            if _sizes(case, batched) == _sizes(cases[0], batched)
+        ]
+        if len(set(usual)) > 1:
+            continue  # its size depends on the input's values, as the number of boxes does
         rows = np.concatenate([a for a in arrays if a.shape[1:] == arrays[0].shape[1:]])
         if name in scales:
             slack = _TOLERANCE.atol * scales[name].whole
@@ -57,3 +64,7 @@ def unvarying_outputs(cases: Sequence[Case], batched: bool) -> list[str]:
         "little. Check that the model is trained, or pass real rows with --samples."
         for name in constant
     ]
+
+
+def _sizes(case: Case, batched: bool) -> list[tuple[int, ...]]:
+    return [array.shape[batched:] for array in case.inputs.values()]

@@ -6,6 +6,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from mlflow_export.jobs.detection_options import DetectionOptions
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.normalization.given import Given, NormalizationOptions
 from mlflow_export.records.manifest import Calling, ColumnRule, Limit, Record, TensorSpec
@@ -44,8 +45,11 @@ class SourceJob(Record):
     golden_from_samples: bool = False
     given: Given = Given()
     normalization: NormalizationOptions = NormalizationOptions()
+    detection: DetectionOptions = DetectionOptions()
     shapes: tuple[dict[str, tuple[int, ...]], ...] = ()
     """Input shapes that targets will be fixed to, at which the source must be recorded too."""
+    batches: tuple[int, ...] = (1,)
+    """What those targets fix the first axis of the other inputs to."""
     graphs: tuple[GraphRequest, ...] = ()
     judges_published: bool = False
     """An export exists already, so edge rows are wanted even if no graph can be written."""

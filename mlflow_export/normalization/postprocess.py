@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mlflow_export.errors import UnsupportedError
+from mlflow_export.normalization.segmentation import Segmentation
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 
@@ -81,7 +82,7 @@ class Classification:
         return {"probabilities": scores.astype(np.float32), "label": scores.argmax(axis=1)}
 
 
-Postprocess = Anomaly | Classification
+Postprocess = Anomaly | Classification | Segmentation
 
 
 def highest_per_row(values: np.ndarray) -> np.ndarray:
@@ -121,7 +122,7 @@ def plan_anomaly(
     if score is None and heat is None:
         shapes = ", ".join(f"'{spec.name}' {spec.shape}" for spec in outputs)
         raise UnsupportedError(
-            f"embed=postprocess needs an anomaly score, an anomaly map or a classifier's scores, "
+            f"embed=postprocess needs an anomaly score, an anomaly map or scores of classes, "
             f"and cannot tell which of the outputs ({shapes}) is one.\n"
             "Name the outputs pred_score and anomaly_map, or logits, in the model's signature."
         )
@@ -137,6 +138,21 @@ def plan_anomaly(
     return Anomaly(
         score, heat, cdf, Cdf(pixel_threshold, mean, _pixel_std(metadata, heat)) if heat else None
     )
+
+
+def require_no_candidates(outputs: Sequence[TensorSpec], size: tuple[int, int] | None) -> None:
+    """YOLO's output has a column for each cell of three or four grids, and looks like a map."""
+    height, width = size or (0, 0)
+    cells = np.cumsum([(height // stride) * (width // stride) for stride in (8, 16, 32, 64)])[2:]
+    for spec in outputs:
+        is_yolo = len(spec.shape) == 3 and any(n and n in cells for n in spec.shape[1:])
+        if is_yolo or spec.name in ("boxes", "pred_boxes"):
+            raise UnsupportedError(
+                f"Output '{spec.name}' {spec.shape} holds a detector's boxes, which "
+                "embed=postprocess decodes only for the framework's own module, and not for a "
+                "graph or a wrapper.\nExport Ultralytics' .pt file, log the module with "
+                "serialization_format='pickle', or name it with --set source.submodule=NAME."
+            )
 
 
 def _default_method(metadata: Mapping[str, Any]) -> str:

@@ -92,6 +92,7 @@ def record_source(
         given=request.given,
         normalization=request.normalization,
         shapes=tuple(filter(None, (_source_shapes(build.target) for build in routed))),
+        batches=tuple(sorted({getattr(build.target.options, "batch", 1) for build in routed})),
         graphs=tuple(dict.fromkeys(_graph_request(build.target) for build in routed)),
         judges_published=any(build.target.label in published for build in routed),
         exported_inputs=exported_inputs,

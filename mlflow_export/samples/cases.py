@@ -33,6 +33,8 @@ class Case:
     noise: Tensors = field(default_factory=dict)
     """For each value of the float outputs, where it was measured: how far the source's answer
     moves by rounding alone."""
+    basis: Tensors = field(default_factory=dict)
+    """For built-in post-processing: what the source chose its boxes or its mask from."""
 
     @property
     def rows(self) -> int:
@@ -43,7 +45,7 @@ class Case:
         return self.part(0, rows)
 
     def part(self, start: int, stop: int) -> Case:
-        tensors = (self.inputs, self.outputs, self.noise)
+        tensors = (self.inputs, self.outputs, self.noise, self.basis)
         parts = (take_rows(own, slice(start, stop)) for own in tensors)
         return Case(self.origin, self.first_row + start, *parts)
 
@@ -56,7 +58,8 @@ def join_cases(cases: Sequence[Case]) -> Case:
     noisy = dict.fromkeys(name for case in cases for name in case.noise)
     noise = [{n: c.noise.get(n, np.zeros_like(c.outputs[n])) for n in noisy} for c in cases]
     inputs, outputs = join_rows([c.inputs for c in cases]), join_rows([c.outputs for c in cases])
-    return replace(cases[0], inputs=inputs, outputs=outputs, noise=join_rows(noise))
+    basis = join_rows([c.basis for c in cases])
+    return replace(cases[0], inputs=inputs, outputs=outputs, noise=join_rows(noise), basis=basis)
 
 
 def row_shapes(case: Case) -> list[tuple[int, ...]]:
@@ -78,9 +81,9 @@ def fitting(cases: Sequence[Case], inputs: Sequence[TensorSpec], batched: bool) 
     return [replace(c, origin=USER_ORIGIN) if c.origin == PADDED_ORIGIN else c for c in kept]
 
 
-def write_npz(path: Path, tensors: Tensors) -> None:
+def write_npz(path: Path, tensors: Tensors, compression: int = zipfile.ZIP_STORED) -> None:
     """Like `numpy.savez`, which cannot store arrays named `file` or `allow_pickle`."""
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(path, "w", compression) as archive:
         for name, array in tensors.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
@@ -97,6 +100,7 @@ def write_cases(folder: Path, cases: Sequence[Case]) -> None:
         write_npz(folder / f"{number}.inputs.npz", case.inputs)
         write_npz(folder / f"{number}.outputs.npz", case.outputs)
         write_npz(folder / f"{number}.noise.npz", case.noise)
+        write_npz(folder / f"{number}.basis.npz", case.basis)
     (folder / "index.json").write_text(json.dumps([(c.origin, c.first_row) for c in cases]))
 
 
@@ -108,6 +112,7 @@ def read_cases(folder: Path) -> list[Case]:
             read_npz(folder / f"{number}.inputs.npz"),
             read_npz(folder / f"{number}.outputs.npz"),
             read_npz(folder / f"{number}.noise.npz"),
+            read_npz(folder / f"{number}.basis.npz"),
         )
         for number, (origin, first_row) in enumerate(
             json.loads((folder / "index.json").read_text())

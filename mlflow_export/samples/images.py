@@ -25,7 +25,7 @@ def read_images(
 ) -> tuple[np.ndarray, list[str]]:
     """Return the model's input for the images in and below `folder`, and warnings."""
     paths = find_images(folder)
-    first = preprocess.apply(_decode(paths[0], preprocess.channels))
+    first = preprocess.apply(decode(paths[0], preprocess.channels))
     warnings = []
     if (step := math.ceil(len(paths) / max(1, _MAX_BYTES // first.nbytes))) > 1:
         warnings.append(f"Only one in {step} of the {len(paths):,} images was used.")
@@ -33,7 +33,7 @@ def read_images(
         truth.take_folders(folder, paths[::step])
     rows = [first]
     for path in paths[step::step]:  # spread out, because folders are sorted by class
-        rows.append(preprocess.apply(_decode(path, preprocess.channels)))
+        rows.append(preprocess.apply(decode(path, preprocess.channels)))
         if rows[-1].shape != first.shape:
             raise UsageError(
                 f"The images {paths[0]} and {path} differ in size, and the model names none.\n"
@@ -58,7 +58,7 @@ def find_images(folder: Path) -> list[Path]:
     return paths
 
 
-def _decode(path: Path, channels: int) -> np.ndarray:
+def decode(path: Path, channels: int) -> np.ndarray:
     """One upright image, (1, height, width, channels). Alpha is dropped, as training loaders do."""
     try:
         with Image.open(path) as stored:

@@ -16,6 +16,7 @@ from mlflow_export.records.manifest import Calling, Quantization, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import Data
+from mlflow_export.sources.detector import Detector
 
 Axes = tuple[tuple[str, int], ...]
 """Dynamic axes, each an input's name and a number, whose sizes change together."""
@@ -181,6 +182,10 @@ class Adapter(ABC):
 
     def labels(self) -> Sequence[str] | None:
         """The names of a classifier's classes, in the order of its scores."""
+        return None
+
+    def detector(self) -> Detector | None:
+        """For a model that finds boxes. It may be called without `bind`."""
         return None
 
     def write_assets(self, folder: Path) -> None:  # noqa: B027 - most models have none

@@ -16,6 +16,7 @@ from mlflow_export.graphs.onnx.builder import LOWEST_OPSET, Builder, Tensor, con
 from mlflow_export.graphs.onnx.interface import rename_interface, with_opset
 from mlflow_export.normalization import postprocess as post
 from mlflow_export.normalization.preprocess import CROP_UNIT, Preprocess
+from mlflow_export.normalization.segmentation import MASK, Segmentation
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 
 
@@ -48,6 +49,8 @@ def embed_postprocess(
         scores = raw[plan.scores.name]
         scores = scores.softmax() if plan.needs_softmax else scores.apply("Identity")
         made = {"probabilities": scores, "label": scores.argmax()}
+    elif isinstance(plan, Segmentation):
+        made = {MASK: raw[plan.scores.name].argmax(plan.axis)}
     else:
         highest = raw[plan.consumed[0]].reshape(0, -1).reduce("Max")
         made = dict(zip(post.IMAGE_OUTPUTS, _normalize(highest, plan.image), strict=True))

@@ -23,14 +23,17 @@ from mlflow_export.samples.fit import fit, has_rows
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import UNNAMED_INPUT, Data
 from mlflow_export.sources.contract import Adapter, SizeBound, SizeTest, merge_columns
+from mlflow_export.sources.detector import Detector
 from mlflow_export.sources.torch import inner, loading, private, programs, trials
 from mlflow_export.sources.torch.attention import padding_alone_answered
 from mlflow_export.sources.torch.conversion import Conversion
+from mlflow_export.sources.torch.detectors import find_detector
 from mlflow_export.sources.torch.float64 import Float64Copy
 from mlflow_export.sources.torch.nan_extremes import keep_nan
 from mlflow_export.sources.torch.network import (
     Network,
     Place,
+    is_list_of_dicts,
     leaves,
     tensors_in,
     to_array,
@@ -155,6 +158,9 @@ class TorchAdapter(Adapter):
     def state(self) -> Mapping[str, Any]:
         return self._loaded.state()
 
+    def detector(self) -> Detector | None:
+        return find_detector(self._module)
+
     def _default_params(self) -> dict[str, Any]:
         """MLflow passes the signature's params to `forward`; a graph keeps their defaults."""
         defaults = self.built_in_params()
@@ -189,6 +195,13 @@ class TorchAdapter(Adapter):
         trial = self._try_inference_path(inputs)
         if isinstance(trial, Exception):
             return inputs  # the samples may suit it; if not, the recorder says so
+        if trials.has_open_batch(trial.inputs) and is_list_of_dicts(
+            trial.answer, trials.TRACED_ROWS
+        ):
+            single = trials.with_batch(trial.inputs, 1)
+            retrial = trials.first_accepted(self._network, single, self._example)
+            if isinstance(retrial, trials.Trial) and is_list_of_dicts(retrial.answer, 1):
+                trial = retrial  # it has an answer of its own for each row, as a detector does
         self._ranks = [tensor.ndim for tensor in tensors_in(trial.answer).values()]
         captured = self._conversion.capture(trial.inputs, trial.arrays)
         if trials.has_open_batch(trial.inputs) and captured[0].shape[0] != DYNAMIC:
@@ -261,7 +274,7 @@ class TorchAdapter(Adapter):
         for place, value in leaves(answer):
             if value is not None and not isinstance(value, torch.Tensor):
                 self._leave_out(place, value)
-        tensors = tensors_in(answer)
+        tensors = tensors_in(answer[0] if is_list_of_dicts(answer, 1) else answer)
         if not tensors or any(tensor.is_complex() for tensor in tensors.values()):
             kind = "complex numbers" if tensors else f"the type {type(answer).__name__}"
             raise UnsupportedError(

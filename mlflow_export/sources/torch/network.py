@@ -93,3 +93,8 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
 
 def to_tensors(arrays: Mapping[str, np.ndarray]) -> tuple[torch.Tensor, ...]:
     return tuple(torch.from_numpy(np.array(array, order="C")) for array in arrays.values())
+
+
+def is_list_of_dicts(answer: Any, length: int) -> bool:
+    is_list = isinstance(answer, list) and len(answer) == length
+    return is_list and all(isinstance(item, Mapping) for item in answer)

@@ -26,6 +26,7 @@ from mlflow_export.jobs.record import GraphRequest, Recording, SourceJob
 from mlflow_export.normalization import postprocess as post
 from mlflow_export.normalization.preprocess import Preprocess, pixel_scale, resolve, stretch
 from mlflow_export.normalization.schema import STATISTICS
+from mlflow_export.normalization.segmentation import Segmentation, plan_segmentation
 from mlflow_export.records.manifest import DYNAMIC, Calling, Limit, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import dtype_name
@@ -66,10 +67,11 @@ def build_in(
 ) -> tuple[ir.Model, Recording]:
     cases, golden = read_cases(recording.cases), read_cases(recording.golden)
     state = _Embedding(model, recording, cases, golden, read_edges(recording.cases))
+    images = resolve(recording.metadata, recording.inputs)
     if "preprocess" in request.embed:
         state = _with_preprocess(state, gauge, request, folder)
     if "postprocess" in request.embed:
-        state = _with_postprocess(state, job.normalization.method)
+        state = _with_postprocess(state, job.normalization.method, images)
     write_cases(folder / "cases", state.cases)
     write_edges(folder / "cases", state.edges)
     write_cases(folder / "golden", state.golden)
@@ -93,7 +95,7 @@ def _with_preprocess(
             "The model takes uint8 images already; no preprocessing was added, so they must have "
             "its own size and order of colours."
         )
-    images = _image_spec(plan, request)
+    images = image_spec(plan, request)
     call = _Caller(gauge, recording, plan)
     cases, golden = (
         [call.on_images(case, _as_images(case, plan, images)) for case in part]
@@ -112,14 +114,14 @@ def _with_preprocess(
         calling = Calling(batched=calling.batched, returns="dict")
     signature = _signature(recording)
     named = len(inputs) > 1 or '"name"' in signature["inputs"]
-    signature["inputs"] = _schema(inputs, named)
+    signature["inputs"] = schema(inputs, named)
     if recording.calling.adapter is not None:
-        signature["outputs"] = _schema(recording.outputs, named=True)
+        signature["outputs"] = schema(recording.outputs, named=True)
     return _Embedding(
         embed_preprocess(state.model, plan, images), recording, cases, golden, edges
     ).noting(
         *_unlike_images(state.cases, plan),
-        in_graph=_steps_applied(plan, images),
+        in_graph=steps_applied(plan, images),
         inputs=inputs,
         rejected=tuple(limit for limit in recording.rejected if limit.input != images.name),
         limits=_on_images(recording.limits, plan),
@@ -149,7 +151,7 @@ def _on_images(limits: Sequence[Limit], plan: Preprocess) -> tuple[Limit, ...]:
     )
 
 
-def _steps_applied(plan: Preprocess, images: TensorSpec) -> list[str]:
+def steps_applied(plan: Preprocess, images: TensorSpec) -> list[str]:
     """A graph that takes images of the model's own size has nothing to cut off."""
     if plan.crop is None or plan.size in (None, images.shape[1:3]):
         return _STEPS
@@ -171,7 +173,7 @@ def _plan_preprocess(recording: Recording) -> Preprocess:
     return plan
 
 
-def _image_spec(plan: Preprocess, request: GraphRequest) -> TensorSpec:
+def image_spec(plan: Preprocess, request: GraphRequest) -> TensorSpec:
     """Images of any size, unless the target compiles for one."""
     size: tuple[int, ...] = (DYNAMIC, DYNAMIC)
     if request.fixed_shapes is not None:
@@ -270,17 +272,21 @@ class _Caller:
         return inputs | {self.plan.spec.name: self.plan.apply(inputs[self.plan.spec.name])}
 
 
-def _with_postprocess(state: _Embedding, method: str | None) -> _Embedding:
+def _with_postprocess(
+    state: _Embedding, method: str | None, images: Preprocess | None
+) -> _Embedding:
     recording, metadata = state.recording, state.recording.metadata
     names = {spec.name for spec in recording.outputs}
     if "postprocess" in metadata.get("in_graph", ()) or {"label", "probabilities"} <= names:
         return state.noting("The model normalizes its outputs already; nothing was added to them.")
+    if not method and set(STATISTICS).isdisjoint(metadata):
+        post.require_no_candidates(recording.outputs, images.size if images else None)
     if not recording.calling.batched:
         raise UnsupportedError(
             "embed=postprocess needs outputs with one row for each row of input, and this model's "
             "have none.\nLeave it out."
         )
-    plan = _plan_postprocess(state, method)
+    plan = _plan_postprocess(state, method, images)
     made = plan.apply(state.cases[0].outputs)
     kept = [s for s in recording.outputs if s.name not in (*plan.consumed, *made)]
     outputs = (*(_output_spec(n, array, plan, recording) for n, array in made.items()), *kept)
@@ -293,7 +299,7 @@ def _with_postprocess(state: _Embedding, method: str | None) -> _Embedding:
         warnings.append("There is no 'pixel_threshold', so 'image_threshold' decides the mask too.")
     mlmodel = dict(recording.mlmodel)
     if "signature" in mlmodel:
-        mlmodel["signature"] = _signature(recording) | {"outputs": _schema(outputs, named=True)}
+        mlmodel["signature"] = _signature(recording) | {"outputs": schema(outputs, named=True)}
     if recording.calling.adapter is not None:  # without it, the pyfunc takes the graph's tensors
         mlmodel = {}
     model = embed_postprocess(state.model, plan, outputs)
@@ -317,13 +323,21 @@ def _processed(case: Case, plan: post.Postprocess, kept: Sequence[str]) -> Case:
     for name, array in made.items():
         if case.noise and array.dtype.kind == "f":
             noise[name] = magnitudes(moved[name] - array).astype(array.dtype)
-    return replace(case, outputs=made | {name: case.outputs[name] for name in kept}, noise=noise)
+    basis = plan.basis(case.outputs) if isinstance(plan, Segmentation) else {}
+    outputs = made | {name: case.outputs[name] for name in kept}
+    return replace(case, outputs=outputs, noise=noise, basis=basis)
 
 
-def _plan_postprocess(state: _Embedding, method: str | None) -> post.Postprocess:
+def _plan_postprocess(
+    state: _Embedding, method: str | None, images: Preprocess | None
+) -> post.Postprocess:
     metadata, outputs = state.recording.metadata, state.recording.outputs
     scores = post.class_scores(outputs)
-    if scores is None or method or not set(STATISTICS).isdisjoint(metadata):
+    is_anomaly = method or not set(STATISTICS).isdisjoint(metadata)
+    maps = plan_segmentation(outputs, images is None or images.channels_first)
+    if maps is not None and not is_anomaly:
+        return maps
+    if scores is None or is_anomaly:
         return post.plan_anomaly(metadata, outputs, method)
     rows = np.concatenate([case.outputs[scores.name] for case in state.cases])
     sum_to_one = (rows >= 0).all() and are_probabilities(rows)
@@ -337,6 +351,8 @@ def _output_spec(
     shape = (recording.inputs[0].shape[0], *like.shape[1:])
     if isinstance(plan, post.Anomaly) and plan.map and name in post.PIXEL_OUTPUTS:
         shape = plan.map.shape
+    elif isinstance(plan, Segmentation):
+        shape = plan.shape
     return TensorSpec(name=name, dtype=dtype_name(like), shape=shape)
 
 
@@ -344,7 +360,7 @@ def _signature(recording: Recording) -> dict[str, Any]:
     return {"inputs": "", "outputs": None, "params": None} | recording.mlmodel.get("signature", {})
 
 
-def _schema(specs: Sequence[TensorSpec], named: bool) -> str:
+def schema(specs: Sequence[TensorSpec], named: bool) -> str:
     """The loader chunks and pads, so the pyfunc takes any number of rows."""
     tensors = [
         types.TensorSpec(

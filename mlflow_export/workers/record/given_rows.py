@@ -43,7 +43,7 @@ def bind_inputs(
     adapter: Adapter, job: SourceJob, metadata: Mapping[str, Any], every_row: bool = False
 ) -> GivenRows:
     """Set `adapter.inputs` from the signature, the model, the example or the samples, in turn."""
-    example = _load_example(adapter)
+    example = load_example(adapter)
     schema = adapter.logged.get_input_schema()
     specs = (
         specs_from_schema(schema, adapter.ignores, adapter.takes_frames)
@@ -169,7 +169,7 @@ def _stored_example(adapter: Adapter) -> Any:
         return unsigned.load_input_example(str(adapter.folder))
 
 
-def _load_example(adapter: Adapter) -> Data | None:
+def load_example(adapter: Adapter) -> Data | None:
     try:
         example = _stored_example(adapter)
     except Exception as error:

@@ -34,9 +34,11 @@ def find_metadata(adapter: Adapter, job: SourceJob) -> dict[str, Any]:
         )
     whole = adapter.options.submodule is None
     findings = [from_state(adapter.state(), job.given.normalization, whole)]
+    if (detector := adapter.detector()) is not None:
+        findings.append(Finding({"preprocess": detector.preprocess}, "model"))
     if (labels := adapter.labels()) is not None:
         findings.append(Finding({"labels": [str(label) for label in labels]}, "model"))
-    if (path := adapter.folder / _PROCESSOR_FILE).is_file():
+    if detector is None and (path := adapter.folder / _PROCESSOR_FILE).is_file():
         what = "the model's image processor"
         try:
             content = parse_normalization(parse_json(read_text(path, what), what), what)

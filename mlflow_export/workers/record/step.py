@@ -22,7 +22,7 @@ from mlflow_export.graphs.onnx.text.inputs import describe_inputs
 from mlflow_export.jobs.loose import WARNING_KEY
 from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
 from mlflow_export.records.manifest import DYNAMIC, Limit, TensorSpec
-from mlflow_export.records.outcome import attempt
+from mlflow_export.records.outcome import attempt, collect
 from mlflow_export.routes import source_route
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import dtype_name
@@ -32,6 +32,7 @@ from mlflow_export.sources.contract import Adapter
 from mlflow_export.system import dotted
 from mlflow_export.system.versions import installed_versions
 from mlflow_export.workers.record.column_rules import column_rules
+from mlflow_export.workers.record.detection.step import write_detector
 from mlflow_export.workers.record.edges.calls import Calls
 from mlflow_export.workers.record.edges.record import EdgeRecorder
 from mlflow_export.workers.record.given_rows import bind_inputs
@@ -42,6 +43,7 @@ from mlflow_export.workers.record.metadata import (
     with_normalization,
 )
 from mlflow_export.workers.record.recorder import Recorder
+from mlflow_export.workers.record.shapes import whole_shapes
 from mlflow_export.workers.record.signature import built_in_params, inherited_fields
 from mlflow_export.workers.record.size_limits import size_limits
 from mlflow_export.workers.record.true_answers import with_truth
@@ -118,8 +120,18 @@ class _Recorded:
 
 def run(job: SourceJob) -> Recording:
     """Each graph has an outcome of its own, so that a crash spares those written before it."""
-    recorded = record(load(job), job)
-    for request in sorted(job.graphs, key=lambda request: request.form == "onnx"):
+    adapter, graphs = load(job), job.graphs
+    if (detector := adapter.detector()) is not None:
+        graphs = tuple(own for own in job.graphs if "postprocess" not in own.embed)
+        for request in (own for own in job.graphs if own not in graphs):
+            step = functools.partial(write_detector, adapter, detector, job, request)
+            attempt(
+                functools.partial(_with_caution, step, job.caution), request.outcome(job.output)
+            )
+        if job.graphs and not graphs:
+            return collect(job.graphs[0].outcome(job.output), Graph).recording
+    recorded = record(adapter, job)
+    for request in sorted(graphs, key=lambda request: request.form == "onnx"):
         step = functools.partial(write_graph, recorded, job, request)
         attempt(functools.partial(_with_caution, step, job.caution), request.outcome(job.output))
     return recorded.with_edges(None) if job.judges_published else recorded.recording
@@ -158,7 +170,7 @@ def record(adapter: Adapter, job: SourceJob) -> _Recorded:
     metadata = find_metadata(adapter, job)
     given = bind_inputs(adapter, job, metadata)
     recorder = Recorder(adapter, given.samples, given.example)
-    trace = recorder.record(job.shapes)
+    trace = recorder.record(whole_shapes(job.shapes, job.batches, adapter.inputs))
     require_repeatable(recorder.cases, recorder.call)
     edges = EdgeRecorder(adapter, recorder, job.skip)
     edges.weigh_ordinary_rows()
