@@ -10,7 +10,11 @@ from mlflow_export.jobs.record import SourceJob
 Format = Literal[
     "pickle", "skops", "keras", "h5",
     "xgboost_json", "xgboost_ubj", "lightgbm", "cbm", "catboost_json",
+    "torch", "torch_pickle", "ultralytics", "safetensors", "torchscript", "pt2",
 ]  # fmt: skip
+OF_TORCH: tuple[Format, ...] = (
+    "torch", "torch_pickle", "ultralytics", "safetensors", "torchscript", "pt2",
+)  # fmt: skip
 FLAVORS: dict[Format, str] = {
     "pickle": "sklearn",  # until it is opened
     "skops": "sklearn",
@@ -21,6 +25,7 @@ FLAVORS: dict[Format, str] = {
     "catboost_json": "catboost",
     "keras": "tensorflow",
     "h5": "tensorflow",
+    **dict.fromkeys(OF_TORCH, "pytorch"),
 }
 PICKLED = ("pickle", "skops")
 

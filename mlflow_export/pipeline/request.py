@@ -26,7 +26,7 @@ from mlflow_export.system import dotted
 _Scope = TypeVar("_Scope", bound=Scope)
 _SHARED_SCOPES = ("source", "normalization", "check", "worker")
 # These serve to find and open the source, whose identity is in the key.
-_FINDING = {"catalog", "code_paths", "trusted_types"}
+_FINDING = {"catalog", "code_paths", "trusted_types", "factory", "weights"}
 
 
 @dataclass(frozen=True)

@@ -7,4 +7,6 @@ OPT_OUTS = {
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "YOLO_AUTOINSTALL": "false",
+    "YOLO_OFFLINE": "true",
 }

@@ -23,9 +23,9 @@ def code_files(code_paths: Sequence[Path]) -> dict[str, Path]:
         if path.is_file() and path.suffix == ".py":
             found = {path.name: path}
         elif (path / "__init__.py").is_file():
-            found = {f"{path.name}/{name}": path / name for name in _names_in(path)}
+            found = {f"{path.name}/{name}": path / name for name in names_in(path)}
         else:
-            modules = {name: path / name for name in _names_in(path) if name.endswith(".py")}
+            modules = {name: path / name for name in names_in(path) if name.endswith(".py")}
             found = {f"{path.name}/{n}": f for n, f in modules.items() if path.name.isidentifier()}
             found |= modules
         if not found:
@@ -38,7 +38,7 @@ def code_files(code_paths: Sequence[Path]) -> dict[str, Path]:
     return dict(sorted(files.items()))
 
 
-def _names_in(folder: Path) -> Iterator[str]:
+def names_in(folder: Path) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [
             name

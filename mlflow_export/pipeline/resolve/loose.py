@@ -1,4 +1,4 @@
-"""A pickle, a skops or Keras file, or a booster's own file: its identity, and its MLflow model.
+"""A pickle, a skops, torch or Keras file, or a booster's: its identity, and its MLflow model.
 
 The identity comes from the bytes alone, so a file that is logged already is not opened again.
 """
@@ -16,10 +16,11 @@ from mlflow import environment_variables
 
 from mlflow_export.errors import UsageError
 from mlflow_export.jobs import steps
-from mlflow_export.jobs.loose import CODE_FOLDER, FLAVORS, PICKLED, Format, LooseJob
+from mlflow_export.jobs.loose import CODE_FOLDER, FLAVORS, OF_TORCH, PICKLED, Format, LooseJob
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.pipeline.resolve import formats
 from mlflow_export.pipeline.resolve.code import code_files
+from mlflow_export.pipeline.resolve.factory import factory_code
 from mlflow_export.pipeline.source_worker import run_source_worker
 from mlflow_export.processes import Crew
 from mlflow_export.processes.process import CrashError
@@ -43,16 +44,35 @@ class LooseFile:
 def identify(path: Path, suffix: str, shown: str, options: SourceOptions) -> LooseFile:
     try:
         found = formats.format_of(path, suffix, shown)
-        sha256, code = file_hash(path), code_files(options.code_paths)
-        content = [
-            sha256,
-            {name: file_hash(file) for name, file in code.items()},
-            options.submodule,
-        ]
+        if found == "pickle" and (options.factory or suffix in formats.TORCH_SUFFIXES):
+            found = "torch_pickle"
+        if found not in OF_TORCH:
+            require_no_factory(options, shown)
+        sha256, (code, hashes) = file_hash(path), user_code(options)
+        content = [sha256, hashes, options.submodule]
+        if options.factory or options.weights:
+            content += [options.factory, options.weights]
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename or shown}: {error.strerror}.") from error
     identity = "sha256-" + hashlib.sha256(json.dumps(content).encode()).hexdigest()
     return LooseFile(path, shown, found, sha256, code, identity)
+
+
+def user_code(options: SourceOptions) -> tuple[dict[str, Path], dict[str, str]]:
+    """The files to keep with the model, and the hashes of those and of an installed factory's."""
+    code, installed = code_files(options.code_paths), {}
+    if options.factory is not None:
+        code, installed = factory_code(options.factory, code)
+    return code, {name: file_hash(file) for name, file in (code | installed).items()}
+
+
+def require_no_factory(options: SourceOptions, shown: str) -> None:
+    for name in ("factory", "weights"):
+        if getattr(options, name) is not None:
+            raise UsageError(
+                f"source.{name} is for a file of torch weights, and {shown} is none.\n"
+                "Leave it out, or name the checkpoint."
+            )
 
 
 def lay_out(file: LooseFile, options: SourceOptions, crew: Crew, work: Path) -> Path:
@@ -63,7 +83,10 @@ def lay_out(file: LooseFile, options: SourceOptions, crew: Crew, work: Path) -> 
         (copy := folder / CODE_FOLDER / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, copy)
     flavor = FLAVORS[file.format]
-    if file.format in PICKLED:
+    scripts = tuple(dict.fromkeys(path for path in file.code.values() if path.suffix == ".py"))
+    if file.format in OF_TORCH:
+        needs = formats.torch_requirements(file.path, scripts)
+    elif file.format in PICKLED:
         needs = [*formats.pickled_requirements(file.path), "cloudpickle", "pandas"]
         needs += ["skops"] * (file.format == "skops")
     else:
@@ -77,7 +100,7 @@ def lay_out(file: LooseFile, options: SourceOptions, crew: Crew, work: Path) -> 
         file=file.path,
         shown=file.shown,
         format=file.format,
-        scripts=tuple(dict.fromkeys(path for path in file.code.values() if path.suffix == ".py")),
+        scripts=scripts,
     )
     try:
         run_source_worker(steps.LAY_OUT, job, Record, crew)
@@ -91,7 +114,7 @@ def lay_out(file: LooseFile, options: SourceOptions, crew: Crew, work: Path) -> 
 
 def _require_allowed(file: LooseFile) -> None:
     """As MLflow does, count skops files as pickles. Keras keeps custom objects in one too."""
-    if file.format not in PICKLED and not file.code:
+    if file.format not in (*PICKLED, *OF_TORCH) and not file.code:
         return
     for name in _SWITCHES:
         try:

@@ -33,6 +33,8 @@ from mlflow_export.tracking.run_files import files_near
 from mlflow_export.tracking.store import Store
 
 _MOST_OFFERED = 12
+_DEEPEST_OFFERED = 4  # as in runs/detect/train/weights/best.pt
+_MOST_LOOKED_AT = 20_000
 
 
 @dataclass(frozen=True)
@@ -94,9 +96,10 @@ def find_folder(
 
 
 def _in_mlflow(named: Named, options: SourceOptions, store: Store, work: Path) -> Source:
-    _require_no_code(named, options)
     with _offering_files(named, store):
-        return resolve(store, named.location, work)
+        source = resolve(store, named.location, work)
+    _require_no_code(named, options)
+    return source
 
 
 @contextlib.contextmanager
@@ -131,6 +134,7 @@ def _at_hand(
             if named.sha256:
                 downloads.require_hash(path, named.sha256, named.location)
         if _is_folder(path) or named.route is not None:
+            _require_model_folder(path, named.location)
             _require_no_code(named, options)
             yield path
         else:
@@ -153,10 +157,12 @@ def _origin(named: Named) -> str:
 
 
 def _require_no_code(named: Named, options: SourceOptions) -> None:
+    loose.require_no_factory(options, _origin(named))
     if options.code_paths:
         raise UsageError(
-            f"source.code_paths is for a pickle or a skops or Keras file, and {_origin(named)} "
-            "is none.\nLog the model with code_paths=, or put the code on PYTHONPATH."
+            "source.code_paths is for a pickle or a skops, torch or Keras file, and "
+            f"{_origin(named)} is none.\n"
+            "Log the model with code_paths=, or put the code on PYTHONPATH."
         )
 
 
@@ -178,13 +184,17 @@ def _wrap_file(named: Named, path: Path, origin: str, crew: Crew, work: Path) ->
     return Obtained(job.folder, named.name, origin, wrapped=True)
 
 
+def _require_model_folder(path: Path, origin: str) -> None:
+    if path.is_dir() and not (path / "MLmodel").exists() and not is_saved_model(path):
+        levels = (path.glob("*/" * depth + "[!.]*") for depth in range(_DEEPEST_OFFERED))
+        files = itertools.islice(itertools.chain.from_iterable(levels), _MOST_LOOKED_AT)
+        if offer := _offer(f"{origin.rstrip('/')}/{file.relative_to(path)}" for file in files):
+            raise UsageError(f"{origin} is not an MLflow model: it has no MLmodel file.{offer}")
+
+
 def _folder(path: Path, origin: str, work: Path) -> Obtained:
     if path.name in ("MLmodel", *GRAPH_FILES):
         path = path.parent
-    if not (path / "MLmodel").exists() and not is_saved_model(path):
-        files = itertools.chain(path.glob("*"), path.glob("*/*"))
-        if offer := _offer(f"{origin.rstrip('/')}/{file.relative_to(path)}" for file in files):
-            raise UsageError(f"{origin} is not an MLflow model: it has no MLmodel file.{offer}")
     if (path / "MLmodel").exists() or not is_saved_model(path):
         return Obtained(path, path.name, origin, wrapped=False)
     saved_model.wrap(job := _wrap_job(path, work))

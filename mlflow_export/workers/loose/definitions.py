@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mlflow_export.errors import UsageError
+from mlflow_export.jobs.loose import LooseJob
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -23,6 +24,27 @@ _CONSTANT_CALLS = """
 _CHANGING_CALLS = """
     add append clear discard extend insert pop remove reverse setdefault sort update
 """.split()  # noqa: SIM905
+
+
+def script_module(job: LooseJob, names: dict[str, Any]) -> types.ModuleType:
+    """Stands for the `__main__` that wrote the file. What is taken from it is put in `names`."""
+    definitions = Definitions(job.scripts)
+
+    def from_script(name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if name not in names:
+            names[name] = definitions.find(name)
+        if names[name] is None:
+            raise UsageError(
+                f"{job.shown} cannot be loaded: it needs '{name}', which the script that wrote it "
+                "defined.\nName that script, or another file that defines it, with "
+                "--set source.code_paths=FILE."
+            )
+        return names[name]
+
+    vars(main := types.ModuleType("__main__"))["__getattr__"] = from_script
+    return main
 
 
 class Definitions:

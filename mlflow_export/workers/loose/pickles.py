@@ -21,7 +21,7 @@ import joblib
 from mlflow_export.errors import UsageError, suggest
 from mlflow_export.jobs.loose import CODE_FOLDER, LooseJob
 from mlflow_export.workers.loose import native
-from mlflow_export.workers.loose.definitions import Definitions
+from mlflow_export.workers.loose.definitions import script_module
 from mlflow_export.workers.loose.description import describe
 
 _MODEL_LIBRARIES = (
@@ -97,23 +97,8 @@ def _with_main() -> Callable[..., Any]:
 
 def _load(load: Callable[..., Any], arguments: Keys, job: LooseJob) -> tuple[Any, _Call]:
     """What `load` gives, and a call that gives it again."""
-    definitions, names = Definitions(job.scripts), {}
-
-    def from_script(name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if name not in names:
-            names[name] = definitions.find(name)
-        if names[name] is None:
-            raise UsageError(
-                f"{job.shown} cannot be loaded: it needs '{name}', which the script that wrote it "
-                "defined.\nName that script, or another file that defines it, with "
-                "--set source.code_paths=FILE."
-            )
-        return names[name]
-
-    vars(main := types.ModuleType("__main__"))["__getattr__"] = from_script
-    content = _with_main()(load, arguments, main)
+    names: dict[str, Any] = {}
+    content = _with_main()(load, arguments, script_module(job, names))
     for stream in arguments:
         if isinstance(stream, io.BytesIO):
             stream.seek(0)

@@ -7,18 +7,21 @@ import sys
 from collections.abc import Iterator
 
 from mlflow_export.errors import ExportError, UsageError, summarize
-from mlflow_export.jobs.loose import CODE_FOLDER, PICKLED, LooseJob
+from mlflow_export.jobs.loose import CODE_FOLDER, OF_TORCH, PICKLED, LooseJob
 from mlflow_export.records.manifest import Record
 from mlflow_export.workers.loose import native
 
 
 def run(job: LooseJob) -> Record:
-    is_pickled = job.format in PICKLED
-    if job.options.submodule is not None and not is_pickled:
+    if job.options.submodule is not None and job.format not in (*PICKLED, *OF_TORCH):
         raise UsageError(f"{job.shown} holds one model, so source.submodule has none to choose.")
     try:
         with _importing_from(str(job.model / CODE_FOLDER)):
-            if is_pickled:
+            if job.format in OF_TORCH:
+                from mlflow_export.workers.loose.checkpoints import layout  # it needs torch
+
+                layout.lay_out(job)
+            elif job.format in PICKLED:
                 from mlflow_export.workers.loose import pickles  # it needs scikit-learn's joblib
 
                 pickles.lay_out(job)

@@ -1,0 +1,1 @@
+"""torch's files: whole modules, state dicts, and the checkpoints of Lightning and Ultralytics."""
