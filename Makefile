@@ -21,7 +21,7 @@ quick: $(VENV)/installed
 
 # anomalib needs torchvision, and with it another torch: about 6 GB in an environment of its own.
 test-anomalib: .venv-anomalib/installed
-	.venv-anomalib/bin/python -m pytest tests/anomalib
+	.venv-anomalib/bin/python -m pytest tests/vision
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
