@@ -12,6 +12,7 @@ struct mlx_handle {
     const mlx_graph *graph;
     const mlx_variant *variant;
     mlx_pool *pool;
+    void *attachment;
     unsigned char *arena; /* The room for padding follows it. */
     void *pointers[];     /* The operands of the step that is running, and then the buffers. */
 };
@@ -42,6 +43,7 @@ mlx_handle *mlx_open(const mlx_graph *graph, int threads) {
     if (!handle) return MLX_NULL;
     int parallel = has_tasks(&variant->call) || has_tasks(&variant->block);
     handle->graph = graph;
+    handle->attachment = MLX_NULL;
     handle->variant = variant;
     handle->arena = mlx_allocate(graph->arena_bytes + graph->padding_bytes);
     handle->pool = mlx_pool_open(parallel ? threads : 1, graph->scratch_bytes);
@@ -139,9 +141,14 @@ int mlx_execute_rows(mlx_handle *handle, int rows, const void *const *inputs,
     return MLX_OK;
 }
 
+mlx_pool *mlx_pool_of(mlx_handle *handle) { return handle->pool; }
+
+void **mlx_attachment_of(mlx_handle *handle) { return &handle->attachment; }
+
 void mlx_close(mlx_handle *handle) {
     if (!handle) return;
     mlx_pool_close(handle->pool);
+    free(handle->attachment);
     free(handle->arena);
     free(handle);
 }

@@ -55,4 +55,9 @@ MLX_HIDDEN int mlx_execute_rows(mlx_handle *handle, int rows, const void *const 
                                 void *const *outputs);
 MLX_HIDDEN void mlx_close(mlx_handle *handle);
 
+/* For code that prepares the graph's input: the handle's threads, and a place for one pointer,
+ * which starts as NULL and is freed with the handle. */
+MLX_HIDDEN mlx_pool *mlx_pool_of(mlx_handle *handle);
+MLX_HIDDEN void **mlx_attachment_of(mlx_handle *handle);
+
 #endif

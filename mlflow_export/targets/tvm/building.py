@@ -16,6 +16,7 @@ from mlflow_export.targets.tvm.android import relax
 from mlflow_export.targets.tvm.android.elf_check import require_fit
 from mlflow_export.targets.tvm.android.emulation import find_launcher
 from mlflow_export.targets.tvm.android.runners import twin_folder, twin_runner
+from mlflow_export.targets.tvm.frames.plan import compile_frames
 from mlflow_export.targets.tvm.front import compile_front, graph_name
 from mlflow_export.targets.tvm.half_accuracy import objection_to_half
 from mlflow_export.targets.tvm.interface import compile_jni
@@ -137,6 +138,8 @@ class Builder:
             return program
         if interface.text:
             objects += compile_text(interface, toolchain)
+        if interface.frames:
+            objects += compile_frames(interface, toolchain)
         exports = interface.c_symbols
         if toolchain.platform.is_android:
             objects.append(compile_jni(interface, toolchain))

@@ -12,7 +12,9 @@ import jinja2
 import numpy as np
 
 from mlflow_export.errors import UnsupportedError
-from mlflow_export.records.manifest import TensorSpec
+from mlflow_export.normalization.resizing import Resizing
+from mlflow_export.records.manifest import Record, TensorSpec
+from mlflow_export.targets.tvm.frames.planes import FORMATS
 from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain, interface_symbols
 
 _C_TYPES = {
@@ -24,6 +26,8 @@ _C_TYPES = {
     **{f"{u}int{bits}": f"{u}int{bits}_t" for u in ("", "u") for bits in (8, 16, 32, 64)},
 }
 _JNI_METHODS = ("nativeDescribe", "nativeCreate", "nativeRun", "nativeReason", "nativeDestroy")
+_FRAME_FUNCTIONS = ("run_frame", "prepare_frame", "frame_region")
+_FRAME_METHODS = ("nativeRunFrame", "nativeRegion")
 _MAX_BUFFER_BYTES = 2**31 - 1
 
 
@@ -39,6 +43,15 @@ class Text:
     tables: bytes = field(repr=False)
 
 
+class Frames(Record):
+    """How a library takes a camera's frames. It is in the manifest's `details`."""
+
+    formats: tuple[str, ...]
+    resizing: Resizing
+    finds_boxes: bool
+    """It is a detector, whose boxes are moved to the frame."""
+
+
 @dataclass(frozen=True)
 class Interface:
     name: str
@@ -51,6 +64,7 @@ class Interface:
     """The rows of `<name>_run`, if they are independent; it then has `<name>_run_batch`."""
     text: Text | None = None
     """With it, there are `<name>_tokenize` and `<name>_run_text`."""
+    frames: Frames | None = None
 
     def __post_init__(self) -> None:
         for tensor in self.inputs + self.outputs:
@@ -71,7 +85,8 @@ class Interface:
     def c_symbols(self) -> tuple[str, ...]:
         reason = [f"{self.name}_reason"] if self.gives_reasons else []
         text = [f"{self.name}_tokenize", f"{self.name}_run_text"] if self.text else []
-        return (*interface_symbols(self.name, self.rows > 0), *reason, *text)
+        frames = [f"{self.name}_{own}" for own in _FRAME_FUNCTIONS if self.frames]
+        return (*interface_symbols(self.name, self.rows > 0), *frames, *reason, *text)
 
     @property
     def java_package(self) -> str:
@@ -84,7 +99,8 @@ class Interface:
     @property
     def jni_symbols(self) -> tuple[str, ...]:
         text = ["nativeTokenize"] if self.text else []
-        return tuple(self.jni_prefix + method for method in (*_JNI_METHODS, *text))
+        frames = _FRAME_METHODS if self.frames else ()
+        return tuple(self.jni_prefix + method for method in (*_JNI_METHODS, *text, *frames))
 
 
 def write_header(interface: Interface, folder: Path) -> None:
@@ -171,4 +187,6 @@ def _describe(interface: Interface) -> bytes:
             has_labels = tensors is interface.outputs and not tensor.echoes
             parts.append(strings(tensor.categories if has_labels else None))
     tokens = (interface.text.max_tokens, interface.text.pad_id) if interface.text else (0, 0)
-    return b"".join([*parts, strings(interface.labels), integers(interface.rows, *tokens)])
+    formats = sum(FORMATS[own] for own in interface.frames.formats) if interface.frames else 0
+    numbers = integers(interface.rows, formats, *tokens)
+    return b"".join([*parts, strings(interface.labels), numbers])

@@ -57,6 +57,11 @@ def run(job: CheckJob) -> Checked:
             from mlflow_export.workers.check.text import check_text
 
             check = check_text(job.folder, runner, manifest, check)
+        if check.passed and "frames" in manifest.details:
+            # Not at the top: the compiler's imports take longer than the check of a small model.
+            from mlflow_export.workers.check.frames import check_frames
+
+            check = check_frames(runner, manifest, check, cases)
         checks.append(check)
         if not check.passed:
             break

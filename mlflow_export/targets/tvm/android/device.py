@@ -68,6 +68,9 @@ class DeviceRunner(Runner):
     ) -> TextAnswer:
         return self._process.call_with_text(function, texts, sizes)
 
+    def harness(self) -> HarnessProcess:
+        return self._process
+
     def _choose_abi(self, built: list[str]) -> str:
         try:
             level = self._call("shell", "getprop ro.build.version.sdk")

@@ -187,7 +187,7 @@ class AbiRunner(Runner):
             self.title = f"{name} on this machine"
 
     def run(self, inputs: Tensors) -> Tensors:
-        return self._started().run(inputs)[0]
+        return self.harness().run(inputs)[0]
 
     def other_entry_points(self) -> list[Runner]:
         if (batching := self._manifest["details"].get("run_batch")) is None:
@@ -198,15 +198,15 @@ class AbiRunner(Runner):
             limit //= 2
             if limit < batch or not self._is_plainest:
                 return []
-        run = through_blocks(self._started().run_batch, batching["block"])
+        run = through_blocks(self.harness().run_batch, batching["block"])
         return [EntryPoint(self, "run_batch", run, limit)]
 
     def call_with_text(
         self, function: str, texts: Sequence[bytes | None], sizes: Sequence[int]
     ) -> TextAnswer:
-        return self._started().call_with_text(function, texts, sizes)
+        return self.harness().call_with_text(function, texts, sizes)
 
-    def _started(self) -> HarnessProcess:
+    def harness(self) -> HarnessProcess:
         self._process = self._process or self._start()
         return self._process
 

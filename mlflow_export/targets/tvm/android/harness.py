@@ -28,10 +28,13 @@ from mlflow_export.runtime.c_interface import (
     with_rows,
 )
 from mlflow_export.runtime.runner import Tensors, TextAnswer
+from mlflow_export.targets.tvm.frames.planes import Frame
 from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain, interface_symbols
 
 HARNESS = "harness"
 _READY = b"ready"
+_FRAME = 0x7FFFFFFF
+"""In place of a number of runs."""
 _IMPORTS = {
     "libc.so": frozenset(
         {"_exit", "clock_gettime", "malloc", "memset", "read", "strlen", "write"}
@@ -135,6 +138,30 @@ class HarnessProcess:
             self._requests.flush()
         except BrokenPipeError:
             raise self._failure() from None
+
+    def prepare_frame(self, frame: Frame) -> tuple[np.ndarray, tuple[float, ...]]:
+        """Return the model's input, and the region of the frame that it shows."""
+        (image,), region = self._with_frame("prepare_frame", frame, self._manifest["inputs"], 0)
+        return image, region
+
+    def run_frame(self, frame: Frame) -> Tensors:
+        specs = output_buffers(outputs := self._manifest["outputs"])
+        return trimmed(outputs, self._with_frame("run_frame", frame, specs, len(specs))[0])
+
+    def _with_frame(
+        self, function: str, frame: Frame, specs: Sequence[Mapping[str, Any]], outputs: int
+    ) -> tuple[list[np.ndarray], tuple[float, ...]]:
+        name = self._manifest["details"]["name"]
+        symbols = _counted(f"{name}_{own}\0".encode() for own in ("frame_region", function))
+        sizes = struct.pack(f"<{len(specs)}I", *map(byte_count, specs))
+        self._send(struct.pack("<2I", _FRAME, outputs), symbols, frame.packed(), sizes)
+        status, *region = struct.unpack("<i4f", self._receive(20))
+        buffers = [
+            np.frombuffer(self._receive(byte_count(spec)), spec["dtype"]).reshape(spec["shape"])
+            for spec in specs
+        ]
+        require_success(status, 0, b"")
+        return buffers, tuple(region)
 
     def _exchange(
         self, inputs: Tensors, runs: int, rows: int | None

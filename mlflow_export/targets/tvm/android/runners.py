@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,25 @@ from mlflow_export.targets.tvm.android.emulation import (
     find_launcher,
     install_advice,
 )
+from mlflow_export.targets.tvm.android.harness import HarnessProcess
 from mlflow_export.targets.tvm.android.relax import RelaxRunner
 from mlflow_export.targets.tvm.platforms import ANDROID
 from mlflow_export.targets.tvm.variants import Variant, choices
 
 _CHECK_ORDER = ("x86_64", "armeabi-v7a", "arm64-v8a")
+
+
+class _Twin(TvmRunner):
+    def __init__(self, folder: Path, manifest: Mapping[str, Any]) -> None:
+        super().__init__(folder, manifest)
+        self._folder, self._manifest = folder, manifest
+
+    def harness(self) -> HarnessProcess:
+        """The same file in a process of its own, through which the check passes frames."""
+        launcher = find_launcher(system := f"linux-{platform.machine()}")
+        assert launcher is not None
+        manifest = {**self._manifest, "details": self._manifest["details"] | {"platform": system}}
+        return AbiRunner(self._folder, manifest, system, launcher).harness()
 
 
 def twin_folder(scratch: Path, abi: str, in_half: bool = False) -> Path:
@@ -95,7 +110,7 @@ def _file_runner(
 def twin_runner(scratch: Path, manifest: Mapping[str, Any], abi: str, in_half: bool) -> Runner:
     on_tvm = manifest["details"].get("runtime") == "relax"
     here = {**manifest, "details": manifest["details"] | {"machine": None}}
-    runner = (RelaxRunner if on_tvm else TvmRunner)(twin_folder(scratch, abi, in_half), here)
+    runner = (RelaxRunner if on_tvm else _Twin)(twin_folder(scratch, abi, in_half), here)
     runner.executed_on = "host-twin"
     runner.title = f"host twin of {abi}" + " in float16" * in_half + ", on TVM's runtime" * on_tvm
     return runner

@@ -14,10 +14,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "../frames/frame.h"
+
 struct timespec {
   long seconds, nanoseconds;
 };
 enum { CLOCK_MONOTONIC = 1, RTLD_LAZY = 1 }; /* RTLD_NOW differs between bionic's ABIs. */
+enum { FRAME = 0x7fffffff };
 
 void _exit(int) __attribute__((noreturn));
 int clock_gettime(int, struct timespec *);
@@ -111,6 +114,39 @@ static void serve_text(void *library, void *model, uint32_t outputs) {
   for (int i = 0; i < 3; i++) free(texts[i]);
 }
 
+/* A request for FRAME runs has two strings, the names of `frame_region` and of a function; a frame's
+ * four numbers; and three planes, each its size, two strides and bytes. The function is `run_frame`
+ * with `outputs` buffers, or `prepare_frame` if that is 0. A uint32 follows for each buffer's bytes.
+ * The answer is the status, the region, and the buffers. */
+static void serve_frame(void *library, void *model, uint32_t outputs) {
+  uint32_t count = outputs ? outputs : 1, bytes[count];
+  char *names[2];
+  void *buffers[count], *planes[3];
+  mlx_frame frame;
+  receive_strings(names, 2);
+  receive_all(&frame, 4 * sizeof(int));
+  for (int n = 0; n < 3; n++) {
+    int numbers[3];
+    receive_all(numbers, sizeof numbers);
+    size_t size = (size_t)numbers[0];
+    receive_all(planes[n] = require(malloc(size ? size : 1), "out of memory"), size);
+    frame.planes[n] = (mlx_plane){planes[n], size, numbers[1], numbers[2]};
+  }
+  receive_all(bytes, sizeof bytes);
+  for (uint32_t i = 0; i < count; i++)
+    buffers[i] = memset(require(malloc(bytes[i] + 1), "out of memory"), 0xff, bytes[i]);
+  int (*measure)(mlx_frame *, float *) = require(dlsym(library, names[0]), NULL);
+  int (*function)(void *, mlx_frame *, void *) = require(dlsym(library, names[1]), NULL);
+  float region[4];
+  int status = measure(&frame, region);
+  if (!status) status = function(model, &frame, outputs ? buffers : buffers[0]);
+  send(&status, sizeof status);
+  send(region, sizeof region);
+  for (uint32_t i = 0; i < count; i++) send(buffers[i], bytes[i]), free(buffers[i]);
+  for (int n = 0; n < 3; n++) free(planes[n]);
+  free(names[0]), free(names[1]);
+}
+
 static void serve(size_t argc, char **argv) {
   if (argc < 10) fail("too few arguments");
   void *library = require(dlopen(argv[1], RTLD_LAZY), NULL);
@@ -133,6 +169,10 @@ static void serve(size_t argc, char **argv) {
 
   for (uint32_t runs, rows; receive(&runs, sizeof runs);) {
     receive_all(&rows, sizeof rows);
+    if (runs == FRAME) {
+      serve_frame(library, model, rows);
+      continue;
+    }
     if (!runs) {
       serve_text(library, model, rows);
       continue;

@@ -84,12 +84,11 @@ static void point_at_strings(char *buffer, uintptr_t count) {
   }
 }
 
-/* `buffers` holds the inputs and then the outputs, all direct; `offsets` are in bytes. */
-EXPORT int32_t JAVA(nativeRun)(JNIEnv *env, jobject class, int64_t handle, int32_t rows,
-                               jobject buffers, jobject offsets) {
-  (void)class;
-  void *addresses[BUFFER_COUNT];
-  for (int i = 0; i < BUFFER_COUNT; i++) {
+/* Sets the addresses of the buffers from `first` on, or returns what is wrong with one.
+ * `buffers` holds the inputs and then the outputs, all direct; `offsets` are in bytes. */
+static int32_t locate(JNIEnv *env, int first, int32_t rows, jobject buffers, jobject offsets,
+                      void **addresses) {
+  for (int i = first; i < BUFFER_COUNT; i++) {
     int64_t offset;
     GetLongArrayRegion(env, offsets, i, 1, &offset);
     jobject buffer = GetObjectArrayElement(env, buffers, i);
@@ -101,8 +100,17 @@ EXPORT int32_t JAVA(nativeRun)(JNIEnv *env, jobject class, int64_t handle, int32
     point_at_strings(addresses[i], scaled(buffer_specs[i].strings, rows));
   }
   for (int output = INPUT_COUNT; output < BUFFER_COUNT; output++)
-    for (int other = 0; other < output; other++)
+    for (int other = first; other < output; other++)
       if (overlap(addresses, output, other, rows)) return OVERLAPPING + output;
+  return 0;
+}
+
+EXPORT int32_t JAVA(nativeRun)(JNIEnv *env, jobject class, int64_t handle, int32_t rows,
+                               jobject buffers, jobject offsets) {
+  (void)class;
+  void *addresses[BUFFER_COUNT];
+  int32_t status = locate(env, 0, rows, buffers, offsets, addresses);
+  if (status) return status;
   const void *const *inputs = (const void *const *)addresses;
 #if ROWS
   if (rows >= 0)
@@ -113,4 +121,8 @@ EXPORT int32_t JAVA(nativeRun)(JNIEnv *env, jobject class, int64_t handle, int32
 
 #if TAKES_TEXT
 #include "../text/jni_text.h"
+#endif
+
+#if TAKES_FRAMES
+#include "../frames/jni_frames.h"
 #endif

@@ -35,6 +35,7 @@ public final class Model implements AutoCloseable {
   private static final List<Tensor> OUTPUTS;
   private static final List<String> LABELS;
   private static final boolean HAS_ROWS;
+  private static final int FRAME_FORMATS;
   private static final int MAX_TOKENS;
   private static final int PAD_ID;
 
@@ -45,12 +46,18 @@ public final class Model implements AutoCloseable {
     OUTPUTS = readTensors(description, "Output");
     LABELS = readStrings(description);
     HAS_ROWS = description.getInt() > 0;
+    FRAME_FORMATS = description.getInt();
     MAX_TOKENS = description.getInt();
     PAD_ID = description.getInt();
   }
 
   // Arrays are copied through these. Pinning them would hold up the collector for a whole run.
   private final ByteBuffer[] copies = new ByteBuffer[INPUTS.size() + OUTPUTS.size()];
+  // What a run passes on: direct buffers and their positions in bytes, and the outputs as given.
+  private final Buffer[] buffers = new Buffer[copies.length];
+  private final long[] offsets = new long[copies.length];
+  private final Object[] targets = new Object[OUTPUTS.size()];
+  private final Frame frame = new Frame();
   private long handle;
 
   private Model(int threads) {
@@ -184,10 +191,77 @@ public final class Model implements AutoCloseable {
     return tokens;
   }
 
-  private synchronized void answer(int rows, Object[] inputs, Object[] outputs) {
-    if (handle == 0) {
-      throw new IllegalStateException("This model is closed. Open another.");
+  /**
+   * Runs on a frame of RGBA_8888, which is turned upright and resized as in training. The pixels are
+   * read in place, from the direct buffer's position on. Strides are in bytes. The outputs are as
+   * for {@link #run(Object[], Object[])}, with a detector's boxes in the upright frame's pixels.
+   *
+   * @param rotation the clockwise turn that makes the frame upright: 0, 90, 180 or 270
+   * @throws UnsupportedOperationException if the export's android.frames lacks rgba
+   */
+  public synchronized void runRgba(
+      ByteBuffer pixels, int rowStride, int pixelStride,
+      int width, int height, int rotation, Object[] outputs) {
+    requireFrames(Frame.RGBA, "rgba");
+    frame.setSize(Frame.RGBA, width, height, rotation);
+    frame.setPlane(0, pixels, rowStride, pixelStride);
+    answerFrame(outputs);
+  }
+
+  /** As {@link #runRgba}, for the planes of YUV_420_888, of which U and V have the same strides. */
+  public synchronized void runYuv(
+      ByteBuffer y, int yRowStride, ByteBuffer u, ByteBuffer v, int uvRowStride, int uvPixelStride,
+      int width, int height, int rotation, Object[] outputs) {
+    requireFrames(Frame.YUV, "yuv");
+    frame.setSize(Frame.YUV, width, height, rotation);
+    frame.setPlane(0, y, yRowStride, 1);
+    frame.setPlane(1, u, uvRowStride, uvPixelStride);
+    frame.setPlane(2, v, uvRowStride, uvPixelStride);
+    answerFrame(outputs);
+  }
+
+  /**
+   * The left, top, right and bottom of what the model sees of such a frame, and so of its mask or
+   * map, in the upright frame's pixels. Padding reaches past the frame.
+   */
+  public float[] region(int width, int height, int rotation) {
+    requireFrames(Frame.RGBA | Frame.YUV, "rgba,yuv");
+    float[] region = new float[4];
+    if (nativeRegion(width, height, rotation, region) != 0) {
+      throw new IllegalArgumentException("There is no such frame. " + Frame.LIMITS);
     }
+    return region;
+  }
+
+  private static void requireFrames(int formats, String option) {
+    if ((FRAME_FORMATS & formats) == 0) {
+      throw new UnsupportedOperationException(
+          "This model's library takes no such frames. Export it with android.frames=" + option + ".");
+    }
+  }
+
+  private void answerFrame(Object[] outputs) {
+    try {
+      requireOpen();
+      if (outputs == null || outputs.length != OUTPUTS.size()) {
+        throw new IllegalArgumentException("Pass one array or buffer for each of " + OUTPUTS + ".");
+      }
+      bindOutputs(AS_COMPILED, outputs);
+      int status = nativeRunFrame(handle, frame.planes, frame.numbers, buffers, offsets);
+      if (status == Frame.INVALID || status == Frame.TOO_SHORT) {
+        throw frame.refuse(status);
+      } else if (status == NO_MEMORY) {
+        throw new OutOfMemoryError("There is not enough memory to resize the frame.");
+      }
+      checkStatus(status);
+      fillArrays();
+    } finally {
+      release();
+    }
+  }
+
+  private synchronized void answer(int rows, Object[] inputs, Object[] outputs) {
+    requireOpen();
     if (inputs == null
         || outputs == null
         || inputs.length != INPUTS.size()
@@ -195,42 +269,73 @@ public final class Model implements AutoCloseable {
       throw new IllegalArgumentException(
           "Pass one array or buffer for each of " + INPUTS + " and for each of " + OUTPUTS + ".");
     }
-    Object[] values = new Object[copies.length];
-    System.arraycopy(inputs, 0, values, 0, inputs.length);
-    System.arraycopy(outputs, 0, values, inputs.length, outputs.length);
+    try {
+      for (int i = 0; i < inputs.length; i++) {
+        bind(i, rows, inputs[i]);
+      }
+      bindOutputs(rows, outputs);
+      if (rows != 0) {
+        checkStatus(nativeRun(handle, rows, buffers, offsets));
+      }
+      fillArrays();
+    } finally {
+      release();
+    }
+  }
 
-    Buffer[] buffers = new Buffer[values.length];
-    long[] offsets = new long[values.length];
-    for (int i = 0; i < values.length; i++) {
-      int count = tensor(i).sizeFor(rows);
-      if (values[i] instanceof Buffer) {
-        buffers[i] = (Buffer) values[i];
-        offsets[i] = tensor(i).offsetOf(buffers[i], count, i >= inputs.length);
-        continue;
-      }
-      tensor(i).checkArray(values[i], count);
-      if (tensor(i).holdsStrings()) {
-        buffers[i] = copies[i] = encode(((String[]) values[i]).clone(), copies[i]);
-        continue;
-      }
-      if (copies[i] == null || copies[i].capacity() < tensor(i).bytesOf(count)) {
-        copies[i] = tensor(i).allocate(count);
-      }
-      buffers[i] = copies[i];
-      if (i < inputs.length) {
-        copyIn(values[i], copies[i]);
+  private void requireOpen() {
+    if (handle == 0) {
+      throw new IllegalStateException("This model is closed. Open another.");
+    }
+  }
+
+  /** Checks the value for the tensor with this index, and sets its buffer and offset. */
+  private void bind(int i, int rows, Object value) {
+    int count = tensor(i).sizeFor(rows);
+    boolean isOutput = i >= INPUTS.size();
+    if (value instanceof Buffer) {
+      buffers[i] = (Buffer) value;
+      offsets[i] = tensor(i).offsetOf(buffers[i], count, isOutput);
+      return;
+    }
+    tensor(i).checkArray(value, count);
+    offsets[i] = 0;
+    if (tensor(i).holdsStrings()) {
+      buffers[i] = copies[i] = encode(((String[]) value).clone(), copies[i]);
+      return;
+    }
+    if (copies[i] == null || copies[i].capacity() < tensor(i).bytesOf(count)) {
+      copies[i] = tensor(i).allocate(count);
+    }
+    buffers[i] = copies[i];
+    if (!isOutput) {
+      copyIn(value, copies[i]);
+    }
+  }
+
+  private void bindOutputs(int rows, Object[] outputs) {
+    System.arraycopy(outputs, 0, targets, 0, targets.length);
+    for (int n = 0; n < targets.length; n++) {
+      bind(INPUTS.size() + n, rows, targets[n]);
+    }
+  }
+
+  private void fillArrays() {
+    for (int n = 0; n < targets.length; n++) {
+      ByteBuffer copy = copies[INPUTS.size() + n];
+      if (targets[n] instanceof String[]) {
+        OUTPUTS.get(n).name(copy, (String[]) targets[n]);
+      } else if (!(targets[n] instanceof Buffer)) {
+        copyOut(copy, targets[n]);
       }
     }
-    if (rows != 0) {
-      checkStatus(nativeRun(handle, rows, buffers, offsets));
-    }
-    for (int i = inputs.length; i < values.length; i++) {
-      if (values[i] instanceof String[]) {
-        tensor(i).name(copies[i], (String[]) values[i]);
-      } else if (!(values[i] instanceof Buffer)) {
-        copyOut(copies[i], values[i]);
-      }
-    }
+  }
+
+  /** Nothing of the caller's is kept after a run. */
+  private void release() {
+    Arrays.fill(buffers, null);
+    Arrays.fill(targets, null);
+    frame.release();
   }
 
   /** Frees the model's threads and memory, once a run in progress has ended. A repeat is fine. */
@@ -381,6 +486,11 @@ public final class Model implements AutoCloseable {
   private static native long nativeCreate(int threads);
 
   private static native int nativeRun(long handle, int rows, Buffer[] buffers, long[] offsets);
+
+  private static native int nativeRunFrame(
+      long handle, ByteBuffer[] planes, int[] numbers, Buffer[] buffers, long[] offsets);
+
+  private static native int nativeRegion(int width, int height, int rotation, float[] region);
 
   private static native byte[] nativeReason(long handle, int[] row);
 
