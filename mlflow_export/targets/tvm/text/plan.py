@@ -26,7 +26,8 @@ class TextPlan:
 
 
 def plan_text(job: ConvertJob, interface: Interface, has_assets: bool) -> TextPlan:
-    if not job.calling.settings.get("text"):
+    # The folder is missing where a part of the graph is compiled to find a fault.
+    if not (job.calling.settings.get("text") and (job.folder / TOKENIZER_FILE.parent).is_dir()):
         return TextPlan()
     try:
         reading = _reading(job)

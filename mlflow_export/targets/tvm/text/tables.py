@@ -121,7 +121,8 @@ def _template(tokenizer: Tokenizer, reading: Reading, count: int) -> list[tuple[
     """Read the template from what it does to `count` texts of one token."""
     if reading.pairs == ("always", "never")[count - 1]:
         return []
-    found = tokenizer.encode(*["a"] * count, add_special_tokens=reading.special_tokens)
+    pair = "a" if count == 2 else None
+    found = tokenizer.encode("a", pair, add_special_tokens=reading.special_tokens)
     parts = [
         (_NONE, number, kind) if sequence is None else (sequence, 0, kind)
         for sequence, number, kind in zip(

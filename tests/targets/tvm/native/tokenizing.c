@@ -26,7 +26,7 @@ int main(void) {
     char *text = receive(), *pair = receive();
     if (!fread(&until_failure, sizeof until_failure, 1, stdin)) return free(tables), 0;
     mlx_list tokens;
-    int32_t head[2] = {mlx_tokenize(tables, text, pair, 0, &tokens)};
+    int32_t head[2] = {mlx_find_tokens(tables, text, pair, 0, &tokens)};
     head[1] = (int32_t)tokens.count;
     fwrite(head, sizeof head, 1, stdout);
     if (tokens.count) fwrite(tokens.items, sizeof(mlx_token), tokens.count, stdout);

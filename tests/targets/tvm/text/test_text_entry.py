@@ -18,6 +18,7 @@ from mlflow_export.targets.tvm.android.emulation import write_aliases
 from mlflow_export.targets.tvm.android.runners import android_runners
 from mlflow_export.targets.tvm.convert import convert_android
 from mlflow_export.targets.tvm.platforms import host_platform
+from mlflow_export.targets.tvm.probe import first_divergence
 from mlflow_export.targets.tvm.text.trials import TEXTS
 from mlflow_export.targets.tvm.toolchain import Toolchain
 from mlflow_export.workers.check.text import check_text
@@ -124,6 +125,12 @@ def test_the_check_finds_another_tokenizer_cut_or_padding(reader, tmp_path):
     assert "For the text 'D\\xe9j\\xe0 vu" in checked(reader, twin, tmp_path).problem
     assert "13 tokens" in checked(reader, twin, text=cut_sooner).problem
     assert "`run_text` does not give" in checked(reader, twin, pad_id=0).problem
+
+
+def test_a_fault_in_a_text_models_graph_can_be_looked_for(reader):
+    rows = {spec.name: np.ones(spec.shape, np.int64) for spec in reader.job.inputs}
+    wanted = {"scores": reader.answer(rows)["scores"]}
+    assert first_divergence(reader.job, wanted, rows, lambda *_: False) == "scores"
 
 
 def test_c_gets_tokens_and_an_answer_or_a_refusal(reader, home):

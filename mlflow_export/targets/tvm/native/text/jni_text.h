@@ -15,7 +15,7 @@ EXPORT jobject JAVA(nativeTokenize)(JNIEnv *env, jobject class, jobject text, jo
   jobject result = NULL;
   if (second || !pair) {
     mlx_list tokens;
-    int status = mlx_tokenize(&mlx_tokenizer_tables, first, second, 1, &tokens);
+    int status = mlx_find_tokens(&mlx_tokenizer_tables, first, second, 1, &tokens);
     int32_t fields = (int32_t)(tokens.count * (sizeof(mlx_token) / sizeof(int32_t)));
     if ((result = NewIntArray(env, 1 + fields))) {
       SetIntArrayRegion(env, result, 0, 1, &status);

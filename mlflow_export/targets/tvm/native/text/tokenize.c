@@ -92,8 +92,8 @@ static int fill_template(mlx_reader *reader, const mlx_list texts[2], int count,
   return reader->failed ? MLX_NO_MEMORY : MLX_OK;
 }
 
-int mlx_tokenize(const mlx_tokenizer *tables, const char *text, const char *pair, int in_utf16,
-                 mlx_list *tokens) {
+int mlx_find_tokens(const mlx_tokenizer *tables, const char *text, const char *pair, int in_utf16,
+                    mlx_list *tokens) {
   *tokens = (mlx_list){0};
   if (!text) return MLX_NULL_ARGUMENT;
   if (tables->pairs == (pair ? MLX_NEVER : MLX_ALWAYS)) return MLX_REJECTED;

@@ -97,8 +97,8 @@ void mlx_split(mlx_reader *reader, const mlx_letter *letters, size_t count);
 
 /* Returns a status. On success `tokens->items` is the caller's to free. Offsets count bytes, or
  * UTF-16's units. */
-int mlx_tokenize(const mlx_tokenizer *tables, const char *text, const char *pair, int in_utf16,
-                 mlx_list *tokens);
+int mlx_find_tokens(const mlx_tokenizer *tables, const char *text, const char *pair, int in_utf16,
+                    mlx_list *tokens);
 
 extern const mlx_tokenizer mlx_tokenizer_tables;
 
