@@ -7,6 +7,7 @@ from pathlib import Path
 from mlflow_export.jobs.accuracy import AccuracyBar
 from mlflow_export.jobs.check_options import Rule
 from mlflow_export.records.manifest import Check, Limit, Precision, Record, Tolerance
+from mlflow_export.records.picture import Picture
 
 
 class CheckJob(Record):
@@ -40,3 +41,4 @@ class Checked(Record):
     """Sentences on the builds that this machine cannot run."""
     latency_ms: float | None = None
     """A rough figure for the smallest call. None for an emulator or a stand-in build."""
+    picture: Picture | None = None

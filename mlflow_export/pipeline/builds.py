@@ -25,6 +25,7 @@ from mlflow_export.pipeline.source_worker import run_source_worker
 from mlflow_export.processes import Crew, Worker
 from mlflow_export.records.manifest import Check, Manifest, TensorSpec
 from mlflow_export.records.outcome import collect
+from mlflow_export.records.picture import Picture
 from mlflow_export.routes import require_route, source_route
 from mlflow_export.system.versions import installed_versions
 from mlflow_export.tracking.resolve import Source
@@ -48,6 +49,7 @@ class Build:
     manifest: Manifest | None = None
     check: Check | None = None
     latency_ms: float | None = None
+    picture: Picture | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     error: ExportError | None = None
 
@@ -247,7 +249,7 @@ def _check(build: Build, conversion: ConvertJob, crew: Crew) -> None:
     checked = crew.start(steps.CHECK, build.target.label).run(job, Checked)
     warnings = (*build.manifest.warnings, *checked.check.warnings)
     build.check = checked.check.model_copy(update={"warnings": warnings})
-    build.latency_ms = checked.latency_ms
+    build.latency_ms, build.picture = checked.latency_ms, checked.picture
     build.manifest = build.manifest.model_copy(
         update={"check": build.check, "warnings": warnings, "limits": checked.limits}
     )

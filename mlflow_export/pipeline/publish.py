@@ -126,7 +126,7 @@ class Publication:
             )
             entry = result[build.target.label]
             evidence[entry.label] = Evidence(
-                entry, build.manifest, build.latency_ms, size, build.metrics
+                entry, build.manifest, build.latency_ms, size, build.metrics, build.picture
             )
         latencies = (build.graph.recording.latency_ms for build in self._builds if build.graph)
         return Report(

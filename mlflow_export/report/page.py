@@ -11,6 +11,7 @@ import jinja2
 
 from mlflow_export.jobs.check_options import EDGE_KINDS
 from mlflow_export.records.manifest import Manifest, SourceInfo
+from mlflow_export.records.picture import Picture
 from mlflow_export.records.results import Export
 from mlflow_export.report import plot, units
 from mlflow_export.routes import target_route
@@ -25,6 +26,7 @@ class Evidence:
     latency_ms: float | None = None
     size_bytes: int | None = None
     metrics: Mapping[str, float] = field(default_factory=dict)
+    picture: Picture | None = None
 
     @property
     def usage(self) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from mlflow_export.graphs.onnx import letterbox
 from mlflow_export.graphs.onnx.builder import Builder, Tensor, concat
@@ -48,7 +49,7 @@ def embed_detection(
         tensor.value.shape = ir.Shape(["batch" if n == DYNAMIC else n for n in spec.shape])
         graph.outputs.append(tensor.value)
     rename_interface(model, [str(graph.inputs[0].name)], [spec.name for spec in outputs])
-    return model
+    return RemoveUnusedNodesPass()(model).model
 
 
 def count_taking_part(selection: Selection, classes: int, places: int) -> int:

@@ -14,6 +14,7 @@ _ADAPTERS = {
     "image-classification": "adapter:TransformersAdapter",
     "text-classification": "adapter:TransformersAdapter",
     "feature-extraction": "adapter:TransformersAdapter",
+    "object-detection": "detection:DetectionAdapter",
 }
 _ALIASES = {"sentiment-analysis": "text-classification"}
 

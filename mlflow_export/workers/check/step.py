@@ -25,6 +25,7 @@ from mlflow_export.samples.edges import Edges, read_edges
 from mlflow_export.targets.runners import open_runners
 from mlflow_export.workers.check.entry_points import check_entry_points
 from mlflow_export.workers.check.one_build import Passed, check_build, is_short_of_time
+from mlflow_export.workers.check.picture import draw_boxes
 
 _NO_SAMPLES = "No sample has the shape that this export is fixed to, so none was in its check."
 
@@ -91,8 +92,9 @@ def run(job: CheckJob) -> Checked:
             "skipped": tuple(edges.skipped),
         }
     )
+    picture = draw_boxes(job, manifest, _quickest(runners) if check.passed else runner)
     if not check.passed:
-        return Checked(check=check)
+        return Checked(check=check, picture=picture)
     if job.published and job.cases is not None:
         _require_every_row(
             runners,
@@ -104,7 +106,9 @@ def run(job: CheckJob) -> Checked:
     if manifest.runner is not None and runner.executed_on == "host":
         latency_ms = rough_latency_ms(Session(runner, manifest.model_dump()).run, cases)
     not_run = tuple(text for own in runners for text in own.not_run)
-    return Checked(check=check, latency_ms=latency_ms, limits=manifest.limits, not_run=not_run)
+    return Checked(
+        check=check, latency_ms=latency_ms, limits=manifest.limits, not_run=not_run, picture=picture
+    )
 
 
 def _quickest(runners: Sequence[Runner]) -> Runner:
