@@ -2,26 +2,32 @@ PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
 BIN := $(abspath $(VENV))/bin
+VISION := .venv-vision
 export PATH := $(BIN):$(PATH)
+PYTEST = pytest -n $(JOBS) --dist loadfile --durations 15
 
-.PHONY: demo test quick test-anomalib lint system-packages
+.PHONY: demo test test-main test-vision quick lint system-packages
 
 # Log three models to a local store, export them, and print the results.
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo/run.py
 
-# Everything that CI runs.
-test: lint system-packages
+# Everything that CI runs. The installations wait on the network and the disk, so they run together.
+test:
+	$(MAKE) -j3 lint system-packages $(VISION)/installed
 	$(BIN)/python -m compileall -q mlflow_export  # once, and not again in each worker
-	$(BIN)/pytest -n $(JOBS) --dist loadfile --durations 15
+	$(MAKE) -k test-main test-vision
+
+test-main: $(VENV)/installed
+	$(BIN)/$(PYTEST)
+
+# The tests that need torchvision, and with it another torch.
+test-vision: $(VISION)/installed
+	PATH="$(abspath $(VISION))/bin:$$PATH" $(VISION)/bin/$(PYTEST) tests/vision
 
 # The tests that need no framework, server, compiler or emulator.
 quick: $(VENV)/installed
 	$(BIN)/pytest -q -m "not slow"
-
-# anomalib needs torchvision, and with it another torch: about 6 GB in an environment of its own.
-test-anomalib: .venv-anomalib/installed
-	.venv-anomalib/bin/python -m pytest tests/vision
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -38,8 +44,10 @@ $(VENV)/installed: pyproject.toml constraints.txt requirements-dev.txt
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[all]' -r requirements-dev.txt
 	touch $@
 
-.venv-anomalib/installed: pyproject.toml
-	$(PYTHON) -m venv .venv-anomalib
-	.venv-anomalib/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 'anomalib>=2.7,<3' \
-		openvino-model-api pytest hypothesis -e '.[torch,openvino]'
+$(VISION)/installed: pyproject.toml constraints.txt requirements-vision.txt
+	test -x $(VISION)/bin/python || $(PYTHON) -m venv $(VISION)
+	grep -v '^torch==' constraints.txt > $(VISION)/constraints.txt
+	$(VISION)/bin/pip install --quiet --upgrade pip
+	$(VISION)/bin/pip install --quiet -c $(VISION)/constraints.txt -r requirements-vision.txt \
+		-e '.[torch,openvino,tvm,transformers]'
 	touch $@

@@ -42,7 +42,7 @@ def command(
 
     MODEL is an MLflow model URI (models:/name/3, models:/name@alias, runs:/id/name, ...), a model
     folder, a SavedModel, or a model file, here or in a run: a pickle, .joblib, .skops, .keras,
-    .onnx, .tflite, or a booster's own.
+    .pt, .ckpt, .safetensors, .onnx, .tflite, or a booster's own.
     """
     if env_manager is not None:
         settings = [*settings, f"source.env_manager={env_manager}"]

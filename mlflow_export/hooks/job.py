@@ -17,6 +17,7 @@ from mlflow_export.hooks.plan import Plan, States, Want, plan
 from mlflow_export.hooks.rules import Rule
 from mlflow_export.hooks.state import PREFIX, State, iso_time
 from mlflow_export.pipeline.recheck import FAILED_STAGE
+from mlflow_export.pipeline.resolve.model import opened
 from mlflow_export.pipeline.run import run_pipeline
 from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import CHECK_REVISION
@@ -180,8 +181,12 @@ class _Attempt:
         try:
             if request.samples and fingerprint(request.samples) != request.samples_hash:
                 raise ExportError(f"The samples {request.samples} have just changed.")
-            self._announce(source, wants, claim)
             with scratch_folder() as work, self._stop.calling(self._dismiss):
+                if source.bare is not None:  # what it is depends on the rule's options
+                    self._crew = Crew(work, request.worker)
+                    with self._crew as crew:
+                        source = opened(source, request.source, self._store, crew, work)
+                self._announce(source, wants, claim)
                 self._crew = crew = Crew(work, request.worker)
                 self._last = run_pipeline(
                     source,

@@ -9,13 +9,14 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mlflow_export.errors import UsageError
 from mlflow_export.hooks.rules_schema import Place, RuleError, When, WrittenRule, parse_rules
 from mlflow_export.pipeline.request import Request, make_request
+from mlflow_export.pipeline.resolve.loose import user_code
 from mlflow_export.routes import SOURCES
 from mlflow_export.system.textfile import read_text
 from mlflow_export.system.versions import installed_versions
@@ -106,6 +107,10 @@ def _rule(rule: WrittenRule, folder: Path, line_of: Callable[..., int]) -> Rule:
         at_fault = (place for place, part in parts.items() if _error(make, part) == str(error))
         cause = str(error).replace("--samples FILE", "'samples: FILE'")
         raise RuleError(line_of(*next(at_fault, ("set",))), cause) from None
+    try:
+        request, code, identity = _with_code(request, folder)
+    except (UsageError, OSError) as error:
+        raise RuleError(line_of(*places.get("source.code_paths", ("set",))), str(error)) from None
     packages = (package for target in request.targets for package in target.route.packages)
     converters = _converters(tuple(packages))
     setup = json.dumps([converters, request.worker.model_dump(mode="json")], sort_keys=True)
@@ -114,10 +119,20 @@ def _rule(rule: WrittenRule, folder: Path, line_of: Callable[..., int]) -> Rule:
         model=rule.model,
         when=rule.when,
         request=request,
-        recipes={target.label: request.key("", target) for target in request.targets},
+        recipes={target.label: request.key(identity, target) for target in request.targets},
         setup=hashlib.sha256(setup.encode()).hexdigest()[:8],
-        files=tuple(files.values()),
+        files=(*files.values(), *code),
     )
+
+
+def _with_code(request: Request, folder: Path) -> tuple[Request, list[Path], str]:
+    """For versions that are bare files: the user's code, and a text that changes when it does."""
+    paths = tuple(folder / path.expanduser() for path in request.source.code_paths)
+    source = request.source.model_copy(update={"code_paths": paths})
+    code, hashes = user_code(source)
+    parts = [hashes, source.factory, source.weights]
+    identity = json.dumps(parts) if any(parts) else ""
+    return replace(request, source=source), list(code.values()), identity
 
 
 def _error(make: Callable[..., Request], arguments: Mapping[str, Any]) -> str | None:

@@ -119,7 +119,8 @@ def log_source(store: Store, source: Source) -> Source:
         with _failing_on_error(store.client, model):
             store.client.log_model_artifacts(model.model_id, str(source.folder))
             model = store.client.finalize_logged_model(model.model_id, "READY")
-    return replace(source, uri=f"models:/{model.model_id}", model=model)
+    uri = f"models:/{model.model_id}" if source.version is None else source.uri
+    return replace(source, uri=uri, model=model)
 
 
 def point_to(store: Store, source: Source, export: Published) -> list[str]:

@@ -20,7 +20,7 @@ from mlflow.exceptions import MlflowException
 from mlflow_export.errors import UsageError, suggest, summarize
 from mlflow_export.records.manifest import SourceInfo
 from mlflow_export.routes import flavor_of
-from mlflow_export.system.hashes import folder_hashes
+from mlflow_export.system.hashes import file_hash, folder_hashes
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.store import Store, all_pages, if_visible, is_refusal, store_errors
 
@@ -48,6 +48,8 @@ class Source:
     """The run that holds it, if it has no LoggedModel."""
     file_hash: str | None = None
     """For a loose file, whose identity also covers its code."""
+    bare: Path | None = None
+    """The files of a version that is no MLflow model. `pipeline.resolve` makes one of them."""
 
     @property
     def experiment_id(self) -> str | None:
@@ -57,7 +59,8 @@ class Source:
 
     @property
     def is_logged(self) -> bool:
-        return any(holder is not None for holder in (self.model, self.version, self.run))
+        holders = (self.model,) if self.bare else (self.model, self.version, self.run)
+        return any(holder is not None for holder in holders)
 
     @property
     def info(self) -> SourceInfo:
@@ -102,9 +105,23 @@ def resolve_version(store: Store, version: Any, work: Path) -> Source:
     with store_errors(f"look up {uri}"):
         if (model := _logged_model_behind(store, version)) is not None:
             return Source(uri, _identity(model), version.name, model=model, version=version)
-        folder = fetch(store, uri, work)
+        folder = fetch(store, _single_file(store, version) or uri, work)
+        if not (folder / "MLmodel").exists():
+            identity = _content_hash(folder) if folder.is_dir() else f"sha256-{file_hash(folder)}"
+            return Source(uri, identity, version.name, version=version, bare=folder)
         run = if_visible(store.client.get_run, version.run_id) if version.run_id else None
         return _by_content(uri, version.name, folder, version=version, run=run)
+
+
+def _single_file(store: Store, version: Any) -> str | None:
+    """The URI of a version's one file, if it has no folder. MLflow downloads nothing for those."""
+    source = str(version.source or "")
+    if not re.search(r"\.(?!v\d)[A-Za-z]\w+$", source) or source.startswith("models:"):
+        return None
+    parent, _, name = source.rpartition("/")
+    beside = if_visible(mlflow.artifacts.list_artifacts, parent, None, None, store.tracking_uri)
+    is_file = any(Path(item.path).name == name and not item.is_dir for item in beside or ())
+    return source if is_file else None
 
 
 def resolve_folder(

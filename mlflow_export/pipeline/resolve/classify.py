@@ -31,6 +31,8 @@ class Named:
     name: str = ""
     """For a bare file."""
     sha256: str | None = None
+    shown: str | None = None
+    """How messages name it, where `location` is a download."""
 
     @property
     def suffix(self) -> str:

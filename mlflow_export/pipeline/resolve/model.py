@@ -62,7 +62,56 @@ def find_source(
     With `only_logged` a loose file is not opened: it stands for the newest model logged from it.
     """
     if (named := classify(os.fspath(model), options, store)).kind == "mlflow":
-        return _in_mlflow(named, options, store, work)
+        source = _in_mlflow(named, options, store, work)
+        return opened(source, options, store, crew, work, samples, only_logged)
+    return _from_files(named, options, store, crew, work, samples, only_logged)
+
+
+def opened(
+    source: Source,
+    options: SourceOptions,
+    store: Store,
+    crew: Crew,
+    work: Path,
+    samples: Path | None = None,
+    only_logged: bool = False,
+) -> Source:
+    """A version that is a bare file stands for the model that is logged from that file."""
+    if source.bare is None:
+        return source
+    named = _version_file(source)
+    found = _from_files(named, options, store, crew, work, samples, only_logged)
+    return replace(
+        found, uri=source.uri, name=source.name, version=source.version, bare=source.bare
+    )
+
+
+def _version_file(source: Source) -> Named:
+    path = source.bare
+    assert path is not None
+    if path.is_dir() and is_saved_model(path):
+        return Named("folder", str(path), source.name, shown=source.uri)
+    files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
+    models = [file for file in files if formats.may_be_model(file.name)] if path.is_dir() else files
+    if len(models) != 1:
+        listed = ", ".join(sorted(file.name for file in models)[:_MOST_OFFERED])
+        which = f"one of its model files: {listed}" if models else "a model file"
+        raise UsageError(
+            f"{source.uri} is not an MLflow model: it has no MLmodel file.\n"
+            f"Register the folder that holds one, or {which}."
+        )
+    return Named("folder", str(models[0]), source.name, shown=source.uri)
+
+
+def _from_files(
+    named: Named,
+    options: SourceOptions,
+    store: Store,
+    crew: Crew,
+    work: Path,
+    samples: Path | None,
+    only_logged: bool,
+) -> Source:
     with _at_hand(named, options, store, work, samples) as file:
         if not isinstance(file, loose.LooseFile):
             found = _obtain(named, file, crew, work)
@@ -90,7 +139,8 @@ def find_folder(
             if isinstance(file, loose.LooseFile):
                 return loose.lay_out(file, options, crew, work)
             return _obtain(named, file, crew, work).folder
-    folder = downloaded(store, _in_mlflow(named, options, store, work), work).folder
+    source = opened(_in_mlflow(named, options, store, work), options, store, crew, work, samples)
+    folder = downloaded(store, source, work).folder
     assert folder is not None
     return folder
 
@@ -98,7 +148,8 @@ def find_folder(
 def _in_mlflow(named: Named, options: SourceOptions, store: Store, work: Path) -> Source:
     with _offering_files(named, store):
         source = resolve(store, named.location, work)
-    _require_no_code(named, options)
+    if source.bare is None:
+        _require_no_code(named, options)
     return source
 
 
@@ -143,7 +194,7 @@ def _at_hand(
 
 def _obtain(named: Named, path: Path, crew: Crew, work: Path) -> Obtained:
     if _is_folder(path):
-        return _folder(path, named.location, work)
+        return _folder(path, _origin(named), work)
     return _wrap_file(named, path, _origin(named), crew, work)
 
 
@@ -153,7 +204,8 @@ def _is_folder(path: Path) -> bool:
 
 
 def _origin(named: Named) -> str:
-    return downloads.shown(named.location) if named.kind == "url" else named.location
+    location = downloads.shown(named.location) if named.kind == "url" else named.location
+    return named.shown or location
 
 
 def _require_no_code(named: Named, options: SourceOptions) -> None:

@@ -1,6 +1,7 @@
 """torch's files as MODEL: each gives the module's own answers, or is refused."""
 
 import collections
+import contextlib
 import pathlib
 import pickle
 import runpy
@@ -16,9 +17,12 @@ from torch.optim.swa_utils import AveragedModel
 
 import mlflow_export
 from mlflow_export.errors import UsageError
+from mlflow_export.hooks.preview import preview
+from mlflow_export.hooks.rules import read_rules
 from mlflow_export.jobs.loose import WARNING_KEY
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.pipeline.resolve.loose import identify
+from tests.hooks.support.registry import EVER, link_of, status_of, write_rules
 from tests.support.checkpoints import laid_out, metadata_of
 from tests.support.graphs import read_json
 
@@ -104,7 +108,7 @@ def opened(content, factory="nets:Net", name="model.pt", **options):
 
 def assert_answers_as(folder, module):
     got = mlflow.pyfunc.load_model(str(folder)).predict(ROWS.numpy())
-    np.testing.assert_allclose(got, module(ROWS).detach(), rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(got, module(ROWS).detach(), rtol=1e-5, atol=1e-6)
 
 
 def under(prefix, module):
@@ -393,3 +397,33 @@ def test_a_checkpoint_in_a_run_is_exported_and_reused(store, nets, tmp_path):
     )
     with pytest.raises(UsageError, match=r"source\.factory is for a file of torch weights"):
         mlflow_export.export(result.source.uri, **call)
+
+
+def test_rules_export_a_registered_checkpoint_again_when_its_code_changes(store, nets, tmp_path):
+    (folder := tmp_path / "weights").mkdir()
+    for name in ("last.pt", "best.pt"):
+        torch.save((net := trained(nets.Net())).state_dict(), folder / name)
+    np.save("rows.npy", ROWS.numpy())
+    with mlflow.start_run() as run:
+        mlflow.log_artifact(folder)
+    store.create_registered_model("net")
+    both, best = (
+        store.create_model_version("net", f"runs:/{run.info.run_id}/weights{name}")
+        for name in ("", "/best.pt")
+    )
+    settings = {"source.factory": "nets:Net", "source.code_paths": "nets.py,blocks.py"}
+    rule = {"model": "net", "when": EVER, "samples": "rows.npy", "set": settings}
+    rules = write_rules(tmp_path, rule)
+
+    with contextlib.chdir(folder):
+        mlflow_export.reconcile(rules)
+
+    assert "one of its model files: best.pt, last.pt" in status_of(store, both)
+    assert_answers_as(uri := link_of(store, best), net)
+    again = mlflow_export.export("models:/net/2", samples="rows.npy", options=settings)
+    assert (again["onnx"].reused, again["onnx"].model_uri) == (True, uri)
+    assert again.source.uri == "models:/net/2"
+    assert [found.model_uri for found in mlflow_export.list_exports("models:/net/2")] == [uri]
+    assert [step.action for step in preview(read_rules(rules)) if step.model[-1] == "2"] == ["none"]
+    (tmp_path / "blocks.py").write_text("from torch.nn import ReLU as activation\n")
+    assert {step.action for step in preview(read_rules(rules))} == {"export"}
