@@ -12,6 +12,7 @@ import sys
 import tempfile
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,8 +78,17 @@ def differing(cases: list[Case]) -> list[str]:
         program = compile_graph(graph, CPUS["host"], "net", Path(name))
         library = build_library(program, "net", host_platform(), Path(name))
         results = iter(Caller(library, graph, {str(n): x for n, x in enumerate(inputs)}, 2)())
-    answers = [(case, [next(results) for _ in case.graph.outputs]) for case in cases]
+    answers = [(case, trimmed(case.graph, results)) for case in cases]
     return [case.name for case, got in answers if not all(map(agrees, got, case.outputs))]
+
+
+def trimmed(graph: Graph, results: Iterator[np.ndarray]) -> list[np.ndarray]:
+    """Take a graph's outputs, and cut each that has a count to its size."""
+    found = {spec.name: next(results) for spec in graph.outputs}
+    for name, (count, axes) in graph.counts.items():
+        for axis, size in zip(axes, found.pop(count), strict=True):
+            found[name] = found[name].take(np.arange(size), axis)
+    return list(found.values())
 
 
 def agrees(got: np.ndarray, want: np.ndarray) -> bool:

@@ -142,9 +142,12 @@ def write_program(
     largest = max((b.size * b.itemsize for buffers in uses for b in buffers), default=0)
     for what, size in (("weights", weight_bytes), ("tensors", max(arena_bytes, largest))):
         if size > _MOST_BYTES:
+            is_padded = what == "tensors" and "selection.c" in in_c
             raise UnsupportedError(
                 f"The model's {what} take {size / 2**30:.1f} GiB, and a compiled library holds "
                 "under 2 GiB. Use a smaller batch or model, or --to onnx."
+                + " The option `bound` limits the room for what a mask selects."
+                * is_padded
             )
     in_half = [variant for variant in variants[1:] if variant.cpu.computes_in_half]
     values = {

@@ -8,11 +8,12 @@ import onnx
 import pytest
 from onnx import helper
 
+from mlflow_export.compiler import compile_graph
 from mlflow_export.compiler.graph import Tensor
 from mlflow_export.compiler.reading.bounded import counts
 from mlflow_export.errors import UnsupportedError
 from tests.compiler.counted import bounded_graph, compared
-from tests.compiler.nets import Net
+from tests.compiler.nets import HOST, Net
 
 pytestmark = pytest.mark.slow
 
@@ -115,6 +116,8 @@ def test_operators_that_need_an_element_see_only_real_ones():
     net.out("GatherElements", rows, net.op("ArgMax", both, axis=0), axis=0)
     net.out("GatherND", both, [[-1, -1], [0, 0]])
     net.out("LayerNormalization", rows, net.normal(4))
+    rest, fewer = net.op("Slice", rows, [1], [LAST]), net.op("Sub", net.n, [1])
+    net.out("Reshape", rest, net.list([4], fewer), allowzero=1)
     images = net.op("Reshape", rows, [0, 1, 2, 2])
     net.out("GlobalAveragePool", net.op("Conv", images, net.normal(3, 1, 1, 2)))
     net.check(fewest=1)
@@ -175,6 +178,15 @@ def test_a_size_without_a_limit_needs_a_bound():
         for end in (FIRST, -1, 0, 5):
             assert len(library.run({"x0": i64(end)})["Range_0_0"]) == max(end, 0)
         assert [library.status({"x0": i64(end)}) for end in (6, LAST)] == [7, 7]
+
+
+def test_a_bound_makes_room_for_pairs_of_what_a_large_mask_selects(tmp_path):
+    net = Net()
+    places = net.op("NonZero", net.input(30_000))
+    net.out("Sub", places, net.op("Transpose", places))
+    with pytest.raises(UnsupportedError, match=r"2 GiB.*`bound`"):
+        compile_graph(net.graph(), HOST, "net", tmp_path)
+    assert bounded_graph(net.model(), net.feeds, bound=100).outputs[0].shape == (100, 100)
 
 
 def test_old_opsets_have_their_axes_in_attributes():

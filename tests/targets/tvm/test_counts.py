@@ -1,6 +1,9 @@
 """Outputs whose sizes depend on values: a bound and a count in C and Java, trimmed in Python."""
 
 import json
+import os
+import subprocess
+import zipfile
 
 import mlflow
 import numpy as np
@@ -9,8 +12,12 @@ import pytest
 
 import mlflow_export
 from mlflow_export.runtime.recipes import Unanswerable
+from mlflow_export.targets.tvm.android.emulation import write_aliases
 from mlflow_export.targets.tvm.android.runners import android_runners
-from tests.targets.tvm.exports import export, graph
+from mlflow_export.targets.tvm.platforms import host_platform
+from mlflow_export.targets.tvm.toolchain import Toolchain
+from tests.targets.tvm.android.test_aar import QUICK_JVM, QUICK_TOOL
+from tests.targets.tvm.exports import FIXTURES, NATIVE_ABI, export, graph
 
 pytestmark = pytest.mark.slow
 
@@ -63,3 +70,21 @@ def test_passing_the_bound_is_an_error_and_reaching_it_is_not(runtime, tmp_path)
         on_tvm = "TVM's runtime" in runner.title
         with pytest.raises(RuntimeError if on_tvm else Unanswerable, match=r"bound|out of range"):
             runner.run({"x": x})
+
+
+def test_java_gets_the_counts_and_the_error(tmp_path):
+    made = export(selector(), "android", tmp_path, name="selector", bound=9, abis=[NATIVE_ABI])
+    with zipfile.ZipFile(made.folder / "selector.aar") as aar:
+        aar.extract("classes.jar", tmp_path)
+    write_aliases(Toolchain(host_platform(), tmp_path / "objects"), tmp_path)
+    compile_app = ["javac", *QUICK_TOOL, "-cp", "classes.jar", "-d", ".", FIXTURES / "Counts.java"]
+    subprocess.run(compile_app, cwd=tmp_path, check=True)
+    printed = subprocess.check_output(
+        ["java", *QUICK_JVM, "-cp", ".:classes.jar", "Counts"],
+        env=os.environ | {"LD_LIBRARY_PATH": f"{tmp_path}:{made.folder / 'jni' / NATIVE_ABI}"},
+        cwd=tmp_path,
+        text=True,
+        timeout=300,
+    )
+    counted, refused = printed.splitlines()
+    assert counted == "kept_count_ 2 [1.0, 1.0, 1.0, 1.0, 0.0]" and "`bound`" in refused

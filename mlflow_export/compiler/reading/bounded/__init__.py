@@ -89,15 +89,15 @@ class BoundedTracer(Tracer):
         return self._sizing.filled(result, 0), self._sizing.cast(counts, "int32")
 
     def _by_rule(self, proto: onnx.NodeProto, inputs: list[Any]) -> list[Any]:
-        given = [value and Padded.of(value) for value in inputs]
-        node = Node(proto, tuple(own and own.tensor for own in given), (), self.opsets[""])
+        given = [Padded.of(value) if value else None for value in inputs]
+        node = Node(proto, tuple(own.tensor if own else None for own in given), (), self.opsets[""])
         made = _RULES[proto.op_type](self._sizing, node, *given)
         if isinstance(made, Padded) and (at := _row_source(node, given, made)) is not None:
             branches = self.branches
 
             def head(rows: int) -> Any:
                 before, self.branches = self.branches, branches
-                cut = [*inputs[:at], given[at].head(rows), *inputs[at + 1 :]]
+                cut = [*inputs[:at], inputs[at].head(rows), *inputs[at + 1 :]]
                 (result,) = self._by_rule(proto, cut)
                 self.branches = before
                 return result

@@ -74,8 +74,9 @@ class Arithmetic:
         return self._makers.get(tensor)
 
     def has_followed(self, tensor: object) -> bool:
-        is_computed = isinstance(tensor, Tensor) and tensor.data is None
-        return is_computed and self._counts.get(tensor) is not None  # type: ignore[call-overload]
+        if not isinstance(tensor, Tensor) or tensor.data is not None:
+            return False
+        return self._counts.get(tensor) is not None
 
     def folded(self, tensor: Tensor) -> Tensor:
         """Return a constant for a tensor whose counts are all known."""
@@ -139,7 +140,8 @@ class Arithmetic:
             numbered.append(Tensor.of(len(pool) + np.arange(own.size).reshape(own.shape)))
             pool += counts.flat
         outputs = evaluate(node.proto, [*numbered, *node.inputs[moved:]], self._tracer.opsets)
-        return [pool[number] for number in np.ravel(outputs[node.outputs.index(tensor)].data)]
+        numbers = np.asarray(outputs[node.outputs.index(tensor)].data)
+        return [pool[number] for number in numbers.flat]
 
 
 def _formula(node: Node) -> Callable[..., Count | None] | None:

@@ -26,7 +26,7 @@ _OF_IMAGES = (
 
 def _elementwise(sizing: Sizing, node: Node, *inputs: Padded | None) -> Padded:
     sizes = broadcast(sizing, node, [x.sizes for x in inputs if x])
-    (out,) = sizing.again(node, *(x and stretched(sizing, x, sizes) for x in inputs))
+    (out,) = sizing.again(node, *(stretched(sizing, x, sizes) if x else None for x in inputs))
     return Padded(out, tuple(sizes))
 
 

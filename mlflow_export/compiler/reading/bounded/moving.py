@@ -21,6 +21,7 @@ from mlflow_export.compiler.reading.bounded.counts import (
     product,
 )
 from mlflow_export.compiler.reading.bounded.sizing import (
+    LARGEST_SIZE,
     Padded,
     Rule,
     Sizing,
@@ -78,7 +79,7 @@ def _reshape(sizing: Sizing, node: Node, x: Padded, shape: Padded) -> Padded:
     wanted = sizing.counts(node, shape)
     if not node.attrs.get("allowzero"):
         wanted = [x.sizes[axis] if size == 0 else size for axis, size in enumerate(wanted)]
-    if any(size.low < 0 and size != -1 for size in wanted):
+    if any(size.low < -LARGEST_SIZE for size in wanted):
         raise node.unsupported("the shape of its result depends on the input's values")
     sizes = [size if size == -1 else sizing.size(node, size) for size in wanted]
     if Count(-1) in sizes:
@@ -238,7 +239,7 @@ def _split_to_sequence(
     axis = node.attrs.get("axis", 0) % x.rank
     if axis in x.open_axes or (given and given.tensor.data is None):
         raise node.unsupported("its number of parts depends on the input's values")
-    parts: list[Tensor] = sizing.again(node)[0]  # type: ignore[assignment]
+    (parts,) = sizing.tracer.apply(node.proto, list(node.inputs), {})
     if given is None and not node.attrs.get("keepdims", 1):
         return [[Padded(own, x.sizes_with(axis)) for own in parts]]
     return [[with_fixed_axes(x, own) for own in parts]]

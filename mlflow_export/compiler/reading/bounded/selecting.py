@@ -40,9 +40,8 @@ def _compress(sizing: Sizing, node: Node, x: Padded, flags: Padded) -> Padded:
         x = reshaped(sizing, node, x, [product(x.sizes)])
     axis = node.attrs.get("axis", 0) % x.rank
     flags = reshaped(sizing, node, flags, [product(flags.sizes)])
-    found = _set_flags(
-        sizing, node, sizing.padded(flags.tensor, [least(*flags.sizes, x.sizes[axis])])
-    )
+    flags = sizing.padded(flags.tensor, [least(flags.sizes[0], x.sizes[axis])])
+    found = _set_flags(sizing, node, flags)
     return Padded(sizing.take(x.tensor, axis, found.tensor), x.sizes_with(axis, *found.sizes))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from mlflow_export.compiler.reading.tracer import Tracer
 
 _OUT_OF_RANGE, _PAST_BOUND = 2, 7
 """Statuses, as in driver.h."""
-_LARGEST_SIZE = 2**30
+LARGEST_SIZE = 2**27
 _PREDICATES = ("And", "Equal", "Less", "LessOrEqual")
 
 
@@ -150,7 +150,7 @@ class Sizing:
             return integers(own.constant)
 
         def make() -> Tensor:
-            atoms = ((self.once(a, lambda a=a: self._atom(a)), n) for a, n in own.terms.items())  # type: ignore[misc]
+            atoms = ((self.once(a, partial(self._atom, a)), n) for a, n in own.terms.items())
             terms = [x if times == 1 else self.each("Mul", x, times) for x, times in atoms]
             terms += [integers(own.constant)] if own.constant else []
             return reduce(lambda a, b: self.each("Add", a, b), terms)
@@ -201,13 +201,13 @@ class Sizing:
         """Return a count as an axis's size. `is_new`: it does not follow from other sizes."""
         self.require(node, at_most(0, count))
         count = most(count, 0)
-        if self.bound and not count.is_known and (is_new or count.high > _LARGEST_SIZE):
+        if self.bound and not count.is_known and (is_new or count.high > LARGEST_SIZE):
             self.require(node, at_most(count, self.bound), _PAST_BOUND)
-            return least(count, self.bound)
-        if count.high > _LARGEST_SIZE:
+            count = least(count, self.bound)
+        if count.high > LARGEST_SIZE and not count.is_known:
             raise node.unsupported(
-                "the shape of its result depends on the input's values, and nothing in the graph "
-                "limits it; the option `bound` sets a limit"
+                "the shape of its result depends on the input's values, and a size could pass "
+                f"{LARGEST_SIZE:,}; the option `bound` sets a lower limit"
             )
         return count
 
@@ -248,7 +248,7 @@ class Sizing:
     def positions(self, flags: Tensor) -> tuple[Tensor, Count]:
         """Return where a vector's flags are set, padded with zeros, and how many are."""
         if flags.data is not None:
-            return integers(np.flatnonzero(flags.data)), Count(np.count_nonzero(flags.data))
+            return integers(np.flatnonzero(flags.data)), Count(int(flags.data.sum()))
         places, count = Tensor("int64", flags.shape), Tensor("int64", ())
         self.add(graph.POSITIONS, [flags], places, count)
         return places, Count.of(Atom(0, flags.size, tensor=count))
