@@ -6,4 +6,4 @@ dependencies:
   - pip
   - pip:
       - -c constraints.txt
-      - .[sklearn,torch,tensorflow,boosters,transformers,openvino,tvm,tflite]
+      - .[sklearn,torch,tensorflow,boosters,transformers,sentence-transformers,openvino,tvm,tflite]

@@ -78,6 +78,8 @@ class SourceRoute:
     companions: tuple[str, ...] = ()
     """What else the adapter imports, for a model that is loaded in an environment of its own."""
     forms: tuple[Form, ...] = ("onnx",)
+    keeps_signature: bool = True
+    """False where the adapter may take other inputs than the logged signature has."""
     suffix: str | None = None
     """The extension of the flavor's bare files."""
     wrap: str | None = None
@@ -162,6 +164,14 @@ SOURCES = {
             Needs("transformers", ("transformers", "torch")),
             packages=("transformers", "torch", "onnxscript"),
             frameworks=(Framework("transformers", 1, "transformers_version"),),
+        ),
+        SourceRoute(
+            "sentence_transformers",
+            f"{_SOURCES}.transformers.sentences:open_model",
+            Needs("sentence-transformers", ("sentence_transformers", "torch")),
+            packages=("sentence-transformers", "transformers", "torch", "onnxscript"),
+            frameworks=(Framework("sentence-transformers", 1, "sentence_transformers_version"),),
+            keeps_signature=False,
         ),
         SourceRoute(
             "pytorch",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from mlflow_export.records.manifest import MANIFEST_FILE, Manifest, TensorSpec
+from mlflow_export.routes import flavor_of, source_route
 
 
 def require_readable(
@@ -40,7 +41,9 @@ def _written_inputs(model: Path) -> tuple[TensorSpec, ...] | None:
     try:
         if (model / MANIFEST_FILE).exists():
             return Manifest.read(model).inputs
-        schema = Model.load(model).get_input_schema()
+        logged = Model.load(model)
+        keeps_signature = source_route(flavor_of(logged.flavors)).keeps_signature
+        schema = logged.get_input_schema() if keeps_signature else None
         inputs = specs_from_schema(schema) if schema else ()
         return None if any(spec.unit for spec in inputs) else inputs  # it may ignore a date
     except Exception:

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.records.manifest import Calling, Quantization, TensorSpec
 from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples.calls import Call
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import Data
 from mlflow_export.sources.detector import Detector
@@ -113,6 +114,10 @@ class Adapter(ABC):
         """
         return inputs
 
+    def sample_inputs(self, inputs: tuple[TensorSpec, ...], path: Path) -> tuple[TensorSpec, ...]:
+        """What to read from a file of samples, where the model may take more than `inputs`."""
+        return inputs
+
     def prepare(self, data: Data) -> Data:
         """Bring samples or the example from what the pyfunc takes to what the graph takes."""
         return data
@@ -190,6 +195,10 @@ class Adapter(ABC):
 
     def write_assets(self, folder: Path) -> None:  # noqa: B027 - most models have none
         """Write files that every export carries, such as a tokenizer."""
+
+    def calls(self) -> Sequence[Call]:
+        """Calls for the check to make of the export's pyfunc, where that does work of its own."""
+        return ()
 
     def output_names(self, count: int) -> list[str]:
         """The signature's names for `count` outputs, else `output` or `output_0` and so on."""

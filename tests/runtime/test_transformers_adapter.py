@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mlflow_export.runtime.transformers_adapter import PipelineAdapter
+from mlflow_export.runtime.transformers_adapter import ImageClasses
 
 STEPS = {"shortest_edge": None, "size": None, "crop": None, "scale": 1, "mean": 0, "std": 1}
 SETTINGS = {
@@ -18,7 +18,7 @@ SETTINGS = {
 
 def predict(folder, **params):
     inputs = [{"name": "pixel_values", "shape": [-1, 3, 2, 2]}]
-    adapter = PipelineAdapter(folder, {"calling": {"settings": SETTINGS}, "inputs": inputs})
+    adapter = ImageClasses(folder, {"calling": {"settings": SETTINGS}, "inputs": inputs})
     images = [Image.new("RGB", (2, 2))]
     return adapter.predict(lambda rows: {"logits": np.array([[1.0, 0.0]])}, images, params)
 

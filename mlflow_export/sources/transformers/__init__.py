@@ -11,12 +11,14 @@ from mlflow_export.sources.contract import Adapter
 from mlflow_export.system import dotted
 
 _ADAPTERS = {
-    "image-classification": "adapter:TransformersAdapter",
-    "text-classification": "adapter:TransformersAdapter",
-    "feature-extraction": "adapter:TransformersAdapter",
+    "image-classification": "images:ImageAdapter",
+    "text-classification": "text_pipelines:ClassAdapter",
+    "feature-extraction": "text_pipelines:FeatureAdapter",
+    "token-classification": "text_pipelines:EntityAdapter",
+    "question-answering": "text_pipelines:QuestionAdapter",
     "object-detection": "detection:DetectionAdapter",
 }
-_ALIASES = {"sentiment-analysis": "text-classification"}
+_ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
 
 
 def open_pipeline(folder: Path, logged: Any, options: SourceOptions) -> Adapter:

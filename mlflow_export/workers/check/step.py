@@ -23,6 +23,7 @@ from mlflow_export.runtime.session import Session
 from mlflow_export.samples.cases import USER_ORIGIN, Case, fitting, read_cases
 from mlflow_export.samples.edges import Edges, read_edges
 from mlflow_export.targets.runners import open_runners
+from mlflow_export.workers.check.calls import check_calls
 from mlflow_export.workers.check.entry_points import check_entry_points
 from mlflow_export.workers.check.one_build import Passed, check_build, is_short_of_time
 from mlflow_export.workers.check.picture import draw_boxes
@@ -92,6 +93,8 @@ def run(job: CheckJob) -> Checked:
             "skipped": tuple(edges.skipped),
         }
     )
+    if check.passed:
+        check = check_calls(job, _quickest(runners), manifest, check)
     picture = draw_boxes(job, manifest, _quickest(runners) if check.passed else runner)
     if not check.passed:
         return Checked(check=check, picture=picture)

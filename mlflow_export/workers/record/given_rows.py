@@ -61,7 +61,8 @@ def bind_inputs(
     samples = None
     truth = None if job.truth is None else TruthColumn(job.truth, job.needs_truth)
     if job.samples is not None and not folder:
-        samples = read_samples(job.samples, specs, adapter.warnings, every_row, truth)
+        wanted = specs and adapter.sample_inputs(specs, job.samples)
+        samples = read_samples(job.samples, wanted, adapter.warnings, every_row, truth)
     if isinstance(samples, pd.DataFrame) and not wanted_columns(specs or ()):
         samples = _as_trained(samples, adapter, has_specs=specs is not None)
     if specs is None and folder:

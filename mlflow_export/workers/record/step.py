@@ -26,6 +26,7 @@ from mlflow_export.records.outcome import attempt, collect
 from mlflow_export.routes import source_route
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import dtype_name
+from mlflow_export.samples.calls import write_calls
 from mlflow_export.samples.cases import Case, write_cases
 from mlflow_export.samples.edges import write_edges
 from mlflow_export.sources.contract import Adapter
@@ -176,6 +177,7 @@ def record(adapter: Adapter, job: SourceJob) -> _Recorded:
     edges.weigh_ordinary_rows()
     write_cases(job.output / "cases", recorder.cases)
     write_cases(job.output / "golden", recorder.golden(job.golden_from_samples))
+    write_calls(job.output / "cases", adapter.calls())
     (assets := job.output / "assets").mkdir()
     adapter.write_assets(assets)
     quantization = adapter.output_quantization()

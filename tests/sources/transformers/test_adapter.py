@@ -13,43 +13,31 @@ from mlflow.models import infer_signature
 from PIL import Image
 
 import mlflow_export
+from tests.support.text_models import (
+    FRESH,
+    OVERLONG,
+    around_torch,
+    bert,
+    both_pyfuncs,
+    fixed,
+    log,
+    tokenizer,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store", "inline")]
 
 TEXTS = ["Élan, crème brûlée!", "a dull film", "good", "Zoë saw a good film"]
-SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-SMALL |= {"intermediate_size": 16, "initializer_range": 0.5}
+MOBILE = {"embedding_size": 8, "intra_bottleneck_size": 8, "num_feedforward_networks": 1}
+MOBILE |= {"classifier_activation": False, "normalization_type": "layer_norm"}
 LABELS = {"id2label": {0: "très bien", 1: "meh", 2: "bad"}}
 
 
 def text_pipeline(task, kind):
-    letters = string.ascii_lowercase + "éè"
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "film", *letters]
-    words += [f"##{letter}" for letter in letters]
-    vocabulary = {word: index for index, word in enumerate(words)}
-    tokenizer = transformers.BertTokenizer(vocabulary, strip_accents=False, model_max_length=64)
-    config = transformers.BertConfig(
-        vocab_size=len(words), max_position_embeddings=64, **SMALL, **LABELS
-    )
-    torch.manual_seed(0)
-    return transformers.pipeline(task, model=kind(config).eval(), tokenizer=tokenizer)
+    return transformers.pipeline(task, model=bert(kind, **LABELS), tokenizer=tokenizer())
 
 
 def classifier():
     return text_pipeline("text-classification", transformers.BertForSequenceClassification)
-
-
-def log(pipeline, **arguments):
-    with mlflow.start_run():
-        return mlflow.transformers.log_model(
-            pipeline, name="pipeline", pip_requirements=[], **arguments
-        ).model_uri
-
-
-def both_pyfuncs(uri, to="onnx", **arguments):
-    result = mlflow_export.export(uri, to=to, **arguments)
-    result.raise_for_status()
-    return mlflow.pyfunc.load_model(uri), mlflow.pyfunc.load_model(result[to].model_uri)
 
 
 def assert_same_ranking(got, want):
@@ -127,20 +115,54 @@ def test_an_image_classifier_takes_files_and_base64(processor, light, tmp_path):
     assert ("transformers" not in (folder / "requirements.txt").read_text()) == light
 
 
-def test_another_task_is_refused_by_name():
-    uri = log(text_pipeline("fill-mask", transformers.BertForMaskedLM))
-    exported = mlflow_export.export(uri)["onnx"]
+@pytest.mark.parametrize(
+    ("task", "kind"), [("fill-mask", "BertForMaskedLM"), ("text-generation", "BertLMHeadModel")]
+)
+def test_another_task_is_refused_by_name(task, kind):
+    exported = mlflow_export.export(log(text_pipeline(task, getattr(transformers, kind))))["onnx"]
     assert exported.status == "unsupported"
-    assert "'fill-mask'" in exported.error
+    assert f"'{task}'" in exported.error
+
+
+def test_a_prompt_template_goes_around_the_text(tmp_path):
+    pipeline = text_pipeline("feature-extraction", transformers.BertModel)
+    uri = log(pipeline, prompt_template="a {prompt} film")
+    want = mlflow.pyfunc.load_model(uri).predict(["good"])
+    np.testing.assert_allclose(around_torch(uri, tmp_path)(["good"]), want, 0, 1e-5, strict=True)
+
+
+def test_a_reranker_takes_pairs_and_is_checked_on_the_samples_pairs(tmp_path):
+    model = bert(transformers.BertForSequenceClassification, num_labels=1)
+    pipeline = transformers.pipeline("text-classification", model=model, tokenizer=tokenizer())
+    uri = log(pipeline, model_config={"truncation": "only_second", "function_to_apply": "none"})
+    samples = pd.DataFrame({"text": ["a", "b"], "text_pair": ["good film", "c"]})
+    options = {"check": {"golden": "samples"}}
+
+    source, exported = both_pyfuncs(uri, samples=samples, options=options, output_dir=tmp_path)
+
+    pairs = [repr({"text": "good film", "text_pair": text}) for text in (*FRESH, OVERLONG)]
+    pd.testing.assert_frame_equal(exported.predict(pairs), source.predict(pairs), atol=1e-4)
+    golden = np.load(tmp_path / "onnx" / "golden" / "inputs.npz")
+    assert golden["input_ids"][0].tolist() == tokenizer()("a", "good film")["input_ids"]
+
+
+def test_a_model_whose_answer_padding_changes_gets_no_fixed_length():
+    model = bert(transformers.MobileBertForSequenceClassification, **MOBILE)
+    torch.nn.init.normal_(model.get_input_embeddings().weight)
+    uri = log(transformers.pipeline("text-classification", model=model, tokenizer=tokenizer()))
+
+    result = mlflow_export.export(uri, "tvm", options={"tvm": {"shapes": fixed(12)}})["tvm"]
+
+    assert result.status == "mismatch"
+    assert "Padding changes this model's answers" in result.error
 
 
 def test_a_fixed_length_is_checked_on_padded_texts_and_needs_only_the_models_inputs():
-    bert = classifier()
     config = transformers.DistilBertConfig(
-        vocab_size=len(bert.tokenizer), n_layers=1, n_heads=2, dim=16, hidden_dim=16
+        vocab_size=len(tokenizer()), n_layers=1, n_heads=2, dim=16, hidden_dim=16
     )
     model = transformers.DistilBertForSequenceClassification(config).eval()
-    uri = log(transformers.pipeline("text-classification", model=model, tokenizer=bert.tokenizer))
+    uri = log(transformers.pipeline("text-classification", model=model, tokenizer=tokenizer()))
     options = {"tvm": {"shapes": {"input_ids": [1, 12], "attention_mask": [1, 12]}}}
 
     def check(*texts):
