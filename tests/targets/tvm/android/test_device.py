@@ -1,5 +1,6 @@
-"""Against a mock adb: these show the exchange, and nothing about a real phone."""
+"""The real adb client, and a stand-in for the rest: these show nothing about a real phone."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -11,30 +12,39 @@ from mlflow_export.targets.tvm.android.emulation import find_launcher, write_ali
 from mlflow_export.targets.tvm.android.runners import android_runners
 from mlflow_export.targets.tvm.platforms import ANDROID
 from mlflow_export.targets.tvm.toolchain import Toolchain
-from tests.targets.tvm.exports import write_program
+from tests.support.commands import cli
+from tests.targets.tvm.android.adb_server import Device, serving
 
 pytestmark = pytest.mark.slow
 
 SERIAL = "mock-1"
+STORED = Path(__file__).parents[3] / "stored" / "format_1"
 
 
 @pytest.fixture
 def attach(tmp_path, monkeypatch):
     def attach(abis, api="34"):
         home, abi = tmp_path / "phone", abis[0] if abis[0] in ANDROID else "arm64-v8a"
-        write_program(home / "adb", Path(__file__).with_name("mock_adb.py").read_text())
+        (storage := home / "storage").mkdir(parents=True)
         write_aliases(Toolchain(ANDROID[abi], tmp_path / "objects"), home)
-        device = {
-            "serial": SERIAL,
-            "properties": {"ro.build.version.sdk": api, "ro.product.cpu.abilist": ",".join(abis)},
-            "launcher": find_launcher(abi).command(str(home)),
-        }
-        (home / "device.json").write_text(json.dumps(device))
-        (home / "storage").mkdir()
-        monkeypatch.setenv("PATH", str(home))
-        return home / "storage"
+        properties = {"ro.build.version.sdk": api, "ro.product.cpu.abilist": ",".join(abis)}
+        device = Device(SERIAL, properties, storage, find_launcher(abi).command(str(home)))
+        for name, value in servers.enter_context(serving(device)).items():
+            monkeypatch.setenv(name, value)
+        return storage
 
-    return attach
+    with contextlib.ExitStack() as servers:
+        yield attach
+
+
+def test_verify_runs_a_stored_export_on_the_device(attach, tmp_path):
+    storage = attach(["arm64-v8a"])
+    shutil.unpack_archive(STORED / "network-android.zip", tmp_path / "export")
+
+    entry = json.loads(cli("verify", tmp_path / "export", "--device", SERIAL, "--json").stdout)
+
+    assert (entry["status"], entry["check"]["executed_on"]) == ("verified", "device")
+    assert list(storage.iterdir()) == []
 
 
 @pytest.mark.parametrize("abis", [["arm64-v8a", "armeabi-v7a"], ["armeabi-v7a", "armeabi"]])
