@@ -21,6 +21,8 @@ class GraphRequest(Record):
     embed: tuple[str, ...] = ()
     fixed_shapes: tuple[tuple[str, tuple[int, ...]], ...] | None = None
     """With `preprocess` embedded: the `shapes` of a target that compiles for one size."""
+    resize: str = "fast"
+    """Or `training`; or `frames`, which are resized as in training before they reach the graph."""
 
     def folder(self, parent: Path) -> Path:
         digest = hashlib.sha256(self.model_dump_json().encode()).hexdigest()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from mlflow_export.jobs.library_name import check_name
 from mlflow_export.records.manifest import Precision
-from mlflow_export.records.options import CommaList, Scope, Shapes
+from mlflow_export.records.options import CommaList, Scope, Shapes, split_commas
 
 Abi = Literal["arm64-v8a", "armeabi-v7a", "x86_64"]
 LinuxPlatform = Literal["host", "linux-x86_64", "linux-aarch64"]
@@ -40,6 +40,19 @@ class EmbedOptions(TargetOptions):
     """For targets that start from the ONNX graph, which can have normalization built in."""
 
     embed: CommaList[Embedded] = ()
+    resize: Literal["fast", "training"] = "fast"
+    """`training` is the training transform's own filter and rounding."""
+
+    @property
+    def resizing(self) -> str:
+        """How images are resized; see `GraphRequest.resize`."""
+        return self.resize
+
+    @model_validator(mode="after")
+    def _resizes_where_embedded(self) -> Self:
+        if self.resize != "fast" and "preprocess" not in self.embed:
+            raise ValueError("resize=training is a part of preprocessing, so add embed=preprocess")
+        return self
 
 
 class PackingOptions(TargetOptions):
@@ -88,6 +101,28 @@ class AndroidOptions(TvmOptions):
     abis: CommaList[Abi] = ("arm64-v8a",)
     runtime: Literal["standalone", "relax"] = "standalone"
     """`relax` gives TVM's usual module, for apps that embed the TVM runtime."""
+    frames: CommaList[Literal["rgba", "yuv"]] = ()
+    """The formats of camera frame that the library takes. They imply `embed=preprocess`."""
+
+    @property
+    def resizing(self) -> str:
+        return "frames" if self.frames else self.resize
+
+    @model_validator(mode="before")
+    @classmethod
+    def _embeds_for_frames(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if not split_commas(given.get("frames")):
+            return given
+        if given.get("runtime") == "relax":
+            raise ValueError("frames need the C and Java interfaces, which runtime=relax lacks")
+        embed = split_commas(given.get("embed", ()))
+        adds = isinstance(embed, list | tuple) and "preprocess" not in embed
+        return given | {"embed": ("preprocess", *embed)} if adds else given
+
+    @field_validator("frames")
+    @classmethod
+    def _in_order(cls, formats: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(sorted(set(formats)))
 
     @field_validator("abis")
     @classmethod

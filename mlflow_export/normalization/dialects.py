@@ -20,6 +20,10 @@ _HUGGING_FACE_KEYS = {
 _ADDED_KEYS = ("labels", *(key for key in STATISTICS if key not in ("image_mean", "image_std")))
 _ANOMALIB_RANGES = {"pred_scores": "image", "anomaly_maps": "pixel", "box_scores": None}
 _NO_EFFECT = ("ToTensorV2", "ToTensor", "ToRGB", "NoOp")
+PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
+_OPENCV_FILTERS = {0: "nearest", 1: "bilinear", 2: "bicubic", 3: "area", 4: "lanczos"}
+# These image processors resize to another size than their settings seem to say.
+_OWN_WAYS = ("Levit", "Perceiver")
 
 
 def translate(content: Mapping[str, Any], what: str) -> dict[str, Any]:
@@ -29,7 +33,8 @@ def translate(content: Mapping[str, Any], what: str) -> dict[str, Any]:
         if "pretrained_cfg" in content or {"input_size", "mean"} <= set(content):
             theirs = _from_timm(content)
         elif _HUGGING_FACE_KEYS & set(content) or (isinstance(mean, list) and "size" in content):
-            theirs = {"preprocess": _from_hugging_face(content, what)}
+            steps = _from_hugging_face(content, what)
+            theirs = {"preprocess": steps | _hugging_face_resizing(content)}
         else:
             return _from_anomalib(content, what)
         added = {key: content[key] for key in _ADDED_KEYS if key in content}
@@ -54,6 +59,10 @@ def _from_timm(content: Mapping[str, Any]) -> dict[str, Any]:
     if config.get("crop_pct"):
         keep_aspect = config.get("crop_mode", "center") != "squash"
         preprocess |= {"crop": min(float(config["crop_pct"]), 1.0), "keep_aspect": keep_aspect}
+    has_border = config.get("crop_mode") == "border"
+    preprocess["library"] = "timm with crop_mode=border" if has_border else "timm"
+    if config.get("interpolation"):
+        preprocess["interpolation"] = str(config["interpolation"])
     labels = content.get("label_names") or config.get("label_names")
     return {"preprocess": preprocess} | ({"labels": labels} if labels else {})
 
@@ -99,6 +108,19 @@ def _from_hugging_face(config: Mapping[str, Any], what: str) -> dict[str, Any]:
     return preprocess
 
 
+def _hugging_face_resizing(config: Mapping[str, Any]) -> dict[str, str]:
+    kind = str(config.get("image_processor_type") or config.get("feature_extractor_type"))
+    size, crop = config.get("size"), config.get("do_center_crop") and config.get("crop_size")
+    if isinstance(size, Mapping):
+        size = [side for side in size.values() if side is not None]
+    pads = crop and size and config.get("do_resize", True) and min(_pair(crop)) > max(_pair(size))
+    is_unusual = kind.startswith(_OWN_WAYS) or config.get("keep_aspect_ratio") or pads
+    found = {"library": f"transformers' {kind}" if is_unusual else "transformers"}
+    if (number := config.get("resample")) is not None:
+        found["interpolation"] = PILLOW_FILTERS.get(number, str(number))
+    return found
+
+
 def _pair(size: Any) -> list[float]:
     if isinstance(size, Mapping):
         size = [size["height"], size["width"]] if "height" in size else size["shortest_edge"]
@@ -129,6 +151,10 @@ def _from_albumentations(transform: Mapping[str, Any], what: str) -> dict[str, A
             if kind == "CenterCrop" and "size" in preprocess:
                 preprocess["crop"] = [a / b for a, b in zip(size, preprocess["size"], strict=True)]
             preprocess["size"] = size
+            if kind == "Resize":
+                number = step.get("interpolation", 1)
+                name = _OPENCV_FILTERS.get(number, str(number))
+                preprocess |= {"library": "opencv", "interpolation": name}
         elif kind == "Normalize":
             scale = 1 / step.get("max_pixel_value", 255)
             preprocess |= {"mean": step["mean"], "std": step["std"], "scale": scale}

@@ -13,6 +13,7 @@ from mlflow_export.normalization.labels import parse_labels, read_labels
 from mlflow_export.normalization.schema import (
     DERIVED,
     PREPROCESS,
+    RESIZING,
     STATISTICS,
     require_consistent,
     validate,
@@ -36,6 +37,9 @@ class Given(Record):
 
     normalization: dict[str, Any] = {}
     labels: tuple[str, ...] | None = None
+    resizing: dict[str, str] = {}
+    """What another tool's file says of its resizing. It is in the key only of an export that
+    follows it, so that the others keep the keys that they have always had."""
 
 
 def read_given(normalization: Any, labels: Any) -> Given:
@@ -53,7 +57,9 @@ def read_given(normalization: Any, labels: Any) -> Given:
         normalization = parse_json(text, what)
     content = parse_normalization(normalization, what)
     require_consistent(content, {})
-    return Given(normalization=content, labels=labels)
+    steps, own = content.get("preprocess") or {}, normalization.get("preprocess") or {}
+    resizing = {key: steps.pop(key) for key in RESIZING if key in steps and key not in own}
+    return Given(normalization=content, labels=labels, resizing=resizing)
 
 
 def as_stored(metadata: Mapping[str, Any]) -> Given:

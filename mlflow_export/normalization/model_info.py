@@ -29,7 +29,7 @@ def model_info(
         # The list is split at white space.
         info["labels"] = " ".join(re.sub(r"[\s\x00-\x1f]+", "_", text) or "_" for text in labels)
     if preprocess and "layout" in metadata.get("in_graph", ()):
-        height, width = metadata["preprocess"].get("size") or preprocess.spec.shape[1:3]
+        height, width = metadata.get("preprocess", {}).get("size") or preprocess.spec.shape[1:3]
         info["embedded_processing"] = "True"
         info |= {"orig_height": str(height), "orig_width": str(width)} if height > 0 else {}
     elif preprocess and pixel_scale(metadata.get("preprocess", {})) is not None:

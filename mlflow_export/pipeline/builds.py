@@ -162,6 +162,7 @@ def _graph_request(target: Target) -> GraphRequest:
         opset=getattr(target.options, "opset", None),
         embed=embed,
         fixed_shapes=fixed_shapes,
+        resize=target.resizing,
     )
 
 

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from mlflow_export.errors import UsageError, suggest
 from mlflow_export.jobs.check_options import CheckOptions
 from mlflow_export.jobs.source_options import SourceOptions
-from mlflow_export.jobs.target_options import PrecisionOptions, TargetOptions
+from mlflow_export.jobs.target_options import EmbedOptions, PrecisionOptions, TargetOptions
 from mlflow_export.normalization.given import Given, NormalizationOptions, read_given
 from mlflow_export.processes import WorkerOptions
 from mlflow_export.records.manifest import Precision
@@ -39,6 +39,10 @@ class Target:
     @property
     def precision(self) -> Precision:
         return self.options.precision if isinstance(self.options, PrecisionOptions) else "fp32"
+
+    @property
+    def resizing(self) -> str:
+        return self.options.resizing if isinstance(self.options, EmbedOptions) else "fast"
 
     @property
     def label(self) -> str:
@@ -76,11 +80,12 @@ class Request:
 
     def key(self, identity: str, target: Target) -> str:
         """The same source, options and files give the same key, in every release."""
+        unused = {"resizing"} if target.resizing == "fast" else None
         content = {
             "source": identity,
             "label": target.label,
             "options": self.changed_options(target),
-            "given": self.given.model_dump(mode="json", exclude_defaults=True),
+            "given": self.given.model_dump(mode="json", exclude_defaults=True, exclude=unused),
             "samples": self.samples_hash,
         }
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

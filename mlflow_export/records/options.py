@@ -22,7 +22,7 @@ class Scope(BaseModel):
     )
 
 
-def _split_commas(value: Any) -> Any:
+def split_commas(value: Any) -> Any:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     return [value] if isinstance(value, os.PathLike) else value
@@ -32,7 +32,7 @@ def _parse_shapes(value: Any) -> Any:
     if not isinstance(value, str | list | tuple):
         return value
     shapes = {}
-    for item in _split_commas(value):
+    for item in split_commas(value):
         name, colon, sizes = str(item).rpartition(":")
         if not colon:
             raise ValueError("write NAME:SIZExSIZE for each input, such as image:1x3x224x224")
@@ -40,5 +40,5 @@ def _parse_shapes(value: Any) -> Any:
     return shapes
 
 
-CommaList = Annotated[tuple[_Item, ...], BeforeValidator(_split_commas)]
+CommaList = Annotated[tuple[_Item, ...], BeforeValidator(split_commas)]
 Shapes = Annotated[dict[str, tuple[PositiveInt, ...]], BeforeValidator(_parse_shapes)]

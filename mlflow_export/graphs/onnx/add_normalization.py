@@ -14,6 +14,7 @@ import onnx_ir as ir
 from mlflow_export.graphs.onnx import letterbox
 from mlflow_export.graphs.onnx.builder import LOWEST_OPSET, Builder, Tensor, concat
 from mlflow_export.graphs.onnx.interface import rename_interface, with_opset
+from mlflow_export.graphs.onnx.resizing import resize_as_trained
 from mlflow_export.normalization import postprocess as post
 from mlflow_export.normalization.preprocess import CROP_UNIT, Preprocess
 from mlflow_export.normalization.segmentation import MASK, Segmentation
@@ -73,7 +74,9 @@ def _open(model: ir.Model, scope: str) -> tuple[ir.Model, Builder]:
 
 def _prepare(pixels: Tensor, plan: Preprocess, images: TensorSpec) -> Tensor:
     resized = plan.size is not None and images.shape[1:3] != plan.size
-    if resized and plan.crop is not None:
+    if plan.training is not None:
+        pixels, resized = resize_as_trained(pixels, plan.training, images), False
+    elif resized and plan.crop is not None:
         pixels = _crop(pixels, plan)
     values = pixels.cast(np.float32)
     if resized or plan.channels_first:  # runtimes resize the last two axes best

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mlflow_export.graphs.onnx.builder import Tensor, concat
+from mlflow_export.graphs.onnx.resizing import letterboxed
 from mlflow_export.normalization.preprocess import Preprocess
 
 
@@ -14,6 +15,8 @@ def placed(whole: Tensor, plan: Preprocess) -> tuple[Tensor, Tensor]:
     size = whole.like(plan.size)
     if plan.pad is None:
         return whole.like([0, 0]), size
+    if plan.training is not None:
+        return letterboxed(whole, plan.training)
     product, divisor = whole * plan.size[::-1], whole.take([1, 0], axis=0)
     down = product / divisor
     is_odd = down - down / 2 * 2

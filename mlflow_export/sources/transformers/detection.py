@@ -16,6 +16,7 @@ from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.interface import rename_interface
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.normalization.detection import Found, Selection
+from mlflow_export.normalization.dialects import PILLOW_FILTERS
 from mlflow_export.records.manifest import DYNAMIC, Calling, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.sources.contract import Adapter
@@ -94,6 +95,8 @@ class Detr(TorchDetector):
             "std": list(given["image_std"]) if given.get("do_normalize") else [1],
             "layout": "NCHW",
             "color": "RGB",
+            "library": "transformers",
+            "interpolation": PILLOW_FILTERS.get(given.get("resample", 2), "unknown"),
         }
 
     def input_size(self, logged: Size | None, camera: Size | None) -> Size:

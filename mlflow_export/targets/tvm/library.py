@@ -18,6 +18,7 @@ from mlflow_export.records.manifest import DYNAMIC, GraphInput, TensorSpec
 from mlflow_export.runtime.guards import GUARD_OUTPUT
 from mlflow_export.samples.edges import read_edges
 from mlflow_export.targets.packing import as_asked, graph_inputs_as_asked
+from mlflow_export.targets.tvm.frames.plan import plan_frames
 from mlflow_export.targets.tvm.front import Front
 from mlflow_export.targets.tvm.interface import Interface
 from mlflow_export.targets.tvm.text.plan import TextPlan, plan_text
@@ -66,6 +67,8 @@ class Library:
             for spec in interface.outputs
             if spec.echoes
         ]
+        if interface.frames:
+            details = details | {"frames": interface.frames.model_dump(mode="json")}
         if interface.rows:
             details = details | {
                 "run_batch": {"block": self.block_rows, "bytes": program.batch_bytes}
@@ -123,6 +126,8 @@ def plan_library(job: ConvertJob, options: TvmOptions, target: str) -> Library:
         gives_reasons=front.is_needed,
         rows=rows,
     )
+    if isinstance(options, AndroidOptions):
+        interface = replace(interface, frames=plan_frames(options.frames, interface, job.metadata))
     block = _block(path, graph, rows, options.bound) if rows and lowered.has_free_batch else None
     has_assets = isinstance(options, AndroidOptions)
     text = TextPlan() if is_relax else plan_text(job, interface, has_assets)

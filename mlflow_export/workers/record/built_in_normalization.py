@@ -25,13 +25,14 @@ from mlflow_export.graphs.onnx.find_normalization import ends_in_sigmoid
 from mlflow_export.jobs.record import GraphRequest, Recording, SourceJob
 from mlflow_export.normalization import postprocess as post
 from mlflow_export.normalization.preprocess import Preprocess, pixel_scale, resolve, stretch
-from mlflow_export.normalization.schema import STATISTICS
+from mlflow_export.normalization.schema import RESIZING, STATISTICS
 from mlflow_export.normalization.segmentation import Segmentation, plan_segmentation
 from mlflow_export.records.manifest import DYNAMIC, Calling, Limit, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.session import dtype_name
 from mlflow_export.samples.cases import USER_ORIGIN, Case, read_cases, write_cases
 from mlflow_export.samples.edges import Edges, read_edges, write_edges
+from mlflow_export.workers.record.asked_resizing import with_asked_resizing
 from mlflow_export.workers.record.edges.noise import NoiseGauge, require_rows, weigh
 
 _STEPS = ["layout", "color", "size", "scale", "mean", "std"]
@@ -89,14 +90,14 @@ def _with_preprocess(
     state: _Embedding, gauge: NoiseGauge, request: GraphRequest, folder: Path
 ) -> _Embedding:
     recording = state.recording
-    plan = _plan_preprocess(recording)
-    if plan.spec.dtype == "uint8" and not plan.channels_first:
+    plan, assumed = with_asked_resizing(_plan_preprocess(recording), recording.metadata, request)
+    if plan.spec.dtype == "uint8" and not plan.channels_first and request.resize == "fast":
         return state.noting(
             "The model takes uint8 images already; no preprocessing was added, so they must have "
             "its own size and order of colours."
         )
     images = image_spec(plan, request)
-    call = _Caller(gauge, recording, plan)
+    call = _Caller(gauge, recording, plan, DYNAMIC in images.shape[1:3])
     cases, golden = (
         [call.on_images(case, _as_images(case, plan, images)) for case in part]
         for part in (state.cases, state.golden)
@@ -120,6 +121,7 @@ def _with_preprocess(
     return _Embedding(
         embed_preprocess(state.model, plan, images), recording, cases, golden, edges
     ).noting(
+        *assumed,
         *_unlike_images(state.cases, plan),
         in_graph=steps_applied(plan, images),
         inputs=inputs,
@@ -153,6 +155,9 @@ def _on_images(limits: Sequence[Limit], plan: Preprocess) -> tuple[Limit, ...]:
 
 def steps_applied(plan: Preprocess, images: TensorSpec) -> list[str]:
     """A graph that takes images of the model's own size has nothing to cut off."""
+    if plan.training is not None:
+        cuts = ["crop", "keep_aspect"] if plan.crop else []
+        return [*_STEPS, *cuts, *["pad"] * (plan.pad is not None), *RESIZING]
     if plan.crop is None or plan.size in (None, images.shape[1:3]):
         return _STEPS
     return [*_STEPS, "crop", "keep_aspect"]
@@ -237,7 +242,9 @@ def _unlike_images(cases: Sequence[Case], plan: Preprocess) -> list[str]:
     """Real rows that no image could give are the one sign there is of wrong metadata."""
     for case in (case for case in cases if case.origin == USER_ORIGIN):
         tensor = case.inputs[plan.spec.name]
-        nearest = replace(plan, size=None).apply(plan.invert(tensor)).astype(np.float64)
+        nearest = (
+            replace(plan, size=None, training=None).apply(plan.invert(tensor)).astype(np.float64)
+        )
         if np.mean(np.abs(nearest - tensor) > 2 * plan.scale / min(plan.std)) > 0.01:
             return [
                 "The samples hold values that no uint8 image gives under `preprocess`. "
@@ -251,6 +258,8 @@ class _Caller:
     gauge: NoiseGauge
     recording: Recording
     plan: Preprocess
+    takes_any_size: bool
+    """The graph then computes the weights of its resizing, in the precision of its runtime."""
 
     @property
     def on_images_gauge(self) -> NoiseGauge:
@@ -258,6 +267,8 @@ class _Caller:
 
     def on_images(self, case: Case, images: np.ndarray) -> Case:
         """`case` with `images` for its input, and the source's answer to them once prepared."""
+        if self.plan.training is not None and self.takes_any_size:
+            images = self.plan.training.without_ties(images)
         inputs = case.inputs | {self.plan.spec.name: images}
         try:
             outputs = self.gauge.calls.predict(self._prepared(inputs))

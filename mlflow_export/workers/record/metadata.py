@@ -48,6 +48,7 @@ def find_metadata(adapter: Adapter, job: SourceJob) -> dict[str, Any]:
     if (logged := (adapter.logged.metadata or {}).get("normalization")) is not None:
         content = parse_normalization(logged, "the normalization in the model's metadata")
         findings.append(Finding(content, "logged metadata"))
+    findings.append(Finding({"preprocess": job.given.resizing}, "--normalization"))
     findings.append(Finding(job.given.normalization, "--normalization"))
     if job.given.labels is not None:
         findings.append(Finding({"labels": list(job.given.labels)}, "--labels"))

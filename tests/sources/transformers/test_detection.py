@@ -42,7 +42,7 @@ def test_detr_gives_its_pipelines_boxes(store, inline, tmp_path):
     assert report.count('<rect class="source"') == report.count('<rect class="export"') > 0
     assert "data:image/jpeg;base64,/9j/" in report
     model, processor = mlflow.pyfunc.load_model(str(tmp_path / "onnx")), pipeline.image_processor
-    for picture in pictures([(48, 64)]):
+    for picture in pictures([(48, 64), (131, 177), (40, 57)]):
         with torch.no_grad():
             raw = pipeline.model(**processor(picture, return_tensors="pt"))
         (want,) = processor.post_process_object_detection(raw, 0.5, [picture.shape[:2]])

@@ -19,7 +19,7 @@ class TorchvisionDetector(TorchDetector):
     """Between `transformed` and `outer`, sizes are in the pixels of the model's own resizing."""
 
     module: Any
-    preprocess = {"scale": 1 / 255, "layout": "NCHW", "color": "RGB"}
+    preprocess = {"scale": 1 / 255, "layout": "NCHW", "color": "RGB", "library": "torch"}
 
     def __init__(self, module: Any) -> None:
         super().__init__(module)

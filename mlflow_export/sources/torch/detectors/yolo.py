@@ -16,7 +16,7 @@ from mlflow_export.sources.torch.detectors.base import TorchDetector, corners
 
 _SCORE, _OVERLAP, _MOST = 0.25, 0.7, 300
 _USUAL_SIZE = 640
-_PIXELS = {"scale": 1 / 255, "layout": "NCHW", "color": "RGB"}
+_PIXELS = {"scale": 1 / 255, "layout": "NCHW", "color": "RGB", "library": "opencv"}
 
 
 class Yolo(TorchDetector):

@@ -75,7 +75,9 @@ class Answers:
         height, width = self.spec.shape[1:3]
         if height == DYNAMIC:
             return image
-        return np.rint(replace(self.plan, size=(height, width)).resize(image)).astype(np.uint8)
+        return np.rint(
+            replace(self.plan, size=(height, width), training=None).resize(image)
+        ).astype(np.uint8)
 
     def _prepared(self, inputs: Tensors) -> np.ndarray:
         given = inputs[self.spec.name]

@@ -28,6 +28,7 @@ from mlflow_export.samples.specs import UNNAMED_INPUT, specs_from_schema
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.sources.detector import Detector, Size
 from mlflow_export.system.versions import installed_versions
+from mlflow_export.workers.record.asked_resizing import with_asked_resizing
 from mlflow_export.workers.record.built_in_normalization import image_spec, schema, steps_applied
 from mlflow_export.workers.record.detection import images
 from mlflow_export.workers.record.detection.answers import Answers, in_calls
@@ -47,8 +48,13 @@ def write_detector(
     (folder := request.folder(job.output)).mkdir()
     warnings = list(adapter.warnings)
     metadata, plan = _plan(adapter, detector, job, request)
+    antialiases = metadata["preprocess"].get("library") == "transformers"
+    if antialiases and request.resize == "fast" and "preprocess" in request.embed:
+        # Without that, its boxes would not be the framework's.
+        request = request.model_copy(update={"resize": "training"})
+    plan, assumed = with_asked_resizing(plan, metadata, request)
     assert plan.size is not None
-    warnings += check_preprocess(metadata, [plan.spec])
+    warnings += [*check_preprocess(metadata, [plan.spec]), *assumed]
     selection = detector.bind(plan.size).model_copy(
         update=job.detection.model_dump(exclude_none=True)
     )
