@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.optim.swa_utils import AveragedModel
 
 import mlflow_export
@@ -22,6 +24,7 @@ from mlflow_export.hooks.rules import read_rules
 from mlflow_export.jobs.loose import WARNING_KEY
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.pipeline.resolve.loose import identify
+from mlflow_export.workers.loose.checkpoints.weights import fill
 from tests.hooks.support.registry import EVER, link_of, status_of, write_rules
 from tests.support.checkpoints import laid_out, metadata_of
 from tests.support.graphs import read_json
@@ -256,6 +259,23 @@ def test_no_weight_may_be_missing_or_left_over(nets):
     for key in ("scale", "head.scale", "body.9.weight"):
         with pytest.raises(UsageError, match=f"no place for '{key}'"):
             opened({**state, key: torch.tensor(2.0)})
+
+
+WRAPPERS = st.lists(st.sampled_from(["module.", "_orig_mod."]), max_size=2).map("".join)
+
+
+@given(WRAPPERS, st.sampled_from(["", "model.", "a.b."]), WRAPPERS, st.sets(st.integers(0, 5)))
+def test_weights_under_any_wrappers_load_whole_or_not_at_all(outer, prefix, inner, lost):
+    saved, module = (torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in "abc")) for _ in "ab")
+    names = list(saved.state_dict())
+    held = {
+        f"{outer}{prefix}{name.replace('.', f'.{inner}')}": saved.state_dict()[name]
+        for number, name in enumerate(names)
+        if number not in lost
+    }
+    with pytest.raises(UsageError, match="lacks") if lost else contextlib.nullcontext():
+        fill(module, {"": held}, None, "model.pt")
+    assert lost or all(map(torch.equal, module.parameters(), saved.parameters()))
 
 
 UNFIT = {

@@ -34,9 +34,12 @@ def builder(job: LooseJob, content: Any) -> Callable[[], torch.nn.Module]:
         except (ExportError, ModuleNotFoundError):
             raise
         except Exception as error:
+            advice = "Name a function that takes no arguments and builds the module on the CPU."
+            if isinstance(error, FileNotFoundError):
+                advice = "It runs from a copy. To copy its data too, name its package in "
+                advice += "source.code_paths."
             raise UsageError(
-                f"Cannot use {named}: it raises {summarize(error, 300)}\nName a function that "
-                "takes no arguments and builds the module on the CPU."
+                f"Cannot use {named}: it raises {summarize(error, 300)}\n{advice}"
             ) from error
         if not isinstance(module, torch.nn.Module):
             raise UsageError(
