@@ -18,6 +18,7 @@ from mlflow_export.comparison.compare import (
     unlike_in_form,
 )
 from mlflow_export.comparison.scales import Scale, Scales, largest_along, magnitudes, output_scales
+from mlflow_export.comparison.variation import Blur, blur
 from mlflow_export.records.manifest import OutputCheck, TensorSpec, Tolerance
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.cases import Case
@@ -25,6 +26,7 @@ from mlflow_export.samples.cases import Case
 # An error counts against at most this many deviations, or a constant would pass for 1000 +- 1.
 _MAX_DEVIATIONS = 4
 
+_MAX_OWN_DEVIATIONS = 10  # the same for how a column varies from row to row
 _LOST_FROM = 0.5  # a channel's own relative error
 _MOST_ADVISED_LOSS = 0.2
 _MOST_BETWEEN_BUILDS = 0.15
@@ -175,6 +177,7 @@ class _Pair:
     ) -> None:
         self._remedy = "Use precision=fp16, or accept" if held_out else "Accept"
         self._held_out, self._scale = held_out, scale
+        self._cases, self._answers = cases, answers
         self._wanted = wanted = [case.outputs[name] for case in cases]
         self._given = [answer[name] for answer in answers]
         self.name = name
@@ -218,6 +221,10 @@ class _Pair:
         errors, error = self._errors(), self.relative_error()
         allowed = tolerance.rtol + tolerance.atol * self.scale / (self._size() or 1)
         lost = self._lost_channel(max(_LOST_FROM, allowed)) if error <= allowed else None
+        blurred = Blur()
+        if self._held_out and tolerance.agreement != 0 and error <= allowed:
+            blurred = blur(self.name, self._cases, self._answers)
+            error = max(error, blurred.share / _MAX_OWN_DEVIATIONS)
         output = OutputCheck(
             name=self.name,
             passed=error <= allowed and lost is None,
@@ -233,6 +240,12 @@ class _Pair:
                 f"Output '{self.name}' is close as a whole, but 8 bits lose its {lost}, whose "
                 "values are small beside the others. Return those as an output of their own, or "
                 "use a higher precision."
+            )
+        if blurred.share:
+            return output, (
+                f"The answers are close as a whole, but {blurred}; int8 must stay within "
+                f"{allowed * _MAX_OWN_DEVIATIONS:.0%}. Use a higher precision, or take the offset "
+                "out of the model's inputs and outputs."
             )
         advice = "That is too much to be rounding."
         if error <= _MOST_ADVISED_LOSS:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -56,6 +58,35 @@ def test_a_constant_does_not_pass_for_values_that_vary_about_a_large_mean():
     want = RNG.normal(1000, 1, (100, 1))
 
     assert "relative error" in problems(want, np.full_like(want, 1000))
+
+
+@pytest.mark.parametrize(
+    ("offsets", "where"),
+    [
+        ([48.85, 2.35], "column . of output 'y'"),
+        ([[1013.0] * 20, [288.0] * 20], "place . on axis 1 of output 'y'"),
+        (np.arange(1.0, 100), "but output 'y'"),
+    ],
+)
+def test_a_constant_does_not_pass_for_columns_that_each_vary_about_their_own_mean(offsets, where):
+    want = offsets + np.random.default_rng(0).normal(0, 0.01, (100, *np.shape(offsets)))
+
+    assert re.search(f"{where} varies little", problems(want, np.broadcast_to(offsets, want.shape)))
+    assert not problems(want, want + 0.002)
+
+
+def test_waiving_agreement_lets_an_untrained_network_ignore_its_input():
+    want = np.arange(1.0, 11) + np.random.default_rng(0).normal(0, 0.01, (100, 10))
+    case, waived = Case("samples", 0, {"x": want}, {"y": want}), CheckOptions(agreement=0)
+
+    assert problems(want, want + 0.05)
+    assert not compare_quantized([case], [{"y": want + 0.05}], waived.tolerance("int8")).problems
+
+
+def test_a_saturated_sigmoid_has_no_variation_to_lose():
+    want = np.random.default_rng(0).uniform([0, 0.9999], [0.9, 1], (100, 2))
+
+    assert not problems(want, want - 0.0005)
 
 
 @pytest.mark.parametrize(("name", "width"), [("y", 1), ("logits", 3)])

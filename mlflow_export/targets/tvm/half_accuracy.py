@@ -17,6 +17,7 @@ from mlflow_export.comparison.accuracy import AccuracyJudge, require_enough
 from mlflow_export.comparison.compare import compare
 from mlflow_export.comparison.edges import EdgeJudge, differing_kinds, with_fp16_noise
 from mlflow_export.comparison.scales import output_scales
+from mlflow_export.comparison.variation import worst_blur
 from mlflow_export.jobs.convert import ConvertJob
 from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.runtime.runner import Runner, Tensors
@@ -27,6 +28,7 @@ from mlflow_export.samples.edges import read_edges
 _MOST_TOLERANCE_USED = 0.5
 """A twin rounds a little otherwise than a phone, and the app's rows are not the check's."""
 _BEYOND_ROUNDING = 100
+_MOST_BLUR = 0.2
 
 
 def objection_to_half(
@@ -48,8 +50,12 @@ def objection_to_half(
     if comparison.problems or used > _MOST_TOLERANCE_USED:
         return "float16 arithmetic does not give the source's answers"
     single = Session(in_single, manifest).run
-    if all(_is_same(own, single(case.inputs)) for case, own in zip(cases, answers, strict=True)):
+    exact = [single(case.inputs) for case in cases]
+    if all(map(_is_same, answers, exact)):
         return "float16 arithmetic overflows on ordinary rows"
+    in_float = [replace(case, outputs=own) for case, own in zip(cases, exact, strict=True)]
+    if (blurred := worst_blur(in_float, answers)).share > _MOST_BLUR:
+        return f"in float16 arithmetic, {blurred}"
     outputs = [TensorSpec.model_validate(spec) for spec in manifest["outputs"]]
     if not _keeps_accuracy(job, cases, answers, outputs):
         return "float16 arithmetic comes too near check.max_drop"

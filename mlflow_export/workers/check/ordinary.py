@@ -19,6 +19,7 @@ from mlflow_export.comparison.quantized import (
     dequantized,
 )
 from mlflow_export.comparison.scales import Scales
+from mlflow_export.comparison.variation import blur_warnings, typical_row_warnings
 from mlflow_export.errors import ExportError, summarize
 from mlflow_export.jobs.check import CheckJob
 from mlflow_export.records.manifest import CHECK_REVISION, Check, Manifest
@@ -65,6 +66,8 @@ def check_ordinary_rows(
             return check.model_copy(update={"passed": False, "problem": problem})
     if rule == "each_value":
         comparison = compare(cases, answers, tolerance, scales)
+        if job.precision == "fp16" and not comparison.problems:
+            check = check.model_copy(update={"warnings": tuple(blur_warnings(cases, answers))})
     elif rule == "whole":
         real = [replace(c, outputs=dequantized(c.outputs, manifest.outputs)) for c in cases]
         answers = [dequantized(answer, manifest.outputs) for answer in answers]
@@ -105,15 +108,11 @@ def _judge_held_out(
     )
     rows = sum(case.rows for case in wanted)
     few = f"int8 was judged on only {rows} rows, which proves little. Pass a few hundred samples."
+    answers = [case.outputs for case in given]
+    warnings = (*([few] if rows < _ENOUGH_ROWS else []), *typical_row_warnings(wanted, answers))
     return (
-        check.model_copy(update={"rows": rows, "warnings": (few,) if rows < _ENOUGH_ROWS else ()}),
-        compare_quantized(
-            wanted,
-            [case.outputs for case in given],
-            job.tolerance,
-            _count_labels(job.folder),
-            scales,
-        ),
+        check.model_copy(update={"rows": rows, "warnings": warnings}),
+        compare_quantized(wanted, answers, job.tolerance, _count_labels(job.folder), scales),
     )
 
 

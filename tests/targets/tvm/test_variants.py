@@ -201,6 +201,20 @@ def test_float16_arithmetic_is_left_out_where_ordinary_rows_overflow(tmp_path):
     assert list(left_out.values()) == ["float16 arithmetic overflows on ordinary rows"]
 
 
+def test_float16_arithmetic_is_left_out_where_it_blurs_values_around_an_offset(tmp_path):
+    text = "g (float[N,16] x) => (float[N,20] y) { y = MatMul(x, w) }"
+    source = save_graph(tmp_path / "m.onnx", text, w=np.full((16, 20), 1 / 16))
+    rows = np.random.default_rng(0).normal(48.85, 0.04, (50, 16)).astype(np.float32)
+
+    out = export_to(
+        tmp_path, source, "android", samples=rows, options={"android.precision": "fp16"}
+    )
+
+    left_out = read_json(out / "android_fp16/export.json")["details"]["left_out"]["arm64-v8a"]
+    (reason,) = left_out.values()
+    assert "output 'y' varies little beside its size" in reason
+
+
 def test_float16_arithmetic_is_left_out_where_it_loses_accuracy(tmp_path):
     """The classes' scores are so near that rounding within the tolerance reorders them."""
     rng = np.random.default_rng(0)
