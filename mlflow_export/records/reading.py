@@ -24,3 +24,6 @@ class Reading(Record):
     cut_side: str = "right"
     most: int | None = None
     """With more tokens than this after the cut, the source raises, or reads on in windows."""
+    pad_to: int | None = None
+    """The source itself pads a text to this number of tokens."""
+    pad_side: str = "right"

@@ -174,6 +174,8 @@ class TextAdapter(PreparedAdapter):
             cut=plan.cut,
             cut_side=self.settings.truncation_side,
             most=plan.cut_at if in_windows else self.settings.max_tokens,
+            pad_to=plan.pad_to,
+            pad_side=self.settings.padding_side,
         )
 
     def _padding_matters(self) -> bool:

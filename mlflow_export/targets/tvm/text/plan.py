@@ -26,8 +26,7 @@ class TextPlan:
 
 
 def plan_text(job: ConvertJob, interface: Interface, has_assets: bool) -> TextPlan:
-    # The folder is missing where a part of the graph is compiled to find a fault.
-    if not (job.calling.settings.get("text") and (job.folder / TOKENIZER_FILE.parent).is_dir()):
+    if not (job.folder / TOKENIZER_FILE.parent).is_dir():
         return TextPlan()
     try:
         reading = _reading(job)
@@ -42,12 +41,12 @@ def plan_text(job: ConvertJob, interface: Interface, has_assets: bool) -> TextPl
     note = f"The library takes text of up to {text.max_tokens} tokens, and refuses a longer one."
     if (cut := reading.cut_at) and cut <= text.max_tokens:
         note = f"The library takes text, and cuts it at {cut} tokens as the source does."
-    elif cut and cut <= (reading.most or cut):
-        note += f" With a length of {cut} in `shapes`, it would cut it as the source does."
     return TextPlan(text, (note,))
 
 
 def _reading(job: ConvertJob) -> Reading:
+    if not job.calling.settings.get("text"):
+        raise UnsupportedError("its prompt repeats the text, or leaves it out")
     if not job.calling.settings["light"]:
         raise UnsupportedError("tokenizer.json alone does not give the source's tokens")
     return Reading(**job.calling.settings["text"])
@@ -65,6 +64,10 @@ def _text(job: ConvertJob, interface: Interface, reading: Reading) -> Text:
         raise UnsupportedError(f"its inputs ({', '.join(names)}) are not those of a padded text")
     if len(shape) != 2 or any((spec.dtype, spec.shape) != ("int64", shape) for spec in inputs):
         raise UnsupportedError("its inputs are not int64 matrices of one shape")
+    if reading.pad_to and reading.pad_side != "right":
+        raise UnsupportedError("the source pads on the left")
+    if job.calling.settings.get("padding_matters") and reading.pad_to != shape[1]:
+        raise UnsupportedError("padding changes the model's answers")
     if shape[0] > 1 and not interface.rows:
         raise UnsupportedError("the rows of its batch are not independent")
     return Text(

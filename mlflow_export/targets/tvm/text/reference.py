@@ -52,7 +52,7 @@ def expected_tokens(
         else (number, kind, own, word, places[own][start], places[own][end])
         for number, kind, own, word, (start, end) in zip(*columns, strict=True)
     ]
-    return np.array(rows, np.int32).reshape(-1, len(FIELDS))
+    return np.array(rows, np.int32) if rows else None
 
 
 def c_text(text: str) -> bytes:

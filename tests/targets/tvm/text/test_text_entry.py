@@ -17,8 +17,10 @@ from mlflow_export.records.reading import Reading
 from mlflow_export.targets.tvm.android.emulation import write_aliases
 from mlflow_export.targets.tvm.android.runners import android_runners
 from mlflow_export.targets.tvm.convert import convert_android
+from mlflow_export.targets.tvm.interface import Interface
 from mlflow_export.targets.tvm.platforms import host_platform
 from mlflow_export.targets.tvm.probe import first_divergence
+from mlflow_export.targets.tvm.text.plan import plan_text
 from mlflow_export.targets.tvm.text.trials import TEXTS
 from mlflow_export.targets.tvm.toolchain import Toolchain
 from mlflow_export.workers.check.text import check_text
@@ -110,8 +112,7 @@ def test_every_build_passes_the_check(reader):
     assert [own.executed_on for own in runners].count("qemu") == 2
     assert [checked(reader, own).problem for own in runners] == [None] * 4
     assert reader.converted.notes == (
-        "The library takes text of up to 12 tokens, and refuses a longer one. With a length of 64 "
-        "in `shapes`, it would cut it as the source does.",
+        "The library takes text of up to 12 tokens, and refuses a longer one.",
     )
 
 
@@ -197,6 +198,23 @@ def test_java_gets_the_answer_for_a_text_and_for_a_pair(app, reader):
 )
 def test_java_throws(app, case, message):
     assert message in app[case]
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"light": False}, "tokenizer.json alone does not give the source's tokens"),
+        ({"text": None}, "its prompt repeats the text"),
+        ({"text": {"pad_to": LENGTH, "pad_side": "left"}}, "the source pads on the left"),
+        ({"padding_matters": True}, "padding changes the model's answers"),
+    ],
+)
+def test_a_source_that_reads_text_in_another_way_gets_no_text_entry(reader, settings, reason):
+    calling = Calling(settings=reader.job.calling.settings | settings)
+    interface = Interface("reader", reader.converted.inputs, reader.converted.outputs, (), rows=2)
+    plan = plan_text(reader.job.model_copy(update={"calling": calling}), interface, True)
+    assert (plan.text, plan.asset.name) == (None, "tokenizer.json")
+    assert reason in plan.notes[0]
 
 
 def test_another_kind_of_tokenizer_goes_in_the_assets(tmp_path):

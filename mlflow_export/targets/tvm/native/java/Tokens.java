@@ -17,8 +17,8 @@ public final class Tokens {
   Tokens(int[] values) {
     if (values[0] == REJECTED) {
       throw new IllegalArgumentException(
-          "The source model has no answer for this: it takes another number of texts, or the one"
-              + " that it never cuts is too long.");
+          "The source model has no answer for this: it takes another number of texts, the one"
+              + " that it never cuts is too long, or there is no token.");
     } else if (values[0] == TOO_LONG) {
       throw new IllegalArgumentException("A text has over 1,000,000 characters. Shorten it.");
     } else if (values[0] == NOT_UNICODE) {

@@ -89,7 +89,7 @@ static int fill_template(mlx_reader *reader, const mlx_list texts[2], int count,
       mlx_append(reader, tokens, &token, sizeof token);
     }
   }
-  return reader->failed ? MLX_NO_MEMORY : MLX_OK;
+  return reader->failed ? MLX_NO_MEMORY : tokens->count ? MLX_OK : MLX_REJECTED;
 }
 
 int mlx_find_tokens(const mlx_tokenizer *tables, const char *text, const char *pair, int in_utf16,
