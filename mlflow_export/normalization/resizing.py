@@ -118,7 +118,8 @@ def _between(source: Size, resized: Size) -> Size:
 
 def _by_pillow(image: np.ndarray, size: Size, filter: str) -> np.ndarray:
     planes = (Image.fromarray(plane) for plane in np.moveaxis(image, 2, 0))
-    return np.stack([own.resize(size[::-1], Image.Resampling[filter.upper()]) for own in planes], 2)
+    resample = Image.Resampling[filter.upper()]
+    return np.stack([np.asarray(own.resize(size[::-1], resample)) for own in planes], 2)
 
 
 def _settle(image: np.ndarray, size: Size, filter: str, rng: np.random.Generator) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mlflow_export.normalization.preprocess import stretch
 from mlflow_export.records.manifest import Check, Manifest
+from mlflow_export.runtime.recipes import Unanswerable
 from mlflow_export.runtime.runner import Runner, Tensors
 from mlflow_export.samples.cases import Case
 from mlflow_export.targets.tvm.android.harness import HarnessProcess
@@ -38,7 +39,10 @@ def check_frames(runner: Runner, manifest: Manifest, passed: Check, cases: Seque
         image = frame.prepared(plan.resizing, spec.shape[3])
         problem = _image_problem(library, frame, plan, image)
         if problem is None and frame in answered:
-            want = _in_frame(library.run({spec.name: image})[0], frame, plan)
+            try:
+                want = _in_frame(library.run({spec.name: image})[0], frame, plan)
+            except Unanswerable:  # The image has more than the user's `bound` allows.
+                continue
             problem = _answer_problem(library.run_frame(frame), want)
         if problem is not None:
             problem = f"For {frame}, {problem}. This is a fault in mlflow-export; please report it."

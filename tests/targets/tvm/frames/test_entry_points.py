@@ -63,6 +63,7 @@ def shapes(tmp_path_factory):
         }"""
     )
     metadata = {"preprocess": {"pad": 114}, "detection": {}, "in_graph": ["postprocess"]}
+    metadata["labels"] = ["box", "disc"]
     folder = tmp_path_factory.mktemp("shapes")
     return export(
         model, "android", folder, "shapes", metadata, abis=NATIVE_ABI, frames="yuv"
