@@ -24,7 +24,8 @@ def factory_code(
     or from the factory by imports, and is not installed. Each goes by its place on the import path.
     """
     home = factory.partition(":")[0].partition(".")[0]
-    own, installed = dict(given), {}
+    own = dict(given)
+    installed: dict[str, Path] = {}
     seen = {name.partition("/")[0].removesuffix(".py") for name in given} | {"mlflow_export"}
     wanted = [home, *(name for file in given.values() for name in _imports(file))]
     while wanted:

@@ -150,8 +150,8 @@ def _by_content(path: Path, head: bytes) -> Format | None:
     if head.startswith(b"PK"):
         with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
             names = archive.namelist()
-            for pattern, found in _MEMBERS.items():
-                if any(re.fullmatch(pattern, name) for name in names):
+            for member, found in _MEMBERS.items():
+                if any(re.fullmatch(member, name) for name in names):
                     return found
         return None
     return "pickle" if head.startswith(_LZ4) or _PICKLE.match(next(_unpacked(path), b"")) else None

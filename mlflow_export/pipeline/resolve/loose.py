@@ -60,7 +60,8 @@ def identify(path: Path, suffix: str, shown: str, options: SourceOptions) -> Loo
 
 def user_code(options: SourceOptions) -> tuple[dict[str, Path], dict[str, str]]:
     """The files to keep with the model, and the hashes of those and of an installed factory's."""
-    code, installed = code_files(options.code_paths), {}
+    code = code_files(options.code_paths)
+    installed: dict[str, Path] = {}
     if options.factory is not None:
         code, installed = factory_code(options.factory, code)
     return code, {name: file_hash(file) for name, file in (code | installed).items()}

@@ -6,7 +6,7 @@ import argparse
 import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ import torch
 from mlflow_export.errors import UsageError
 from mlflow_export.normalization.labels import parse_labels
 
-Held = torch.nn.Module | Mapping[str, Any]
+Held: TypeAlias = torch.nn.Module | Mapping[str, Any]
 
 _DEEPEST = 3
 OF_TRAINING = re.compile(
@@ -27,8 +27,10 @@ _CLASS_NAMES = (
     *("class_to_idx", "idx_to_class", "id2label", "label2id", "class_names", "classes"),
     *("CLASSES", "label_names", "names", "categories", "labels"),
 )
-_SETTINGS = ("hyper_parameters", "datamodule_hyper_parameters", "meta", "dataset_meta", "metadata")
-_SETTINGS += ("config", "cfg", "args")
+_SETTINGS = (
+    *("hyper_parameters", "datamodule_hyper_parameters", "meta", "dataset_meta", "metadata"),
+    *("config", "cfg", "args"),
+)
 
 
 def weights_in(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Held]]:

@@ -161,6 +161,7 @@ def _raising(name: str) -> Any:
         )
 
     uses = ("call", "iter", "len", "getitem", "array", "add", "sub", "mul", "matmul", "truediv")
-    members = {f"__{use}__": refuse for use in uses} | {"__torch_function__": classmethod(refuse)}
+    members: dict[str, Any] = {f"__{use}__": refuse for use in uses}
+    members["__torch_function__"] = classmethod(refuse)
     members |= dict.fromkeys(("to", "T", "t", "shape", "view", "unsqueeze"), property(refuse))
     return type("RandomAndNotInTheFile", (), members)()

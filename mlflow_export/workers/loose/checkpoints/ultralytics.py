@@ -40,6 +40,7 @@ def prepare(module: Any) -> tuple[tuple[int, ...], dict[str, Any]]:
     for layer in module.modules():
         if getattr(layer, "export", None) is False:
             layer.export = True  # else a head also returns what only its loss needs
+            layer.dynamic = True  # else it compares shapes with its last call's, fixing the batch
     settings = getattr(module, "args", {})
     settings = dict(settings if isinstance(settings, Mapping) else vars(settings))
     given = settings.get("imgsz") or _DEFAULT_SIZE
