@@ -120,6 +120,12 @@ class PreparedText(Prepared):
         return {n: padded(n, tokens, length, self.settings["pad_id"]) for n, tokens in row.items()}
 
 
+def pairs_in(first: Any, second: Any) -> list[tuple[Any, Any]]:
+    """Those of one row, whose cells may be lists: MLflow puts a dict of lists in one row."""
+    both = (np.array(cell, object, ndmin=1) for cell in (first, second))
+    return list(zip(*np.broadcast_arrays(*both), strict=True))
+
+
 def softmax(logits: np.ndarray) -> np.ndarray:
     powers = np.exp(logits - logits.max(-1, keepdims=True))
     return powers / powers.sum(-1, keepdims=True)

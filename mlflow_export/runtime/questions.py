@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .prepared import Options, PreparedText, Run, softmax
+from .prepared import Options, PreparedText, Run, pairs_in, softmax
 from .runner import Tensors
 from .tokens import Plan, tensors_of
 
@@ -33,8 +33,7 @@ class Answers(PreparedText):
         for record in [records] if isinstance(records, Mapping) else records:
             if not isinstance(record, Mapping) or not {"question", "context"} <= record.keys():
                 raise ValueError("This model takes a 'question' and a 'context' in each row.")
-            both = (np.array(record[name], object, ndmin=1) for name in ("question", "context"))
-            pairs += zip(*np.broadcast_arrays(*both), strict=True)
+            pairs += pairs_in(record["question"], record["context"])
         if any("" in pair for pair in pairs):
             raise ValueError("Neither a question nor its context may be empty.")
         return pairs

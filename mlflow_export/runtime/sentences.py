@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .prepared import Options, PreparedText, Run, embedding_response
+from .prepared import Options, PreparedText, Run, embedding_response, pairs_in
 from .tokens import Plan, plan_for
 
 EMBEDDING, PLAIN_EMBEDDING, SCORES = "sentence_embedding", "plain_embedding", "scores"
@@ -46,6 +46,10 @@ class _Prompted(PreparedText):
 class Embeddings(_Prompted):
     followed = _Prompted.followed | FINISHING_OPTIONS
 
+    def items(self, data: Any) -> list[Any]:
+        """In a plain list, a list is a pair of texts to the source, and an error here."""
+        return data if isinstance(data, list) else super().items(data)
+
     def answer(self, run: Run, data: Any, options: Options) -> Any:
         texts = self.items(data)
         if not texts:
@@ -63,13 +67,12 @@ class Embeddings(_Prompted):
 
 class PairScores(_Prompted):
     def items(self, data: Any) -> list[Any]:
-        rows = data.to_numpy().tolist() if isinstance(data, pd.DataFrame) else data
-        pairs = [tuple(row.values() if isinstance(row, Mapping) else row) for row in rows]
-        if any(len(pair) != 2 for pair in pairs):
-            raise ValueError(
-                "This model takes two texts in each row, such as a query and a passage."
-            )
-        return pairs
+        frame = pd.DataFrame(data)
+        if set(frame.columns) == {"text", "text_pair"}:
+            frame = frame[["text", "text_pair"]]
+        if frame.shape[1] != 2:
+            raise ValueError("This model takes two texts in each row: a query and a passage, say.")
+        return [pair for row in frame.to_numpy() for pair in pairs_in(*row)]
 
     def answer(self, run: Run, data: Any, options: Options) -> np.ndarray:
         rows = (self.encode(pair, options) for pair in self.items(data))

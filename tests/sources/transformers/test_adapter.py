@@ -131,6 +131,15 @@ def test_a_prompt_template_goes_around_the_text(tmp_path):
     np.testing.assert_allclose(around_torch(uri, tmp_path)(["good"]), want, 0, 1e-5, strict=True)
 
 
+def test_a_tokenizer_that_its_file_does_not_describe_is_run_by_transformers(tmp_path):
+    own = tokenizer(split_special_tokens=True)
+    model = bert(transformers.BertForSequenceClassification, **LABELS)
+    pipeline = transformers.pipeline("text-classification", model=model, tokenizer=own)
+    uri, texts = log(pipeline, model_config={"truncation": True}), [*FRESH, OVERLONG]
+    want = mlflow.pyfunc.load_model(uri).predict(texts)
+    pd.testing.assert_frame_equal(around_torch(uri, tmp_path)(texts), want, atol=1e-5)
+
+
 def test_a_reranker_takes_pairs_and_is_checked_on_the_samples_pairs(tmp_path):
     model = bert(transformers.BertForSequenceClassification, num_labels=1)
     pipeline = transformers.pipeline("text-classification", model=model, tokenizer=tokenizer())

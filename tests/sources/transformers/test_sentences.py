@@ -104,7 +104,9 @@ def test_a_cross_encoder_scores_pairs_as_its_predict_does(tmp_path):
     ours = text_models.exported(log(model), samples=samples)
 
     pairs = [[query, text] for query in ("good film", OVERLONG, "") for text in TEXTS]
-    for data in (pairs, pd.DataFrame(pairs, columns=["query", "passage"])):
+    records = [{"text_pair": text, "text": query} for query, text in pairs]
+    frame = pd.DataFrame(pairs, columns=["query", "passage"])
+    for data in (pairs, records, frame, frame.to_dict("list")):
         assert_close(ours.predict(data), model.predict(pairs))
 
 
