@@ -122,8 +122,11 @@ def _apart(boxes: Tensor, groups: Tensor, count: int) -> Tensor:
         return boxes
     corners, side = boxes.reshape(0, -1), math.isqrt(count - 1) + 1
     span = corners.reduce("Max", keep=True) - corners.reduce("Min", keep=True) + 1
-    squares = np.array([divmod(group, side) * 2 for group in range(count)], np.float32)
-    return boxes + groups.look_up(squares) * span.unsqueeze(2)
+    # Not from a table, which int8 would take for an embedding, and so quantize all before it.
+    numbers = groups.cast(np.float32).unsqueeze(2)
+    rows = ((numbers + 0.5) / side).apply("Floor")
+    squares = rows * [0, 1, 0, 1] + (numbers - rows * side) * [1, 0, 1, 0]
+    return boxes + squares * span.unsqueeze(2)
 
 
 def _suppressed(boxes: Tensor, scores: Tensor, selection: Selection) -> Tensor:
