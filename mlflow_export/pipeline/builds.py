@@ -93,6 +93,7 @@ def record_source(
         golden_from_samples=request.check.golden == "samples",
         given=request.given,
         normalization=request.normalization,
+        detection=request.detection,
         shapes=tuple(filter(None, (_source_shapes(build.target) for build in routed))),
         batches=tuple(sorted({getattr(build.target.options, "batch", 1) for build in routed})),
         graphs=tuple(dict.fromkeys(_graph_request(build.target) for build in routed)),

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from mlflow_export.errors import UsageError, suggest
 from mlflow_export.jobs.check_options import CheckOptions
+from mlflow_export.jobs.detection_options import DetectionOptions
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.jobs.target_options import EmbedOptions, PrecisionOptions, TargetOptions
 from mlflow_export.normalization.given import Given, NormalizationOptions, read_given
@@ -24,7 +25,7 @@ from mlflow_export.samples.stage import fingerprint, stage_samples
 from mlflow_export.system import dotted
 
 _Scope = TypeVar("_Scope", bound=Scope)
-_SHARED_SCOPES = ("source", "normalization", "check", "worker")
+_SHARED_SCOPES = ("source", "normalization", "detection", "check", "worker")
 # These serve to find and open the source, whose identity is in the key.
 _FINDING = {"catalog", "code_paths", "trusted_types", "factory", "weights"}
 
@@ -45,6 +46,10 @@ class Target:
         return self.options.resizing if isinstance(self.options, EmbedOptions) else "fast"
 
     @property
+    def postprocesses(self) -> bool:
+        return isinstance(self.options, EmbedOptions) and "postprocess" in self.options.embed
+
+    @property
     def label(self) -> str:
         variant = self.options.variant
         return "_".join((self.route.name, *((variant,) if variant else self.options.label_parts)))
@@ -57,6 +62,7 @@ class Request:
     targets: tuple[Target, ...]
     source: SourceOptions
     normalization: NormalizationOptions
+    detection: DetectionOptions
     check: CheckOptions
     worker: WorkerOptions
     given: Given
@@ -70,6 +76,7 @@ class Request:
             target.route.name: target.options,
             "source": self.source,
             "normalization": self.normalization,
+            "detection": self.detection if target.postprocesses else DetectionOptions(),
             "check": self.check,
         }
         changed = {
@@ -112,6 +119,7 @@ def make_request(
         targets=tuple(Target(route, parsed[route.name]) for route in routes),
         source=_parse(SourceOptions, "source", scopes),
         normalization=_parse(NormalizationOptions, "normalization", scopes),
+        detection=_parse(DetectionOptions, "detection", scopes),
         check=_parse(CheckOptions, "check", scopes),
         worker=_parse(WorkerOptions, "worker", scopes),
         given=read_given(normalization, labels),
@@ -129,6 +137,9 @@ def make_request(
                 f"{target.route.name}.precision=int8 is calibrated and judged on real rows, and "
                 "there are none. Pass a few hundred with --samples FILE."
             )
+    if "detection" in scopes and not any(target.postprocesses for target in request.targets):
+        unused = "The options for detection have no effect, because no target embeds postprocess."
+        request = replace(request, warnings=(*request.warnings, unused))
     if request.check.truth is None:
         return request
     if staged is None:

@@ -69,3 +69,16 @@ def test_frame_with_a_column_of_mixed_types_is_staged(tmp_path):
     staged = pd.read_parquet(make_request(tmp_path, samples=frame).samples)
     assert staged["age"].tolist() == [1.5, 2.5, 3.5]
     assert staged["note"].tolist() == ["a", "7", RESERVED["none"]]
+
+
+def test_detections_options_are_in_the_key_only_of_an_export_with_postprocess(tmp_path):
+    def keys(options):
+        request = make_request(tmp_path, "onnx,openvino", options=options)
+        return [request.key("m", target) for target in request.targets], request.warnings
+
+    embed, score = {"onnx.embed": "postprocess"}, {"detection.score": 0.4}
+    (before, _), (after, warnings) = keys(embed), keys(embed | score)
+
+    assert [one == other for one, other in zip(before, after, strict=True)] == [False, True]
+    assert warnings == ()
+    assert "have no effect" in keys(score)[1][0]

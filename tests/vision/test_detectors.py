@@ -1,7 +1,10 @@
 """Detectors with `embed=preprocess,postprocess`, against their frameworks' own `predict`."""
 
 import os
+import re
+import runpy
 from collections import OrderedDict
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -11,10 +14,14 @@ from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 from PIL import Image
 from torchvision.models import detection
-from torchvision.models.detection.anchor_utils import AnchorGenerator
-from torchvision.ops import MultiScaleRoIAlign
+from torchvision.models.detection.anchor_utils import AnchorGenerator, DefaultBoxGenerator
+from torchvision.ops import MultiScaleRoIAlign, box_iou
 
 import mlflow_export
+from mlflow_export.targets.tvm.android.runners import android_runners
+from mlflow_export.targets.tvm.frames.planes import as_frame
+from tests.support.graphs import read_json
+from tests.support.inline import inline_workers
 from tests.support.shapes import SIZES, assert_same_boxes, draw, pictures, save_pictures
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_store", "inline")]
@@ -75,33 +82,82 @@ def yolo(tmp_path_factory):
         optimizer.step()
         schedule.step()
     model.criterion = None
-    torch.save({"model": model.eval(), "train_args": {"imgsz": SIDE}}, path := folder / "best.pt")
+    torch.save(
+        {"model": model.eval(), "train_args": {"imgsz": SIDE, "task": "detect"}},
+        path := folder / "best.pt",
+    )
     own = YOLO(path)
 
     def predict(picture, **more):
         (result,) = own.predict(Image.fromarray(picture), rect=False, verbose=False, **more)
         return result.boxes.xyxy, result.boxes.conf, result.boxes.cls.long()
 
-    return logged(model), predict
+    return path, predict
 
 
-def test_yolo_gives_the_boxes_of_its_predict_on_images_of_any_size(yolo, tmp_path):
-    path, predict = yolo
-    samples = save_pictures(tmp_path / "samples", SIZES)
+@pytest.fixture(scope="module")
+def yolo_exports(yolo, module_store, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exports")
+    options = {
+        "detection": {"score": 0.1, "overlap": 0.8, "most": 4},
+        "android": {"frames": "rgba", "abis": "x86_64"},
+    }
+    samples = save_pictures(folder / "samples", SIZES)
+    with inline_workers():
+        to = ["onnx", "openvino", "android"]
+        return folder, *exported(yolo[0], folder, to, options, samples=samples)
 
-    result, models = exported(path, tmp_path / "out", ["onnx", "openvino"], samples=samples)
 
-    assert [entry.warnings for entry in result.exports] == [(), ()]
+def test_yolo_gives_the_boxes_of_its_predict_on_images_of_any_size(yolo, yolo_exports):
+    folder, result, models = yolo_exports
     found = 0
-    for picture in pictures():
-        want = predict(picture)
+
+    for picture in pictures(SIZES * 3):
+        want = yolo[1](picture, conf=0.1, iou=0.8, max_det=4)
         found += len(want[0])
         for model in models.values():
-            assert_same_boxes(
-                model.predict({"image": picture[None]}), *want, pixels=0.3, score=0.01
-            )
-    assert found >= len(SIZES)
-    assert mlflow_export.verify(tmp_path / "out/openvino").ok
+            assert_same_boxes(model.predict(picture[None]), *want)
+
+    assert found > 12
+    assert result["onnx"].warnings == ()
+    assert mlflow_export.verify(folder / "openvino").ok
+    assert read_json(folder / "onnx/meta_data.json")["labels"] == ["box", "disc"]
+
+
+def test_a_batch_is_trimmed_to_the_image_with_the_most_boxes(yolo_exports):
+    (picture,) = pictures([(SIDE, SIDE)])
+
+    got = yolo_exports[2]["onnx"].predict(np.stack([picture, np.full_like(picture, 114)]))
+
+    assert got["count"].tolist() == [got["boxes"].shape[1], 0]
+    assert set(got["labels"][1]) == {-1}
+
+
+def test_a_cameras_frame_gets_its_boxes_upright(yolo, yolo_exports, tmp_path):
+    folder, (picture,) = yolo_exports[0] / "android", pictures([(131, 77)])
+    frame = as_frame(picture, "rgba", 90, padding=4)
+    (runner,) = android_runners(folder, read_json(folder / "export.json"), tmp_path, None)
+
+    got = runner.harness().run_frame(frame)
+
+    want = yolo[1](frame.upright(), conf=0.1, iou=0.8, max_det=4)
+    assert len(want[0]) > 0
+    kept = {n: own if n == "count" else own[:, : got["count"][0]] for n, own in got.items()}
+    assert_same_boxes(kept, *want)
+
+
+def test_int8_is_judged_by_matched_boxes(yolo, tmp_path):
+    samples = save_pictures(tmp_path / "samples", [(SIDE, SIDE)] * 80)
+    options = {"tvm.precision": "int8", "check.agreement": 0.95}
+
+    result, models = exported(yolo[0], tmp_path, ["tvm"], options, samples=samples)
+
+    assert result["tvm_int8"].check.outputs[0].agreement >= 0.95
+    for picture in pictures([(SIDE, SIDE)] * 4):
+        got, (boxes, _, labels) = models["tvm_int8"].predict(picture[None]), yolo[1](picture)
+        best = box_iou(boxes[:1], torch.tensor(got["boxes"][0]))[0].max(0)
+        assert best.values > 0.7
+        assert got["labels"][0, best.indices] == labels[0]
 
 
 def calibrated(model):
@@ -176,11 +232,15 @@ def test_faster_rcnn_gives_its_own_boxes(tmp_path):
         box_detections_per_img=30,
     )
 
-    _, models = exported(logged(model, (-1, 3, 48, 60)), tmp_path, ["onnx", "openvino"])
+    to, options = ["onnx", "openvino", "tvm"], {"tvm.shapes": "image:1x96x120x3"}
 
+    result, models = exported(logged(model, (-1, 3, 48, 60)), tmp_path, to, options)
+
+    assert any("stretches all to the one size [72, 90]" in w for w in result["onnx"].warnings)
     for picture in pictures([(48, 60), (96, 120), (240, 300)]):
-        for own in models.values():
-            assert_same_boxes(own.predict({"image": picture[None]}), *own_boxes(model, picture))
+        for label in to if len(picture) == 96 else to[:2]:
+            got = models[label].predict({"image": picture[None]})
+            assert_same_boxes(got, *own_boxes(model, picture))
 
 
 @pytest.mark.parametrize("kind", [detection.RetinaNet, detection.FCOS])
@@ -192,3 +252,50 @@ def test_postprocess_alone_takes_the_models_own_input(kind, tmp_path):
     (picture,) = pictures([(SIDE, SIDE)])
     got = models["onnx"].predict({"image": as_tensor(picture)[None].numpy()})
     assert_same_boxes(got, *own_boxes(model, picture))
+
+
+def small_ssd(kind=detection.ssd.SSD, **more):
+    torch.manual_seed(0)
+    backbone = Pyramid()
+    backbone.out_channels = [32, 32]
+    return kind(backbone, DefaultBoxGenerator([[2], [2]]), (SIDE, SIDE), 3, **more).eval()
+
+
+def test_a_check_without_a_detection_says_so(tmp_path):
+    result, _ = exported(logged(small_ssd()), tmp_path, ["onnx"], {"detection.score": 0.999})
+
+    assert result["onnx"].warnings[0].startswith("No image had a detection")
+
+
+def test_a_subclass_with_postprocessing_of_its_own_is_refused():
+    class Padded(detection.ssd.SSD):
+        def postprocess_detections(self, *arguments):
+            found = super().postprocess_detections(*arguments)
+            return [own | {"boxes": own["boxes"] + 1} for own in found]
+
+    result = mlflow_export.export(logged(small_ssd(Padded)), "onnx", options={"onnx.embed": BOTH})
+
+    assert result["onnx"].status == "unsupported"
+    assert "chooses its boxes in a way" in result["onnx"].error
+
+
+def test_ssd_without_embed_keeps_its_keys_and_takes_one_image(tmp_path):
+    model = small_ssd(score_thresh=0.5)
+
+    result, models = exported(logged(model), tmp_path, ["onnx"], steps=None)
+
+    assert not any("does not vary" in text for text in result["onnx"].warnings)
+    (picture,) = pictures([(SIDE, SIDE)])
+    got = models["onnx"].predict({"image": as_tensor(picture)[None].numpy()})
+    for name, want in zip(("boxes", "scores", "labels"), own_boxes(model, picture), strict=True):
+        np.testing.assert_allclose(got[name], want, atol=1e-3)
+
+
+def test_the_example_ends_in_an_aar_and_a_picture(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/detector/run.py"))
+
+    assert re.search(r"Found ([123]) of \1 shapes", capsys.readouterr().out)
+    assert (tmp_path / "shapes/android/shapes.aar").exists()
+    assert Image.open(tmp_path / "boxes.png").size == (480, 360)
