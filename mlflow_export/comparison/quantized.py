@@ -21,6 +21,7 @@ from mlflow_export.comparison.scales import Scale, Scales, largest_along, magnit
 from mlflow_export.comparison.variation import Blur, blur
 from mlflow_export.records.manifest import OutputCheck, TensorSpec, Tolerance
 from mlflow_export.runtime.runner import Tensors
+from mlflow_export.runtime.sentences import EMBEDDING, PLAIN_EMBEDDING
 from mlflow_export.samples.cases import Case
 
 # An error counts against at most this many deviations, or a constant would pass for 1000 +- 1.
@@ -57,7 +58,7 @@ def compare_quantized(
         pair = _Pair(name, cases, answers, scales.get(name), held_out=True)
         if not pair.is_float or (name == LABEL and len(cases[0].outputs) > 1):
             verdicts.append(pair.by_agreement(pair.got != pair.want, tolerance))
-        elif pair.columns < 2:
+        elif pair.columns < 2 or name in (EMBEDDING, PLAIN_EMBEDDING):  # no column is a class
             verdicts.append(pair.by_relative_error(tolerance))
         else:
             verdicts.append(_judge_columns(pair, tolerance, classes))

@@ -44,6 +44,16 @@ def test_a_regression_with_several_outputs_is_judged_by_relative_error():
     assert "relative error of 0.1" in problems(want, want * 1.1)
 
 
+def test_an_embedding_has_no_label_to_keep():
+    want = np.random.default_rng(0).normal(size=(200, 384))
+    got = want.copy()
+    got[np.arange(200), want.argmax(1)] -= 0.5
+
+    assert "label" in problems(want, got)
+    assert not problems(want, got, "sentence_embedding")
+    assert "relative error" in problems(want, want * 1.1, "sentence_embedding")
+
+
 def test_fp16_is_offered_only_where_the_export_was_quantized_by_us():
     want = RNG.normal(size=(20, 1))
     case = Case("samples", 0, {"x": want}, {"y": want})
