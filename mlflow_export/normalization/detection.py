@@ -94,7 +94,7 @@ class Selection(Record):
         inside, _ = self.rivals(candidates.scores)
         classes, places = np.nonzero(inside & (candidates.scores > self.score))
         boxes, scores = candidates.boxes_at(classes, places), candidates.scores[classes, places]
-        alive, kept = np.ones(len(scores), bool), []
+        alive, kept = np.ones(len(scores), bool), list[int]()
         for best in np.argsort(-scores, kind="stable"):
             if len(kept) == self.most:
                 break
@@ -152,7 +152,7 @@ def output_specs(batch: int, most: int) -> tuple[TensorSpec, ...]:
 def as_basis(candidates: Candidates, selection: Selection, view: View) -> Tensors:
     """One row of a `Case.basis`. What is far below the least score is zeroed, to compress well."""
     scores = np.where(candidates.scores < selection.score / 2 - 0.02, 0, candidates.scores)
-    used = scores > 0 if len(candidates.boxes) > 1 else (scores > 0).any(axis=0, keepdims=True)
+    used = (scores if len(candidates.boxes) > 1 else scores.max(axis=0, keepdims=True)) > 0
     return {
         "boxes": np.where(used[..., None], candidates.boxes, 0).astype(np.float32)[None],
         "scores": scores.astype(np.float32)[None],

@@ -265,6 +265,8 @@ def test_a_check_without_a_detection_says_so(tmp_path):
     result, _ = exported(logged(small_ssd()), tmp_path, ["onnx"], {"detection.score": 0.999})
 
     assert result["onnx"].warnings[0].startswith("No image had a detection")
+    again = mlflow_export.verify(tmp_path / "onnx", samples=save_pictures(tmp_path / "new", SIZES))
+    assert again.ok
 
 
 def test_a_subclass_with_postprocessing_of_its_own_is_refused():

@@ -32,8 +32,8 @@ class Verdict:
     """On one image. The pairs are for the corners and for the scores."""
 
     fault: str | None = None
-    errors: tuple[float, float] = (0, 0)
-    usage: tuple[float, float] = (0, 0)
+    errors: tuple[float, ...] = (0, 0)
+    usage: tuple[float, ...] = (0, 0)
     """The largest errors over those allowed."""
 
 

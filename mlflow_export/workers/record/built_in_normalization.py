@@ -290,7 +290,7 @@ def _with_postprocess(
     names = {spec.name for spec in recording.outputs}
     if "postprocess" in metadata.get("in_graph", ()) or {"label", "probabilities"} <= names:
         return state.noting("The model normalizes its outputs already; nothing was added to them.")
-    if not method and set(STATISTICS).isdisjoint(metadata):
+    if not (method or set(STATISTICS) & set(metadata) or post.class_scores(recording.outputs)):
         post.require_no_candidates(recording.outputs, images.size if images else None)
     if not recording.calling.batched:
         raise UnsupportedError(

@@ -131,6 +131,8 @@ def run(job: SourceJob) -> Recording:
             )
         if job.graphs and not graphs:
             return collect(job.graphs[0].outcome(job.output), Graph).recording
+    elif job.detection.model_dump(exclude_none=True):
+        adapter.warnings.append("The model is not a known detector, so `detection` has no effect.")
     recorded = record(adapter, job)
     for request in sorted(graphs, key=lambda request: request.form == "onnx"):
         step = functools.partial(write_graph, recorded, job, request)

@@ -49,7 +49,7 @@ class TorchvisionDetector(TorchDetector):
         )
 
     def own_answer(self, image: np.ndarray, selection: Selection) -> Found:
-        chosen = {
+        chosen: dict[str, Any] = {
             "score_thresh": selection.score,
             "nms_thresh": selection.overlap,
             "detections_per_img": selection.most,

@@ -16,6 +16,7 @@ from mlflow_export.sources.torch.detectors.base import TorchDetector, corners
 
 _SCORE, _OVERLAP, _MOST = 0.25, 0.7, 300
 _USUAL_SIZE = 640
+_HEADS = ("Detect", "RTDETRDecoder")
 _PIXELS = {"scale": 1 / 255, "layout": "NCHW", "color": "RGB", "library": "opencv"}
 
 
@@ -44,9 +45,10 @@ class Yolo(TorchDetector):
             )
         self.module = copy.deepcopy(self._logged)
         head = self._head = self.module.model[-1]
-        if hasattr(head, "cv4"):
+        kinds = {kind.__name__ for kind in type(head).__mro__}
+        if kinds.isdisjoint(_HEADS) or hasattr(head, "cv4"):  # it is for masks, angles and so on
             raise UnsupportedError(
-                f"The model's head ({type(head).__name__}) gives more than upright boxes, which is "
+                f"The model's head ({type(head).__name__}) does not give plain boxes, which are "
                 "all that embed=postprocess decodes.\nLeave `postprocess` out."
             )
         head.dynamic = True  # it would keep the anchors of its last call

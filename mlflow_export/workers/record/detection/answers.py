@@ -31,10 +31,10 @@ class Answers:
     spec: TensorSpec
     """The export's input: uint8 images, or the network's own tensor."""
 
-    def ask(self, origin: str, images: Iterable[np.ndarray], first: int = 0) -> list[Case]:
+    def ask(self, origin: str, images: Iterable[np.ndarray]) -> list[Case]:
         """A case for each image, which is first brought to what the export takes."""
         cases = []
-        for number, image in enumerate(images, first):
+        for number, image in enumerate(images):
             inputs = {self.spec.name: self._as_taken(image)}
             found, view = self.detector.candidates(self._prepared(inputs)), self._view(inputs)
             outputs = self._outputs(self.selection.apply(found), view)

@@ -18,12 +18,14 @@ from mlflow_export.samples.read import read_samples
 from mlflow_export.sources.detector import Size
 
 _SEED = 5
-_MAX_BYTES = 256 << 20
+_MAX_BYTES = 512 << 20
 _LARGEST = 1.5  # times the model's size
 _WHOLE = 2  # the first samples are not shrunk
 
 
-def sample_images(path: Path, plan: Preprocess, warnings: list[str]) -> list[np.ndarray]:
+def sample_images(
+    path: Path, plan: Preprocess, answer_bytes: int, warnings: list[str]
+) -> list[np.ndarray]:
     """As many as memory allows, spread over all. Each keeps its proportions."""
     assert plan.size is not None
     given: Any = find_images(path) if path.is_dir() else read_samples(path, None, warnings)
@@ -32,7 +34,7 @@ def sample_images(path: Path, plan: Preprocess, warnings: list[str]) -> list[np.
             f"The samples are not images with {plan.channels} channel(s), which a detector takes.\n"
             "Pass a folder of images, or an array of them."
         )
-    most = max(1, _MAX_BYTES // (math.prod(plan.size) * plan.channels * 2))
+    most = max(1, _MAX_BYTES // (math.prod(plan.size) * plan.channels * 2 + answer_bytes))
     if (step := math.ceil(len(given) / most)) > 1:
         warnings.append(f"Only one in {step} of the {len(given):,} images was used.")
     images = (decode(own, plan.channels) if path.is_dir() else own for own in given[::step])

@@ -99,12 +99,14 @@ def _record(
     size = (spec.shape[1], spec.shape[2]) if spec.dtype == "uint8" else plan.size
     others, size = (images.other_sizes(plan.size), plan.size) if DYNAMIC in size else ([], size)
     count = int(np.clip(_DRAWN_PIXELS // np.prod(plan.size), 4, 16))
-    given = images.sample_images(job.samples, plan, warnings) if job.samples else []
+    drawn = answers.ask("generated", images.drawn_images([size] * count, plan.channels))
+    answer_bytes = sum(array.nbytes for array in drawn[0].basis.values())
+    given = images.sample_images(job.samples, plan, answer_bytes, warnings) if job.samples else []
     example = images.as_images(load_example(adapter), plan) or []
     rows = [
         *answers.ask(USER_ORIGIN, given),
         *answers.ask("example", example[:_GOLDEN_ROWS]),
-        *answers.ask("generated", images.drawn_images([size] * count, plan.channels)),
+        *drawn,
         *answers.ask("rescaled", images.drawn_images(others, plan.channels)),
     ]
     answers.require_own(rows)
