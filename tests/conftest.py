@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -14,6 +15,7 @@ os.environ.update(OPT_OUTS)
 os.environ["MLFLOW_DISABLE_AGENT_HINT"] = "true"
 os.environ["MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"] = "false"
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # a spinning thread takes the other test's core
+gc.set_threshold(50_000)  # as in a worker: collections among the frameworks' objects are slow
 # A shell's background job ignores Ctrl-C, and so would every process that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
