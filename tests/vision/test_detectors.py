@@ -51,15 +51,21 @@ def as_tensor(picture):
 
 
 @pytest.fixture(scope="module")
-def yolo(tmp_path_factory):
+def offline(tmp_path_factory):
+    os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=str(tmp_path_factory.mktemp("settings")))
+    from ultralytics import settings
+
+    settings.update(sync=False)
+
+
+@pytest.fixture(scope="module")
+def yolo(offline, tmp_path_factory):
     """A YOLO11n that is trained on shapes: its file, and `predict` for an RGB picture."""
     folder = tmp_path_factory.mktemp("yolo")
-    os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=str(folder))
-    from ultralytics import YOLO, settings
+    from ultralytics import YOLO
     from ultralytics.cfg import get_cfg
     from ultralytics.nn.tasks import DetectionModel
 
-    settings.update(sync=False)
     torch.manual_seed(0)
     model, rng = DetectionModel("yolo11n.yaml", nc=2, verbose=False), np.random.default_rng(0)
     model.args, model.names = get_cfg(), {0: "box", 1: "disc"}
@@ -158,6 +164,32 @@ def test_int8_is_judged_by_matched_boxes(yolo, tmp_path):
         best = box_iou(boxes[:1], torch.tensor(got["boxes"][0]))[0].max(0)
         assert best.values > 0.7
         assert got["labels"][0, best.indices] == labels[0]
+
+
+def test_rt_detr_passes_though_its_queries_tie_in_a_plain_image(offline, tmp_path):
+    from ultralytics import RTDETR
+    from ultralytics.nn.tasks import RTDETRDetectionModel
+
+    torch.manual_seed(0)
+    layers = {
+        "backbone": [[-1, 1, "Conv", [width, 3, 2]] for width in (16, 16, 16, 32, 32)],
+        "head": [[[2, 3, 4], 1, "RTDETRDecoder", ["nc", 32, 20, 2, 2, 1, 32]]],
+    }
+    model = RTDETRDetectionModel(layers | {"nc": 2}, verbose=False)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        model.train()(torch.stack([as_tensor(own) for own in pictures([(SIDE, SIDE)] * 16)]))
+    torch.save({"model": model.eval(), "train_args": {"imgsz": SIDE}}, path := tmp_path / "best.pt")
+
+    _, models = exported(path, tmp_path, ["onnx"], {"detection.most": 5})
+
+    own = RTDETR(path)
+    for picture in pictures():
+        want = own.predict(Image.fromarray(picture), verbose=False, max_det=5)[0].boxes
+        assert len(want) > 0
+        assert_same_boxes(models["onnx"].predict(picture[None]), want.xyxy, want.conf, want.cls)
 
 
 def calibrated(model):

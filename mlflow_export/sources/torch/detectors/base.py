@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -17,11 +18,14 @@ from mlflow_export.sources.torch.conversion import Conversion
 from mlflow_export.sources.torch.network import Network, to_array, to_tensors
 
 Step = Callable[..., Sequence[torch.Tensor]]
+DISTURBANCES = (1e-5, -1e-5)
+"""Of a tensor's largest value; several times what float32 rounds a network by."""
 
 
 class TorchDetector(Detector):
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = module
+        self._may_choose = True
 
     def propose(self, images: torch.Tensor) -> Sequence[torch.Tensor]:
         """The boxes and scores of `Candidates`, each with a batch axis."""
@@ -31,8 +35,37 @@ class TorchDetector(Detector):
         with torch.no_grad():
             return Candidates(*(to_array(own[0]) for own in self.propose(torch.tensor(image))))
 
+    def disturbed(self, image: np.ndarray) -> Iterator[Candidates]:
+        """RT-DETR and its like go on with their best places, which tie in a plain image."""
+        for size in DISTURBANCES if self._may_choose else ():
+            with _DisturbedTopk(size) as mode:
+                found = self.candidates(image)
+            self._may_choose = mode.was_called
+            if not mode.was_called:
+                return
+            yield found
+
     def to_onnx(self, spec: TensorSpec, scratch: Path) -> ir.Model:
         return step_to_onnx(self.module, self.propose, (spec,), scratch)
+
+
+def with_noise(tensor: torch.Tensor, size: float) -> torch.Tensor:
+    noise = torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0))
+    return tensor + size * tensor.nan_to_num(0, 0, 0).abs().max() * noise
+
+
+class _DisturbedTopk(torch.overrides.TorchFunctionMode):
+    def __init__(self, size: float) -> None:
+        super().__init__()
+        self._size, self.was_called = size, False
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        if function in (torch.topk, torch.Tensor.topk) and arguments:
+            self.was_called = True
+            arguments = (with_noise(arguments[0], self._size), *arguments[1:])
+        return function(*arguments, **(keywords or {}))
 
 
 class _Stepping(torch.nn.Module):

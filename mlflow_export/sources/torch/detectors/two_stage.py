@@ -20,12 +20,11 @@ from mlflow_export.graphs.onnx.splicing import splice
 from mlflow_export.normalization.detection import Candidates, Selection
 from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.sources.detector import Size
-from mlflow_export.sources.torch.detectors.base import step_to_onnx
+from mlflow_export.sources.torch.detectors.base import DISTURBANCES, step_to_onnx, with_noise
 from mlflow_export.sources.torch.detectors.transform import TorchvisionDetector, decoded
 
 _LEAST_SIDE = 1e-2  # of a detection
 _NO_LOGIT = -1e9
-_DISTURBANCE = 1e-5  # of the largest value; several times what float32 rounds a network by
 
 
 class FasterRcnn(TorchvisionDetector):
@@ -62,14 +61,10 @@ class FasterRcnn(TorchvisionDetector):
         )
 
     def disturbed(self, image: np.ndarray) -> Iterator[Candidates]:
-        for size in (_DISTURBANCE, -_DISTURBANCE):
+        for size in DISTURBANCES:
 
             def disturb(_module: Any, _inputs: Any, answer: Any, size: float = size) -> Any:
-                rng = torch.Generator().manual_seed(0)
-                return tuple(
-                    [t + size * t.abs().max() * torch.randn(t.shape, generator=rng) for t in kind]
-                    for kind in answer
-                )
+                return tuple([with_noise(level, size) for level in kind] for kind in answer)
 
             with self.module.rpn.head.register_forward_hook(disturb):
                 found = self.candidates(image)
