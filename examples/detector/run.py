@@ -26,13 +26,14 @@ def scene(height, width):
     pen = ImageDraw.Draw(picture := ground.resize((width, height), Image.BILINEAR))
     boxes, labels = [], []
     for label in rng.integers(1, 3, 3):
-        sides = rng.uniform(0.25, 0.45, 2) * height
-        low = rng.uniform(0, (width, height) - sides)
+        sides = rng.integers(height // 4, height * 9 // 20, 2)
+        low = rng.integers(0, (width, height) - sides)
         if not any((low < box[2:]).all() and (box[:2] < low + sides).all() for box in boxes):
             boxes.append(np.concatenate([low, low + sides]))
             labels.append(label)
             colour = rng.integers(0, 70, 3) + 185 * (np.arange(3) == 2 * label - 2)
-            (pen.rectangle, pen.ellipse)[label - 1](boxes[-1].tolist(), tuple(colour.tolist()))
+            paint = pen.rectangle if LABELS[label] == "box" else pen.ellipse
+            paint([*low, *(low + sides - 1)], tuple(colour.tolist()))
     truth = {"boxes": torch.tensor(np.array(boxes), dtype=torch.float32)}
     return np.array(picture), truth | {"labels": torch.tensor(labels)}
 

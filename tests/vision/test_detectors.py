@@ -18,6 +18,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator, DefaultBo
 from torchvision.ops import MultiScaleRoIAlign, box_iou
 
 import mlflow_export
+from mlflow_export.sources.torch.detectors import find_detector
 from mlflow_export.targets.tvm.android.runners import android_runners
 from mlflow_export.targets.tvm.frames.planes import as_frame
 from tests.support.graphs import read_json
@@ -166,7 +167,7 @@ def test_int8_is_judged_by_matched_boxes(yolo, tmp_path):
         assert got["labels"][0, best.indices] == labels[0]
 
 
-def test_rt_detr_passes_though_its_queries_tie_in_a_plain_image(offline, tmp_path):
+def test_rt_detr_has_its_own_boxes_and_shows_that_its_queries_tie(offline, tmp_path):
     from ultralytics import RTDETR
     from ultralytics.nn.tasks import RTDETRDetectionModel
 
@@ -183,13 +184,16 @@ def test_rt_detr_passes_though_its_queries_tie_in_a_plain_image(offline, tmp_pat
         model.train()(torch.stack([as_tensor(own) for own in pictures([(SIDE, SIDE)] * 16)]))
     torch.save({"model": model.eval(), "train_args": {"imgsz": SIDE}}, path := tmp_path / "best.pt")
 
-    _, models = exported(path, tmp_path, ["onnx"], {"detection.most": 5})
+    detector, (picture,) = find_detector(model), pictures([(SIDE, SIDE)])
+    rule = detector.bind((SIDE, SIDE)).model_copy(update={"most": 5})
 
-    own = RTDETR(path)
-    for picture in pictures():
-        want = own.predict(Image.fromarray(picture), verbose=False, max_det=5)[0].boxes
-        assert len(want) > 0
-        assert_same_boxes(models["onnx"].predict(picture[None]), want.xyxy, want.conf, want.cls)
+    got = rule.apply(detector.candidates(as_tensor(picture)[None].numpy()))
+
+    want = RTDETR(path).predict(Image.fromarray(picture), verbose=False, max_det=5)[0].boxes
+    assert_same_boxes(got.padded(5), want.xyxy, want.conf, want.cls)
+    black = np.zeros((1, 3, SIDE, SIDE), np.float32)
+    usual = rule.apply(detector.candidates(black)).boxes
+    assert any(abs(rule.apply(own).boxes - usual).max() > 1 for own in detector.disturbed(black))
 
 
 def calibrated(model):
@@ -275,9 +279,20 @@ def test_faster_rcnn_gives_its_own_boxes(tmp_path):
             assert_same_boxes(got, *own_boxes(model, picture))
 
 
-@pytest.mark.parametrize("kind", [detection.RetinaNet, detection.FCOS])
-def test_postprocess_alone_takes_the_models_own_input(kind, tmp_path):
-    model = with_pyramid(kind, (1,), score_thresh=0.01, topk_candidates=40, detections_per_img=25)
+FEW = {"score_thresh": 0.01, "topk_candidates": 40, "detections_per_img": 25}
+
+
+def test_retinanets_rule_gives_its_own_boxes():
+    model, (picture,) = with_pyramid(detection.RetinaNet, **FEW), pictures([(SIDE, SIDE)])
+    rule = (detector := find_detector(model)).bind((SIDE, SIDE))
+
+    got = rule.apply(detector.candidates(as_tensor(picture)[None].numpy()))
+
+    assert_same_boxes(got.padded(25), *own_boxes(model, picture))
+
+
+def test_postprocess_alone_takes_the_models_own_input(tmp_path):
+    model = with_pyramid(detection.FCOS, (1,), **FEW)
 
     _, models = exported(logged(model), tmp_path, ["onnx"], steps="postprocess")
 

@@ -5,7 +5,6 @@ The candidates that the check goes by come from the model's own proposal network
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from mlflow_export.sources.torch.detectors.base import DISTURBANCES, step_to_onn
 from mlflow_export.sources.torch.detectors.transform import TorchvisionDetector, decoded
 
 _LEAST_SIDE = 1e-2  # of a detection
-_NO_LOGIT = -1e9
+_STEP = 1e-7
 
 
 class FasterRcnn(TorchvisionDetector):
@@ -37,10 +36,8 @@ class FasterRcnn(TorchvisionDetector):
         if heads.has_mask() or heads.has_keypoint():
             self.warnings = ("embed=postprocess gives boxes alone, without masks or keypoints.",)
         self._anchors = rpn.anchor_generator(self.listed, [*self.features.values()])[0]
-        # Proposals are ranked by their logits, since many probabilities round to 1.
-        least = rpn.score_thresh
         first = Selection(
-            score=math.log(least / (1 - least)) if least > 0 else _NO_LOGIT,
+            score=rpn.score_thresh - _STEP,  # it keeps a score that equals this
             overlap=rpn.nms_thresh,
             most=rpn.post_nms_top_n(),
             top=rpn.pre_nms_top_n(),
@@ -78,11 +75,12 @@ class FasterRcnn(TorchvisionDetector):
         boxes, logits, *features = (builder.wrap(own, np.float32) for own in model.graph.outputs)
         boxes, logits, _, places = taking_part(boxes, logits, first, (1, 1, len(self._anchors)))
         sides = (boxes.slice(2, 4, 2) - boxes.slice(0, 2, 2)).reduce("Min", 2)
-        logits = logits.replace(sides < self.module.rpn.min_size, first.score)
+        # As in torchvision, probabilities that round alike stay in the order of levels and logits.
+        scores = logits.sigmoid().replace(sides < self.module.rpn.min_size, first.score)
         assert places is not None
         levels = places.look_up(np.repeat(np.arange(len(first.levels)), first.levels), np.int64)
-        boxes, logits, _ = choose(boxes, logits, levels, first, len(first.levels))
-        proposals, valid = boxes.reshape(-1, 4), (logits > first.score).cast(np.float32).reshape(-1)
+        boxes, scores, _ = choose(boxes, scores, levels, first, len(first.levels))
+        proposals, valid = boxes.reshape(-1, 4), (scores > first.score).cast(np.float32).reshape(-1)
         pool = self.module.roi_heads.box_roi_pool
         channels = next(iter(self.features.values())).shape[1]
         rows = {"pooled": (channels, *pool.output_size), "proposals": (4,), "valid": ()}
