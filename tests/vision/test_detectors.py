@@ -279,6 +279,20 @@ def test_faster_rcnn_gives_its_own_boxes(tmp_path):
             assert_same_boxes(got, *own_boxes(model, picture))
 
 
+def test_proposals_whose_probabilities_round_alike_keep_their_order(tmp_path):
+    model = with_pyramid(
+        detection.FasterRCNN,
+        box_roi_pool=MultiScaleRoIAlign(["0"], 3, 2),
+        rpn_nms_thresh=0.3,
+        rpn_post_nms_top_n_test=40,
+    )
+    model.rpn.head.cls_logits.weight.data *= 1e-9
+
+    result, _ = exported(logged(model), tmp_path, ["onnx"], steps="postprocess")
+
+    assert result["onnx"].check.rows > 8
+
+
 FEW = {"score_thresh": 0.01, "topk_candidates": 40, "detections_per_img": 25}
 
 

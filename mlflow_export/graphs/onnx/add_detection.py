@@ -95,17 +95,19 @@ def taking_part(
         best, at = largest(scores, min(top, places))
         parts = [(best, at * 0 + np.arange(classes)[:, None], at)]
     else:
-        parts = [_top_of_level(scores, classes, *span, top) for span in selection.spans(places)]
+        parts = [
+            _top_of_level(scores, classes, *span, selection.top) for span in selection.spans(places)
+        ]
     best, labels, at = (concat([p.reshape(0, -1) for p in own]) for own in zip(*parts, strict=True))
     return boxes_at(boxes, at if boxes_a_place == 1 else labels * places + at), best, labels, at
 
 
 def _top_of_level(
-    scores: Tensor, classes: int, start: int, stop: int, top: int
+    scores: Tensor, classes: int, start: int, stop: int, top: int | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     level, places = scores.slice(start, stop, 2).reshape(0, -1), stop - start
-    if top < classes * places:
-        level, flat = largest(level, top)
+    if top is not None:  # even if all take part, since their order decides ties later
+        level, flat = largest(level, min(top, classes * places))
     else:
         sizes = level.apply("Shape", dtype=np.int64)
         flat = sizes.like(np.arange(classes * places)).apply("Expand", sizes)
