@@ -50,6 +50,13 @@ def test_a_yolo_detector_keeps_its_answers_names_and_training_size(tmp_path):
     assert "ultralytics==" in (folder / "requirements.txt").read_text()
 
 
+def test_a_yolo_detector_with_two_sides_keeps_both_as_predict_does(tmp_path):
+    folder = laid_out(yolo_file(tmp_path, "yolov8n.yaml", ["disc"], [60, 96]), tmp_path)
+
+    assert mlflow.models.Model.load(folder).signature.inputs.inputs[0].shape == (-1, 3, 64, 96)
+    assert metadata_of(folder)["normalization"]["preprocess"]["size"] == [64, 96]
+
+
 def test_a_yolo_classifier_in_a_run_answers_as_predict_does(store, tmp_path):
     from ultralytics import YOLO
 

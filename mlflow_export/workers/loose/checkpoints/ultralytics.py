@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from mlflow_export.errors import UsageError
@@ -44,17 +45,18 @@ def prepare(module: Any) -> tuple[tuple[int, ...], dict[str, Any]]:
     settings = getattr(module, "args", {})
     settings = dict(settings if isinstance(settings, Mapping) else vars(settings))
     given = settings.get("imgsz") or _DEFAULT_SIZE
-    side = max(given) if isinstance(given, list | tuple) else given  # training takes one size
+    height, width = np.resize(given, 2).tolist()
     preprocess: dict[str, Any] = {"scale": 1 / 255, "layout": "NCHW"}
     if any(kind.__name__ == "ClassificationModel" for kind in type(module).mro()):
+        height = width = max(height, width)  # its training takes one size
         preprocess["keep_aspect"] = True
         for step in getattr(getattr(module, "transforms", None), "transforms", ()):
             if type(step).__name__ == "Normalize":
                 preprocess |= {"mean": [*map(float, step.mean)], "std": [*map(float, step.std)]}
     else:
         stride = max(int(torch.as_tensor(getattr(module, "stride", 32)).max()), 32)
-        side = -(-side // stride) * stride
-    module.args = settings | {"imgsz": side}
+        height, width = (-(-side // stride) * stride for side in (height, width))
+    module.args = settings | {"imgsz": height if height == width else [height, width]}
     channels = next(m for m in module.modules() if isinstance(m, torch.nn.Conv2d)).in_channels
-    preprocess |= {"size": [side, side], "color": "GRAY" if channels == 1 else "RGB"}
-    return (channels, side, side), preprocess
+    preprocess |= {"size": [height, width], "color": "GRAY" if channels == 1 else "RGB"}
+    return (channels, height, width), preprocess
