@@ -63,14 +63,18 @@ def fixed(length):
     return dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), (1, length))
 
 
-def around_torch(uri, folder):
-    """The export's pyfunc with torch in place of a graph, which saves converting one."""
+def adapter_of(uri, folder):
     from mlflow_export.jobs.record import SourceJob
     from mlflow_export.routes import flavor_of
     from mlflow_export.workers.record.step import load
 
     model = mlflow.artifacts.download_artifacts(uri)
     flavor = flavor_of(mlflow.models.Model.load(model).flavors)
-    adapter = load(SourceJob(model=model, flavor=flavor, output=folder))
+    return load(SourceJob(model=model, flavor=flavor, output=folder))
+
+
+def around_torch(uri, folder):
+    """The export's pyfunc with torch in place of a graph, which saves converting one."""
+    adapter = adapter_of(uri, folder)
     adapter.calls()
     return lambda data, **params: adapter.around.predict(adapter.predict, data, params)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import importlib.util
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from importlib.machinery import PathFinder
@@ -71,3 +72,13 @@ def _imports(file: Path) -> Iterator[str]:
                 yield from (alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 yield node.module.partition(".")[0]
+            elif isinstance(node, ast.Call) and node.args:
+                yield from _imported_by(node)
+
+
+def _imported_by(call: ast.Call) -> Iterator[str]:
+    """As in `import_module("blocks")`, or `import_module(f"models.{name}")`."""
+    if ast.unparse(call.func).rpartition(".")[2] in ("import_module", "__import__") and (
+        spelled := re.match(r"f?'(\w+)[.']", ast.unparse(call.args[0]))
+    ):
+        yield spelled[1]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import tokenizers
 import torch
 
 from mlflow_export.errors import UnsupportedError
@@ -65,6 +66,8 @@ class TextAdapter(PreparedAdapter):
         }
         paired = list(zip(_QUERIES, TEXTS, strict=True))
         items = {"never": TEXTS, "optional": (*TEXTS, *paired[:2]), "always": paired}[self.pairs]
+        self._compare_with_the_logged_file()
+        items = [self._that_can_be_cut(item) for item in items]
         try:
             self.set_up(settings.model_copy(update=found), source, items, head)
         except ValueError as error:
@@ -100,7 +103,7 @@ class TextAdapter(PreparedAdapter):
         return Call(self.columns, [list(pair) for pair in items])
 
     def declared_example(self) -> Data:
-        items = [item for item in self.items if isinstance(item, type(self.items[0]))]
+        items = [item for item in self.items if isinstance(item, tuple) == (self.pairs == "always")]
         return pd.DataFrame(items, columns=self.columns)
 
     def bind(self, inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
@@ -149,6 +152,41 @@ class TextAdapter(PreparedAdapter):
         self.note_unused(len(rows), len(items))
         rows = [self._padded(row, longest) for row in rows]
         return {spec.name: np.stack([row[spec.name] for row in rows]) for spec in self.specs}
+
+    def _compare_with_the_logged_file(self) -> None:
+        """A tokenizer's class may build its steps anew on loading, and drop any that were added."""
+        file = Path(self._tokenizer.name_or_path, "tokenizer.json")
+        if not (file.is_file() and hasattr(self._tokenizer, "backend_tokenizer")):
+            return
+        logged = tokenizers.Tokenizer.from_file(str(file))
+        logged.no_padding()
+        logged.no_truncation()
+        for text in TEXTS:
+            loaded = self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+            if loaded != logged.encode(text, add_special_tokens=False).ids:
+                self.warnings.append(
+                    f"Once loaded, the tokenizer splits {text!r} otherwise than its logged "
+                    "tokenizer.json does: a step such as do_lower_case was lost. The export "
+                    "answers as the loaded model does, and so may differ from the one that you "
+                    "trained. Give the setting to the tokenizer's own class, and log it again."
+                )
+                return
+
+    def _that_can_be_cut(self, item: Any) -> Any:
+        """With `only_first` or `only_second`, a long text must be in the place that is cut."""
+        text = item[1] if isinstance(item, tuple) else item
+        others = () if self.pairs == "never" else ((_QUERIES[2], text), (text, _QUERIES[2]))
+        for candidate in (item, *others):
+            try:
+                self.as_the_source_does(candidate)
+            except Exception as error:  # `tokenizers` raises no narrower kind
+                if "Truncation error" in str(error):
+                    continue
+            return candidate
+        raise UnsupportedError(
+            f"The model cannot cut the text {text!r} with its settings.\n"
+            "Log it with a larger max_length, or with truncation=True."
+        )
 
     def _padded(self, rows: Tensors, length: int) -> Tensors:
         return {n: padded(n, tokens, length, self.settings.pad_id) for n, tokens in rows.items()}

@@ -132,3 +132,26 @@ def test_what_cannot_be_followed_is_refused_by_name(logged, reason, tmp_path):
     result = mlflow_export.export(logged(tmp_path))["onnx"]
     assert result.status == "unsupported"
     assert reason in result.error
+
+
+@pytest.mark.parametrize("lowers", [False, True])
+def test_lower_casing_that_is_lost_on_loading_is_warned_of(tmp_path, lowers):
+    first = modules.Transformer(saved(tmp_path), do_lower_case=lowers)
+    model = SentenceTransformer(modules=[first, modules.Pooling(16)], device="cpu")
+    adapter = text_models.adapter_of(log(model), tmp_path)
+    is_lost = not np.allclose(adapter.model.encode("Good"), model.encode("Good"), atol=1e-4)
+    assert any("tokenizer.json" in warning for warning in adapter.warnings) == is_lost == lowers
+
+
+@pytest.mark.parametrize("cut", ["only_first", "only_second"])
+def test_a_reranker_may_cut_one_of_its_texts_only(tmp_path, cut):
+    model = bert(transformers.BertForSequenceClassification, num_labels=1)
+    uri = text_models.log(
+        transformers.pipeline("text-classification", model=model, tokenizer=tokenizer()),
+        signature=infer_signature({"text": "a", "text_pair": "b"}),
+        model_config={"truncation": cut, "max_length": 12},
+    )
+    texts = ["good film", OVERLONG] if cut == "only_second" else [OVERLONG, "good film"]
+    pair = pd.DataFrame([texts], columns=["text", "text_pair"])
+    want = mlflow.pyfunc.load_model(uri).predict(pair)
+    assert_close(around_torch(uri, tmp_path)(pair)["score"], want["score"])

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torch.utils.serialization
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.optim.swa_utils import AveragedModel
@@ -23,7 +24,7 @@ from mlflow_export.hooks.preview import preview
 from mlflow_export.hooks.rules import read_rules
 from mlflow_export.jobs.loose import WARNING_KEY
 from mlflow_export.jobs.source_options import SourceOptions
-from mlflow_export.pipeline.resolve.loose import identify
+from mlflow_export.pipeline.resolve.loose import identify, user_code
 from mlflow_export.workers.loose.checkpoints.weights import fill
 from tests.hooks.support.registry import EVER, link_of, status_of, write_rules
 from tests.support.checkpoints import laid_out, metadata_of
@@ -75,6 +76,10 @@ class Listed(Net):
 
     def forward(self, rows):
         return super().forward(self.layers[0](rows))
+
+class Hooked(Net):
+    def on_load_checkpoint(self, checkpoint):
+        self.heat = checkpoint["heat"]
 
 class Spare(Net):
     def __init__(self):
@@ -360,6 +365,48 @@ def test_the_key_follows_the_file_and_all_code_that_the_factory_imports(nets, tm
     seen.append(identity())
     torch.save(nets.Net().state_dict(), "model.pt")
     assert len({*seen, identity()}) == 5
+
+
+@pytest.mark.parametrize("name", ['"blocks"', 'f"blocks.{kind}"', '"blocks." + kind'])
+def test_the_key_follows_a_module_that_is_imported_by_a_call(nets, tmp_path, name):
+    (tmp_path / "late.py").write_text(f"def build(kind):\n    importlib.import_module({name})")
+    assert "blocks.py" in user_code(SourceOptions(factory="late:build"))[1]
+
+
+READING = """
+import json, nets
+def build():
+    return getattr(__import__(json.load(open(SETTINGS))), "Net")()
+"""
+
+
+def test_files_that_the_key_cannot_follow_are_warned_of(nets, tmp_path):
+    (tmp_path / "train.py").write_text(f"SETTINGS = '{tmp_path}/settings.json'{READING}")
+    (tmp_path / "settings.json").write_text('"chosen"')
+    (tmp_path / "chosen.py").write_text("from nets import Net")
+    folder = opened(nets.Net().state_dict(), "train:build")
+    del sys.modules["chosen"]
+    assert "with the model (chosen.py, settings.json)" in metadata_of(folder)[WARNING_KEY]
+
+
+def test_weights_that_fail_their_checksum_are_refused(nets, tmp_path):
+    net = trained(nets.Net())
+    weights = net.head.weight.detach().numpy().tobytes()
+    torch.save(net, "whole.pt")
+    torch.jit.trace(net, ROWS).save("traced.pt")
+    for path in (tmp_path / "whole.pt", tmp_path / "traced.pt"):
+        path.write_bytes(path.read_bytes().replace(weights, bytes(len(weights))))
+        with pytest.raises(UsageError, match="is damaged"):
+            laid_out(path.name, tmp_path)
+    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+        assert_answers_as(opened(net.state_dict()), net)
+
+
+def test_what_a_hook_restores_is_not_said_to_be_left_out(nets):
+    content = {"state_dict": nets.Net().state_dict(), "pytorch-lightning_version": "2", "heat": 2}
+    assert "only the weights" in metadata_of(opened(content))[WARNING_KEY]
+    warning = metadata_of(opened(content, "nets:Hooked"))[WARNING_KEY]
+    assert "(heat), the export has those that on_load_checkpoint restores" in warning
 
 
 TRAIN = """

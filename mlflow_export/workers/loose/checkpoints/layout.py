@@ -19,6 +19,7 @@ from torch.nn.utils import parametrize
 from mlflow_export.errors import UsageError, summarize
 from mlflow_export.jobs.loose import LooseJob
 from mlflow_export.workers.loose.checkpoints import contents, factory, reading, ultralytics, weights
+from mlflow_export.workers.loose.checkpoints.outside import warning_of_reads
 from mlflow_export.workers.loose.description import describe
 
 _PROGRAMS = {"torchscript": "model.pth", "pt2": "model.pt2"}
@@ -27,6 +28,7 @@ _NARROW = (torch.float16, torch.bfloat16)
 
 
 def lay_out(job: LooseJob) -> None:
+    reading.require_intact(job)
     (data := job.model / "data").mkdir()
     (data / "pickle_module_info.txt").write_text(pickle_module.__name__)
     if job.format in _PROGRAMS:
@@ -36,7 +38,9 @@ def lay_out(job: LooseJob) -> None:
     content = (
         ultralytics.load(job) if job.format == "ultralytics" and is_plain else reading.read(job)
     )
-    module, choice = _module_of(content, job)
+    warnings: list[str] = []
+    with warning_of_reads(job, warnings):
+        module, choice = _module_of(content, job)
     module, checkpoint = _for_inference(module), content if isinstance(content, Mapping) else {}
     normalization: dict[str, Any] = {}
     fields: dict[str, Any] = {}
@@ -45,9 +49,8 @@ def lay_out(job: LooseJob) -> None:
         shape, normalization["preprocess"] = ultralytics.prepare(module)
         images = TensorSpec(np.dtype("float32"), (-1, *shape))
         fields["signature"] = ModelSignature(Schema([images])).to_dict()
-        warning = choice.warning
     else:
-        warning = _warning(content, module, choice)
+        warnings += _warnings_of_the_rest(content, module, choice, job)
     if job.options.submodule is None and (names := contents.class_names([content, module])):
         normalization["labels"] = list(names)
     try:
@@ -58,6 +61,7 @@ def lay_out(job: LooseJob) -> None:
             f"{summarize(error, 300)}\nHave source.factory leave that part out."
         ) from error
     _note_requirements(job, module)
+    warning = " ".join(filter(None, (choice.warning, *warnings))) or None
     _describe(job, warning, {"normalization": normalization} if normalization else {}, fields)
 
 
@@ -136,14 +140,24 @@ def _is_narrow(module: torch.nn.Module) -> bool:
     return any(parameter.dtype in _NARROW for parameter in module.parameters())
 
 
-def _warning(content: Any, module: torch.nn.Module, choice: weights.Choice) -> str | None:
-    notes = [choice.warning]
-    if others := contents.left_out(content, choice.name, list(module.state_dict())):
-        notes.append(
-            "Of the file, only the weights are exported. If your code applies any of the rest "
-            f"({', '.join(others[:12])}{', ...' * (len(others) > 12)}), it still must."
-        )
-    return " ".join(filter(None, notes)) or None
+def _warnings_of_the_rest(
+    content: Any, module: torch.nn.Module, choice: weights.Choice, job: LooseJob
+) -> list[str]:
+    if not (others := contents.left_out(content, choice.name, list(module.state_dict()))):
+        return []
+    listed = f"({', '.join(others[:12])}{', ...' * (len(others) > 12)})"
+    # Lightning's own classes inherit one that does nothing.
+    hooks = [kind for kind in type(module).mro() if "on_load_checkpoint" in vars(kind)]
+    is_hooked = any(kind.__name__ != "CheckpointHooks" for kind in hooks)
+    if is_hooked and job.options.factory and "pytorch-lightning_version" in content:
+        return [
+            f"Of the file's other items {listed}, the export has those that on_load_checkpoint "
+            "restores and forward uses. If your code applies any others, it still must."
+        ]
+    return [
+        "Of the file, only the weights are exported. If your code applies any of the rest "
+        f"{listed}, it still must."
+    ]
 
 
 def _note_requirements(job: LooseJob, module: torch.nn.Module) -> None:

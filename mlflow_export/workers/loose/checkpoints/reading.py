@@ -8,12 +8,32 @@ import json
 import pathlib
 import pickle
 import types
+import zipfile
 from typing import Any
 
 import torch
 
+from mlflow_export.errors import UsageError
 from mlflow_export.jobs.loose import LooseJob
 from mlflow_export.workers.loose.definitions import script_module
+
+
+def require_intact(job: LooseJob) -> None:
+    """torch writes a checksum for each tensor, or 0 if told not to, and never compares it."""
+    if job.format == "safetensors" or not zipfile.is_zipfile(job.file):
+        return
+    try:
+        with zipfile.ZipFile(job.file) as archive:
+            for member in (member for member in archive.infolist() if member.CRC):
+                with archive.open(member) as stream:
+                    while stream.read(1 << 22):
+                        pass
+    except zipfile.BadZipFile as error:
+        if "CRC" in str(error):  # what else is amiss is for torch to judge
+            raise UsageError(
+                f"{job.shown} is damaged: it has changed since it was saved ({error}).\n"
+                "Copy or download it again."
+            ) from error
 
 
 def read(job: LooseJob) -> Any:
