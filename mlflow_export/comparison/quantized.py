@@ -21,7 +21,7 @@ from mlflow_export.comparison.scales import Scale, Scales, largest_along, magnit
 from mlflow_export.comparison.variation import Blur, blur
 from mlflow_export.records.manifest import OutputCheck, TensorSpec, Tolerance
 from mlflow_export.runtime.runner import Tensors
-from mlflow_export.runtime.sentences import EMBEDDING, PLAIN_EMBEDDING
+from mlflow_export.runtime.tokens import EMBEDDING, PLAIN_EMBEDDING
 from mlflow_export.samples.cases import Case
 
 # An error counts against at most this many deviations, or a constant would pass for 1000 +- 1.

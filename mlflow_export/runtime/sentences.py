@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from .prepared import Options, PreparedText, Run, embedding_response, pairs_in
-from .tokens import Plan, plan_for
+from .tokens import EMBEDDING, PLAIN_EMBEDDING, Plan, plan_for
 
-EMBEDDING, PLAIN_EMBEDDING, SCORES = "sentence_embedding", "plain_embedding", "scores"
+SCORES = "scores"
 FINISHING_OPTIONS = frozenset({"truncate_dim", "normalize_embeddings"})
 
 _LEAST_NORM = 1e-12

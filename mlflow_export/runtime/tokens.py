@@ -13,6 +13,8 @@ import numpy as np
 from .runner import Tensors
 
 TOKENIZER_FOLDER = "tokenizer"
+EMBEDDING, PLAIN_EMBEDDING = "sentence_embedding", "plain_embedding"
+"""The outputs of a model that pools its tokens."""
 TOKENIZER_OPTIONS = ("add_special_tokens", "max_length", "padding", "truncation")
 
 Text = str | tuple[str, str]

@@ -6,10 +6,12 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
+
+if TYPE_CHECKING:  # every check imports this module, and most need no pandas
+    import pandas as pd
 
 _FILE = "calls.json"
 
@@ -23,6 +25,8 @@ class Call:
 
     @property
     def data(self) -> pd.DataFrame:
+        import pandas as pd
+
         return pd.DataFrame(list(self.rows), columns=list(self.columns))
 
 
@@ -38,6 +42,8 @@ def read_calls(cases: Path) -> list[Call]:
 
 def plain(answer: Any) -> Any:
     """An answer as JSON can hold it, with its form."""
+    import pandas as pd
+
     if isinstance(answer, pd.DataFrame):
         return {"frame": plain(answer.to_dict("list"))}
     if isinstance(answer, np.ndarray):
