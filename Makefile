@@ -6,7 +6,7 @@ VISION := .venv-vision
 export PATH := $(BIN):$(PATH)
 PYTEST = pytest -n $(JOBS) --dist loadfile --durations 15
 
-.PHONY: demo test test-main test-vision quick lint system-packages
+.PHONY: demo test test-main test-vision test-extended quick lint system-packages
 
 # Log three models to a local store, export them, and print the results.
 demo: $(VENV)/installed
@@ -19,7 +19,11 @@ test:
 	$(MAKE) -k test-main test-vision
 
 test-main: $(VENV)/installed
-	$(BIN)/$(PYTEST)
+	$(BIN)/$(PYTEST) -m "not extended"
+
+# What CI has no time for. Run it before a release.
+test-extended: $(VENV)/installed
+	$(BIN)/pytest -n $(JOBS) -m extended
 
 # The tests that need torchvision, and with it another torch.
 test-vision: $(VISION)/installed

@@ -20,12 +20,11 @@ from mlflow_export.errors import UnsupportedError
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.runtime.sentences import (
-    EMBEDDING,
     FINISHING_OPTIONS,
-    PLAIN_EMBEDDING,
     SCORES,
     prompt_of,
 )
+from mlflow_export.runtime.tokens import EMBEDDING, PLAIN_EMBEDDING
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.sources.transformers import private
 from mlflow_export.sources.transformers.pipelines import first_row, in_float32
