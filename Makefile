@@ -4,7 +4,6 @@ JOBS ?= 2
 BIN := $(abspath $(VENV))/bin
 VISION := .venv-vision
 export PATH := $(BIN):$(PATH)
-PYTEST = pytest -n $(JOBS) --dist loadfile --durations 15
 
 .PHONY: demo test test-main test-vision test-extended quick lint system-packages
 
@@ -12,14 +11,14 @@ PYTEST = pytest -n $(JOBS) --dist loadfile --durations 15
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo/run.py
 
-# Everything that CI runs. The installations wait on the network and the disk, so they run together.
+# Everything that CI runs. Installations wait on the network and the disk, so other work goes on.
 test:
-	$(MAKE) -j3 lint system-packages $(VISION)/installed
+	$(MAKE) -j2 lint system-packages
 	$(BIN)/python -m compileall -q mlflow_export  # once, and not again in each worker
-	$(MAKE) -k test-main test-vision
+	$(MAKE) -k -j2 --output-sync=target test-main test-vision
 
 test-main: $(VENV)/installed
-	$(BIN)/$(PYTEST) -m "not extended"
+	$(BIN)/pytest -n $(JOBS) --dist loadfile --durations 15 -m "not extended"
 
 # What CI has no time for. Run it before a release.
 test-extended: $(VENV)/installed
@@ -27,7 +26,7 @@ test-extended: $(VENV)/installed
 
 # The tests that need torchvision, and with it another torch.
 test-vision: $(VISION)/installed
-	PATH="$(abspath $(VISION))/bin:$$PATH" $(VISION)/bin/$(PYTEST) tests/vision
+	PATH="$(abspath $(VISION))/bin:$$PATH" $(VISION)/bin/pytest --durations 5 tests/vision
 
 # The tests that need no framework, server, compiler or emulator.
 quick: $(VENV)/installed
