@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlflow_export.comparison.boxes import has_boxes
-from mlflow_export.comparison.compare import different_form
+from mlflow_export.comparison.compare import unlike_in_form
 from mlflow_export.comparison.edges import Trial
 from mlflow_export.comparison.scales import Scales, magnitudes
 from mlflow_export.jobs.check_options import EDGE_KINDS
@@ -41,7 +41,7 @@ def _is_answered(trial: Trial) -> bool:
     case, answer = trial.case, trial.answer
     if answer is None or not case.outputs or trial.state == "limited" or has_boxes(case):
         return False
-    return not any(different_form(name, [case], [answer]) for name in case.outputs)
+    return not unlike_in_form([case], [answer])
 
 
 def _distance(trial: Trial, scales: Scales) -> tuple[float, bool]:

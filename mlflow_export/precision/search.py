@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from mlflow_export.comparison import holdout
 from mlflow_export.comparison.accuracy import AccuracyJudge
-from mlflow_export.comparison.compare import compare, different_form
+from mlflow_export.comparison.compare import compare, unlike_in_form
 from mlflow_export.comparison.quantized import compare_quantized, relative_error
 from mlflow_export.comparison.scales import output_scales
 from mlflow_export.jobs.convert import Converted, ConvertJob
@@ -164,7 +164,7 @@ class _Trials:
     def _passes(self, answers: Sequence[Tensors], with_margin: bool) -> bool:
         job, cases, judge = self._job, self._cases, self._judge
         tolerance = _with_margin(job.tolerance) if with_margin else job.tolerance
-        if any(different_form(name, cases, answers) for name in cases[0].outputs):
+        if unlike_in_form(cases, answers):
             return False
         if judge and not judge.passes(judge.measure(cases, answers), with_margin):
             return False

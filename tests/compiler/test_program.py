@@ -3,7 +3,6 @@
 import re
 import subprocess
 import time
-from pathlib import Path
 
 import psutil
 import pytest
@@ -12,6 +11,7 @@ from benchmarks.kernels.disassembly import innermost_loops
 from mlflow_export.compiler import android_cpu, compile_graph
 from mlflow_export.errors import UsageError
 from tests.compiler.nets import HOST, Net, library_of
+from tests.compiler.sanitized import run_sanitized
 
 pytestmark = pytest.mark.slow
 
@@ -37,15 +37,9 @@ def program(tmp_path_factory):
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
 def test_several_handles_at_once_are_clean_under_the_sanitizers(program, sanitizers, tmp_path):
     assert any(step.tasks > 1 and step.scratch_bytes for step in program.steps)
-    command = ["gcc", "-O1", "-g", "-pthread", "-Wall", "-Wextra", "-Werror"]
-    command += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
-    command += [f"-DINPUT_COUNT={3 * 56 * 56}", "-DOUTPUT_COUNT=96"]
-    command += [f"-I{folder}" for folder in program.include_dirs]
-    command += [Path(__file__).parent / "native" / "handles.c", *program.sources, *program.objects]
-    command += ["-Wl,--wrap=posix_memalign,--wrap=pthread_create", "-lm", "-o", tmp_path / "app"]
-    subprocess.run(command, check=True, timeout=300)
-    done = subprocess.run([tmp_path / "app"], capture_output=True, text=True, timeout=600)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")
+    flags = [f"-DINPUT_COUNT={3 * 56 * 56}", "-DOUTPUT_COUNT=96"]
+    flags += ["-Wl,--wrap=posix_memalign,--wrap=pthread_create"]
+    assert run_sanitized(program, "handles.c", sanitizers, tmp_path, *flags) == (0, "done\n", "")
 
 
 def test_workers_sleep_when_idle_and_end_with_their_handle():

@@ -1,14 +1,12 @@
 """The kernels of driver/selection.c, against ONNX Runtime."""
 
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from mlflow_export.compiler import compile_graph
 from tests.compiler.counted import bounded_graph, compared, trimmed
 from tests.compiler.nets import HOST, Net, assert_close, reference, run
+from tests.compiler.sanitized import run_sanitized
 
 pytestmark = pytest.mark.slow
 
@@ -134,12 +132,8 @@ def test_the_kernels_are_clean_under_the_sanitizers_and_allocate_nothing(tmp_pat
     net = two_stages()
     graph = bounded_graph(net.model(), net.feeds, bound=39)
     program = compile_graph(graph, HOST, "net", tmp_path)
-    command = ["gcc", "-O1", "-g", "-pthread", "-Wall", "-Wextra", "-Werror"]
-    command += ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-    command += ["-DINPUT_COUNT=400", f"-DOUTPUT_COUNT={graph.results[0].size}"]
-    command += [f"-I{folder}" for folder in program.include_dirs]
-    command += [Path(__file__).parent / "native" / "counts.c", *program.sources, *program.objects]
-    command += ["-Wl,--wrap=posix_memalign", "-lm", "-o", tmp_path / "app"]
-    subprocess.run(command, check=True, timeout=300)
-    done = subprocess.run([tmp_path / "app"], capture_output=True, text=True, timeout=600)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "empty, full, past the bound\n", "")
+    flags = ["-DINPUT_COUNT=400", f"-DOUTPUT_COUNT={graph.results[0].size}"]
+    flags += ["-Wl,--wrap=posix_memalign"]
+    sanitizers = "address,undefined,float-cast-overflow"
+    done = run_sanitized(program, "counts.c", sanitizers, tmp_path, *flags)
+    assert done == (0, "empty, full, past the bound\n", "")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mlflow_export.comparison import holdout
 from mlflow_export.comparison.accuracy import AccuracyJudge, require_enough
-from mlflow_export.comparison.compare import Comparison, different_form
+from mlflow_export.comparison.compare import Comparison, unlike_in_form
 from mlflow_export.jobs.check import CheckJob
 from mlflow_export.records.manifest import Check, Manifest
 from mlflow_export.runtime.runner import Tensors
@@ -33,7 +33,7 @@ def with_accuracy(
         if job.tolerance.agreement == 0 and job.rule != "replay" and has_labels:
             check = check.model_copy(update={"warnings": (*check.warnings, _WAIVED)})
         return check, comparison
-    if any(different_form(name, cases, answers) for name in cases[0].outputs):
+    if unlike_in_form(cases, answers):
         return check, comparison  # which says so
     batched = manifest.calling.batched
     judge = AccuracyJudge(job.accuracy, cases, manifest.outputs, batched)
