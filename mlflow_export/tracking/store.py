@@ -12,8 +12,8 @@ from typing import Any
 import mlflow
 from mlflow.exceptions import MlflowException
 
-from mlflow_export.errors import ExportError, StoreError, summarize
-from mlflow_export.tracking import private
+from mlflow_export.errors import ExportError, StoreError
+from mlflow_export.tracking import causes, private
 
 OWN_EXPERIMENT = "mlflow-export"
 
@@ -102,11 +102,7 @@ def store_errors(doing: str) -> Iterator[None]:
     except ExportError:
         raise
     except Exception as error:
-        raise StoreError(
-            f"Cannot {doing}: {summarize(error)}\n"
-            "Check MLFLOW_TRACKING_URI, your credentials, and that the server is up; then repeat "
-            "the call."
-        ) from error
+        raise StoreError(f"Cannot {doing}: {causes.explain(error)}") from error
 
 
 def _absolute(uri: str) -> str:
