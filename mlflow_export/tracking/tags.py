@@ -26,6 +26,8 @@ LIBRARIES = "export_libraries"
 """On an `android` export: the size of each library, as JSON."""
 REPLACES = "export_replaces"
 """On an export: the URIs of those that failed a recheck, which its maker may not get to mark."""
+REGISTERED_FROM = "export_registered_from"
+"""On a registered model that we created: the source whose exports are its versions."""
 
 PREFIX = "mlflow_export_"
 """The pointers'. New tags stay out of it, so that no reader takes one for a link."""
