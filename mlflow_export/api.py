@@ -15,6 +15,7 @@ from mlflow_export.pipeline import delivery
 from mlflow_export.pipeline.request import make_request
 from mlflow_export.pipeline.resolve.model import find_source
 from mlflow_export.pipeline.run import run_pipeline
+from mlflow_export.pipeline.trial import run_trial
 from mlflow_export.processes import Crew
 from mlflow_export.records.results import Export, ExportResult
 from mlflow_export.system.scratch import scratch_folder
@@ -38,6 +39,7 @@ def export(
     options: Mapping[str, Any] | None = None,
     output_dir: PathLike | None = None,
     force: bool = False,
+    publish: bool = True,
 ) -> ExportResult:
     """Convert `model`, check each export against it, and log those that pass, linked to it.
 
@@ -50,17 +52,18 @@ def export(
         options: Options by scope, such as `{"onnx": {"opset": 18}}`.
         output_dir: Also leave each verified export in `output_dir/<label>/`.
         force: Convert even where an export with the same key is published.
+        publish: With False, convert and check afresh, and write nothing to MLflow.
 
     An export that passed an earlier revision of the check is rechecked before it is reused.
     A target that fails is reported in the result. A wrong call raises `UsageError`.
     """
+    run = functools.partial(run_pipeline, force=force) if publish else run_trial
     with scratch_folder() as work:
-        result = run_pipeline(
+        result = run(
             _checked(model),
             make_request(work, to, samples, normalization, labels, options),
             work,
             output_dir=None if output_dir is None else Path(output_dir).expanduser().absolute(),
-            force=force,
             progress=functools.partial(_log.info, "%s: %s"),
         )
     for warning in dict.fromkeys(text for entry in result.exports for text in entry.warnings):

@@ -7,7 +7,7 @@ FUNCTIONS = {
     "bench": "model samples options",
     "capture": "script to args path_map register options output_dir zip_file",
     "download": "model target output_dir",
-    "export": "model to samples normalization labels options output_dir force",
+    "export": "model to samples normalization labels options output_dir force publish",
     "list_exports": "model",
     "reconcile": "rules jobs ray recheck",
     "verify": "export device samples",

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,9 @@ from mlflow_export.cli.shared import json_option, print_json, samples_option, se
 )
 @click.option("--output-dir", metavar="DIR", help="Also leave each export in DIR/<label>/.")
 @click.option("--force", is_flag=True, help="Convert even if the same export is published.")
+@click.option(
+    "--no-publish", is_flag=True, help="Convert and check afresh, and write nothing to MLflow."
+)
 @json_option
 def command(
     model: str,
@@ -36,6 +40,7 @@ def command(
     env_manager: str | None,
     output_dir: str | None,
     force: bool,
+    no_publish: bool,
     as_json: bool,
 ) -> None:
     """Convert MODEL, check the exports against it, and log them, linked.
@@ -46,7 +51,18 @@ def command(
     """
     if env_manager is not None:
         settings = [*settings, f"source.env_manager={env_manager}"]
-    convert(model, to, samples, normalization, labels, settings, output_dir, force, as_json)
+    convert(
+        model,
+        to,
+        samples,
+        normalization,
+        labels,
+        settings,
+        output_dir,
+        force,
+        as_json,
+        publish=not no_publish,
+    )
 
 
 def convert(
@@ -60,6 +76,7 @@ def convert(
     force: bool = False,
     as_json: bool = False,
     run_id: str | None = None,
+    publish: bool = True,
 ) -> None:
     from mlflow_export.jobs import steps
     from mlflow_export.pipeline.request import make_request, parse_settings
@@ -76,18 +93,20 @@ def convert(
             if request.source.env_manager == "local" and (os.cpu_count() or 1) > 1:
                 crew.prepare(steps.RECORD)
             from mlflow_export.pipeline.run import run_pipeline
+            from mlflow_export.pipeline.trial import run_trial
 
-            result = run_pipeline(
+            publishing = functools.partial(run_pipeline, force=force, run_id=run_id)
+            result = (publishing if publish else run_trial)(
                 model,
                 request,
                 work,
                 output_dir=None if output_dir is None else Path(output_dir).expanduser().absolute(),
-                force=force,
-                run_id=run_id,
                 progress=terminal.StageLines(),
                 crew=crew,
             )
     terminal.print_diagnostics(result.exports)
+    if not publish:
+        terminal.say("Nothing was written to MLflow (--no-publish).")
     if as_json:
         print_json(result.to_dict())
     else:

@@ -38,6 +38,7 @@ def run(entry: str, arguments: list[str]) -> None:
                 files["labels"],
                 shlex.split(parameters["options"]),
                 run_id=run_id,
+                publish=_flag(parameters, "publish", default="true"),
             )
         elif entry == "capture":
             main(["capture", "--to", parameters["to"], files["script"] or ""], obj=run_id)
@@ -49,8 +50,8 @@ def run(entry: str, arguments: list[str]) -> None:
             main(["watch", "--once", *recheck, "--rules", files["rules"] or ""])
 
 
-def _flag(parameters: dict[str, str], name: str) -> bool:
-    if (value := parameters.get(name, "false").lower()) not in ("true", "false"):
+def _flag(parameters: dict[str, str], name: str, default: str = "false") -> bool:
+    if (value := parameters.get(name, default).lower()) not in ("true", "false"):
         raise UsageError(f"Cannot use {name}={parameters[name]}. Write true or false.")
     return value == "true"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import textwrap
 from collections.abc import Callable, Collection, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
@@ -24,8 +25,9 @@ from mlflow_export.pipeline.shapes import fix_shapes, open_limits
 from mlflow_export.pipeline.source_worker import run_source_worker
 from mlflow_export.processes import Crew, Worker
 from mlflow_export.records.manifest import Check, Manifest, TensorSpec
-from mlflow_export.records.outcome import collect
+from mlflow_export.records.outcome import collect, status_of
 from mlflow_export.records.picture import Picture
+from mlflow_export.records.results import Export
 from mlflow_export.routes import require_route, source_route
 from mlflow_export.system.versions import installed_versions
 from mlflow_export.tracking.resolve import Source
@@ -56,6 +58,20 @@ class Build:
     @property
     def scratch(self) -> Path:
         return self.folder.with_name("scratch")
+
+    def refusal(self, source_uri: str, log: str | None) -> Export:
+        """The result of a build that has an error. `log` says where its log is kept."""
+        assert self.error is not None
+        status, label = status_of(self.error), self.target.label
+        reason = str(self.error) + (f"\nFull log: {log}" if log else "")
+        verb = "verify the export of" if status == "mismatch" else "convert"
+        return Export(
+            target=self.target.route.name,
+            label=label,
+            status=status,
+            error=f"{label}: cannot {verb} {source_uri}\n{textwrap.indent(reason, '  ')}",
+            check=self.check,
+        )
 
 
 def record_source(

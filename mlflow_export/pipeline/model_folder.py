@@ -27,7 +27,11 @@ _PAPERWORK = {
 
 
 def seal(
-    folder: Path, manifest: Manifest, recording: Recording, model_id: str, run_id: str
+    folder: Path,
+    manifest: Manifest,
+    recording: Recording,
+    model_id: str | None = None,
+    run_id: str | None = None,
 ) -> None:
     """Add the MLmodel file, the loader and its requirements, and then the hash of every file."""
     route = TARGETS[manifest.target]
@@ -54,6 +58,8 @@ def seal(
         "run_id": run_id,
         "utc_time_created": str(datetime.now(UTC).replace(tzinfo=None)),
     }
+    if model_id is None:  # it is not published
+        del description["model_id"], description["run_id"]
     (folder / "MLmodel").write_text(yaml.safe_dump(description | recording.mlmodel), "utf-8")
     (folder / MANIFEST_FILE).unlink()
     manifest.model_copy(update={"files": folder_hashes(folder)}).write(folder)

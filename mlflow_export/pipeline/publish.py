@@ -17,7 +17,6 @@ from mlflow_export.pipeline.model_folder import payload_bytes, seal
 from mlflow_export.pipeline.recheck import Earlier
 from mlflow_export.pipeline.request import Request
 from mlflow_export.records.manifest import Check
-from mlflow_export.records.outcome import status_of
 from mlflow_export.records.results import Export, ExportResult
 from mlflow_export.report.page import Evidence, Report, write_report
 from mlflow_export.tracking.lookup import Published
@@ -169,18 +168,10 @@ class Publication:
         return entry
 
     def _refusal(self, source: Source, build: Build) -> Export:
-        assert self._run is not None and build.error is not None
-        status, label = status_of(build.error), build.target.label
-        reason = str(build.error)
-        if (self._logs / f"{build.log}.log").exists():
-            reason += f"\nFull log: artifacts/logs/{build.log}.log in run {self._run.id}"
-        verb = "verify the export of" if status == "mismatch" else "convert"
-        return Export(
-            target=build.target.route.name,
-            label=label,
-            status=status,
-            error=f"{label}: cannot {verb} {source.uri}\n{textwrap.indent(reason, '  ')}",
-            check=build.check,
+        assert self._run is not None
+        log = f"artifacts/logs/{build.log}.log in run {self._run.id}"
+        return build.refusal(
+            source.uri, log if (self._logs / f"{build.log}.log").exists() else None
         )
 
     def _finish(self, entry: Export) -> None:

@@ -19,6 +19,7 @@ from mlflow_export.pipeline.builds import record_source
 from mlflow_export.pipeline.delivery import find_damage
 from mlflow_export.pipeline.recheck import answers_for, compare_with_source
 from mlflow_export.pipeline.request import Request, make_request
+from mlflow_export.pipeline.resolve.model import find_source
 from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import Manifest
 from mlflow_export.records.outcome import status_of
@@ -26,8 +27,8 @@ from mlflow_export.records.results import Export
 from mlflow_export.routes import TARGETS, target_route
 from mlflow_export.samples.cases import USER_ORIGIN, fitting, read_cases
 from mlflow_export.system.versions import installed_versions
-from mlflow_export.tracking.origin import as_published, source_of
-from mlflow_export.tracking.resolve import downloaded, fetch, local_path
+from mlflow_export.tracking.origin import as_published, id_of, require_same, source_of
+from mlflow_export.tracking.resolve import Source, downloaded, fetch, local_path
 from mlflow_export.tracking.store import Store
 
 
@@ -97,8 +98,8 @@ def _beside_source(
     folder: Path, manifest: Manifest, device: str | None, samples: Any, store: Store, work: Path
 ) -> Checked:
     request = _request_of(folder, manifest, samples, work)
-    source = downloaded(store, source_of(store, folder, manifest, work), work)
     with Crew(work, request.worker) as crew:
+        source = downloaded(store, _source(folder, manifest, request, store, crew, work), work)
         (build,) = record_source(
             source,
             request,
@@ -110,6 +111,17 @@ def _beside_source(
         )
         _require_samples_that_fit(manifest, answers_for(build))
         return compare_with_source(folder, build, request, crew, on_new_rows=True, device=device)
+
+
+def _source(
+    folder: Path, manifest: Manifest, request: Request, store: Store, crew: Crew, work: Path
+) -> Source:
+    """The source of an export that was not published may be a file that was never logged."""
+    info = manifest.source
+    if info.model_id is not None or id_of(folder) is not None or "://" in info.uri:
+        return source_of(store, folder, manifest, work)
+    source = find_source(info.uri, request.source, store, crew, work, look_up_files=False)
+    return require_same(source, info.uri, info.identity)
 
 
 def _request_of(folder: Path, manifest: Manifest, samples: Any, work: Path) -> Request:

@@ -37,19 +37,29 @@ def source_of(store: Store, folder: Path, manifest: Manifest, work: Path) -> Sou
         source = resolve(store, info.uri, work)
     except UsageError as error:
         raise UsageError(f"The export's source, {info.uri}, cannot be had. {error}") from error
+    return require_same(source, info.uri, identity)
+
+
+def require_same(source: Source, uri: str, identity: str | None) -> Source:
     if source.identity != identity:
         raise UsageError(
-            f"{info.uri} is no longer the model that the export was made from: it was replaced, "
+            f"{uri} is no longer the model that the export was made from: it was replaced, "
             "or its files have changed.\nConvert it to get an export of what it is now."
         )
     return source
 
 
+def id_of(folder: Path) -> str | None:
+    """The id under which the export in `folder` was published, if it was."""
+    try:
+        return str(yaml.safe_load((folder / "MLmodel").read_text("utf-8"))["model_id"])
+    except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError):
+        return None
+
+
 def as_published(store: Store, folder: Path, manifest: Manifest) -> Published | None:
     """The logged model that the export in `folder` is a copy of."""
-    try:
-        model_id = str(yaml.safe_load((folder / "MLmodel").read_text("utf-8"))["model_id"])
-    except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError):
+    if (model_id := id_of(folder)) is None:
         return None
     with store_errors(f"look up models:/{model_id}"):
         model = if_visible(store.client.get_logged_model, model_id)

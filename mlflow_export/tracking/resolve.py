@@ -110,7 +110,7 @@ def resolve_version(store: Store, version: Any, work: Path) -> Source:
             identity = _content_hash(folder) if folder.is_dir() else f"sha256-{file_hash(folder)}"
             return Source(uri, identity, version.name, version=version, bare=folder)
         run = if_visible(store.client.get_run, version.run_id) if version.run_id else None
-        return _by_content(uri, version.name, folder, version=version, run=run)
+        return by_content(uri, version.name, folder, version=version, run=run)
 
 
 def _single_file(store: Store, version: Any) -> str | None:
@@ -128,7 +128,7 @@ def resolve_folder(
     store: Store, folder: Path, name: str, origin: str, work: Path | None = None
 ) -> Source:
     """Resolve a folder by its content, as the logged model that it is a true copy of, if any."""
-    source = _by_content(origin, name, folder)
+    source = by_content(origin, name, folder)
     with store_errors(f"look up {origin}"):
         if work is not None and (original := _original(store, source, work)) is not None:
             return original
@@ -295,7 +295,7 @@ def _from_runs_uri(store: Store, uri: str, work: Path) -> Source:
         hint = "That folder has no MLmodel file." if path in names else suggest(path, names)
         raise UsageError(f"The run {run_id} has no model '{path}'. {hint}")
     folder = fetch(store, f"{run.info.artifact_uri}/{path}", work)
-    return _by_content(uri, Path(path).name, folder, run=run)
+    return by_content(uri, Path(path).name, folder, run=run)
 
 
 def _models_of(store: Store, run: Any) -> list[Any]:
@@ -350,7 +350,7 @@ def _same_place(first: str, second: str) -> bool:
     return first.removeprefix("file://").rstrip("/") == second.removeprefix("file://").rstrip("/")
 
 
-def _by_content(uri: str, name: str, folder: Path, **holders: Any) -> Source:
+def by_content(uri: str, name: str, folder: Path, **holders: Any) -> Source:
     flavor = flavor_in(folder, uri)
     return Source(uri, _content_hash(folder), name, flavor, folder, **holders)
 

@@ -22,6 +22,7 @@ from mlflow_export.records.saved_model import GRAPH_FILES, is_saved_model
 from mlflow_export.tracking.resolve import (
     Source,
     as_logged,
+    by_content,
     downloaded,
     fetch,
     flavor_in,
@@ -56,15 +57,17 @@ def find_source(
     work: Path,
     samples: Path | None = None,
     only_logged: bool = False,
+    look_up_files: bool = True,
 ) -> Source:
     """Resolve `model`. Nothing is written to MLflow; `tracking.publish.log_source` does that.
 
     With `only_logged` a loose file is not opened: it stands for the newest model logged from it.
+    Without `look_up_files` a file or folder stands for itself, and no store is opened for it.
     """
     if (named := classify(os.fspath(model), options, store)).kind == "mlflow":
         source = _in_mlflow(named, options, store, work)
-        return opened(source, options, store, crew, work, samples, only_logged)
-    return _from_files(named, options, store, crew, work, samples, only_logged)
+        return opened(source, options, store, crew, work, samples, only_logged, look_up_files)
+    return _from_files(named, options, store, crew, work, samples, only_logged, look_up_files)
 
 
 def opened(
@@ -75,12 +78,13 @@ def opened(
     work: Path,
     samples: Path | None = None,
     only_logged: bool = False,
+    look_up_files: bool = True,
 ) -> Source:
     """A version that is a bare file stands for the model that is logged from that file."""
     if source.bare is None:
         return source
     named = _version_file(source)
-    found = _from_files(named, options, store, crew, work, samples, only_logged)
+    found = _from_files(named, options, store, crew, work, samples, only_logged, look_up_files)
     return replace(
         found, uri=source.uri, name=source.name, version=source.version, bare=source.bare
     )
@@ -111,14 +115,18 @@ def _from_files(
     work: Path,
     samples: Path | None,
     only_logged: bool,
+    look_up: bool,
 ) -> Source:
     with _at_hand(named, options, store, work, samples) as file:
         if not isinstance(file, loose.LooseFile):
             found = _obtain(named, file, crew, work)
+            if not look_up:
+                return by_content(found.origin, found.name, found.folder)
             copy_in = None if found.wrapped else work
             return resolve_folder(store, found.folder, found.name, found.origin, copy_in)
         source = Source(file.shown, file.identity, named.name, file_hash=file.sha256)
-        source = as_logged(store, source, any_code=only_logged)
+        if look_up:
+            source = as_logged(store, source, any_code=only_logged)
         if source.is_logged or (only_logged and named.kind != "url"):  # the cache takes what opens
             return source
         folder = loose.lay_out(file, options, crew, work)
