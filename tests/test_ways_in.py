@@ -1,6 +1,7 @@
 """`mlflow run`, and installed copies of the package."""
 
 import json
+import platform
 import re
 import shutil
 import sys
@@ -60,6 +61,7 @@ def test_mlflow_run_builds_its_environment_from_conda_yaml(store, tmp_path):
     """The frameworks' extras are left out of the copy: they are several gigabytes."""
     project = copy_of_project(tmp_path / "project")
     text = (project / "conda.yaml").read_text()
+    text = re.sub(r"python=[\d.]+", f"python={platform.python_version()}", text)  # it is at hand
     (project / "conda.yaml").write_text(re.sub(r"\.\[[a-z,]+\]", ".", text))
     uri = tiny.log().model_uri
     run(
