@@ -5,10 +5,13 @@ The names in `__all__` are the public interface. Every module below this one is 
 
 from __future__ import annotations
 
+import functools
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from mlflow_export.api import download, export, list_exports, verify
     from mlflow_export.capturing.api import capture
     from mlflow_export.capturing.results import CaptureResult
@@ -63,7 +66,24 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version("mlflow-export")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return found if isinstance(found, type) else _public(found)
+
+
+@functools.cache
+def _public(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What every public function does around its work."""
+    from mlflow_export.system.outlets import redacting
+    from mlflow_export.system.platforms import require_posix
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        require_posix()
+        with redacting():
+            return function(*arguments, **keywords)
+
+    call.__module__ = __name__  # where pickle looks for it
+    return call
 
 
 def __dir__() -> list[str]:

@@ -5,9 +5,14 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+from mlflow_export.redaction import redact, redact_values
+
 
 class ExportError(Exception):
-    """The base of every error that mlflow-export raises."""
+    """The base of every error that mlflow-export raises. Its message holds no secret."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*redact_values(arguments))
 
 
 class UsageError(ExportError):
@@ -43,7 +48,7 @@ def suggest(given: str, known: Iterable[str]) -> str:
 
 def summarize(error: BaseException, limit: int = 600) -> str:
     """Return another library's error as one line, short enough for a message."""
-    text = " ".join(str(error).split())
+    text = " ".join(redact(str(error)).split())
     if len(text) > limit:
         text = text[:limit] + "..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -18,6 +18,7 @@ from typing import IO, Any, TextIO
 from mlflow_export.capturing.layout import Collected
 from mlflow_export.errors import ExportError
 from mlflow_export.records.outcome import collect
+from mlflow_export.system.outlets import underlying
 
 _PROGRAM = Path(__file__).parent / "inside" / "program.py"
 _GRACE_SECONDS = 2  # for a script's own clean-up after Ctrl-C
@@ -82,6 +83,7 @@ def _run(folder: Path) -> int:
 def _destination(stream: TextIO) -> Any:
     """Pass real streams on, so that the script sees a terminal. A notebook's need a pipe."""
     stream.flush()
+    stream = underlying(stream)
     return stream if stream in (sys.__stdout__, sys.__stderr__) else subprocess.PIPE
 
 

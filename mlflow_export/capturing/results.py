@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from mlflow_export.errors import NotVerifiedError
-from mlflow_export.records.manifest import Record
+from mlflow_export.records.manifest import Record, Shown
 from mlflow_export.records.results import ExportResult
 
 
@@ -14,15 +14,15 @@ class CaptureResult(Record):
     """What a script made. `result["model"]` is the `ExportResult` of the variable `model`."""
 
     run_id: str
-    error: str | None = None
+    error: Shown | None = None
     """The script's traceback; or what could not be registered or written."""
     models: dict[str, ExportResult] = {}
     arrays: tuple[str, ...] = ()
     """The keys of arrays.h5."""
     metrics: dict[str, float] = {}
-    skipped: dict[str, str] = {}
+    skipped: dict[str, Shown] = {}
     """The reason for each variable that is neither a captured model nor in arrays.h5."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Shown, ...] = ()
 
     @property
     def ok(self) -> bool:

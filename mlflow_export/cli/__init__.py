@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import gc
 import importlib
 import importlib.util
@@ -18,6 +19,8 @@ from typing import Any
 import click
 
 from mlflow_export.errors import ExportError, StoreError, UsageError, suggest, summarize
+from mlflow_export.system.outlets import redacting, redacting_streams
+from mlflow_export.system.platforms import require_posix
 from mlflow_export.system.telemetry import OPT_OUTS
 
 _COMMANDS = {
@@ -54,11 +57,29 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(
             f"{__name__}.{_COMMANDS[cmd_name]}"
         ).command
-        return command
+        return _only_on_posix(command)
+
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        with redacting_streams():  # click's own errors quote the arguments
+            return super().main(*arguments, **keywords)
 
     def invoke(self, ctx: click.Context) -> Any:
         with as_a_program():
             return super().invoke(ctx)
+
+
+@functools.cache
+def _only_on_posix(command: click.Command) -> click.Command:
+    """The group's own callback would run before the command's `--help`, which works anywhere."""
+    work = command.callback
+    assert work is not None
+
+    def callback(**parameters: Any) -> Any:
+        require_posix()
+        return work(**parameters)
+
+    command.callback = callback
+    return command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -82,7 +103,8 @@ def as_a_program() -> Iterator[None]:
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        yield
+        with redacting(), redacting_streams():
+            yield
     except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
         raise
     except KeyboardInterrupt:

@@ -19,6 +19,7 @@ from mlflow_export.errors import ExportError, UsageError, summarize
 from mlflow_export.hooks.job import Job, Outcome, Stop, run_job
 from mlflow_export.hooks.rules import Rule
 from mlflow_export.routes import Needs
+from mlflow_export.system.outlets import redacting
 from mlflow_export.system.scratch import scratch_folder
 from mlflow_export.system.telemetry import OPT_OUTS
 from mlflow_export.tracking.store import Store
@@ -115,7 +116,7 @@ def _on_node(job: Job, variables: Mapping[str, str], *samples: _Files | None) ->
     os.environ.update(variables)
     mlflow.set_tracking_uri(variables["MLFLOW_TRACKING_URI"])
     mlflow.set_registry_uri(variables["MLFLOW_REGISTRY_URI"])
-    with scratch_folder() as work:
+    with redacting(), scratch_folder() as work:
         rules = tuple(
             _with_samples(rule, files, work / str(index))
             for index, (rule, files) in enumerate(zip(job.rules, samples, strict=True))

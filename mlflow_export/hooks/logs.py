@@ -8,12 +8,13 @@ import re
 from typing import Any
 
 from mlflow_export.hooks.state import iso_time
+from mlflow_export.redaction import redact_values
 
 _log = logging.getLogger("mlflow_export.hooks")
 
 
 def event(name: str, message: str, level: int = logging.INFO, **fields: Any) -> None:
-    _log.log(level, "%s", message, extra={"fields": {"event": name} | fields})
+    _log.log(level, "%s", message, extra={"fields": {"event": name} | redact_values(fields)})
 
 
 def log_to_stderr(as_json: bool) -> None:

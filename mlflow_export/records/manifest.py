@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, PlainSerializer, ValidationError
 
 from mlflow_export.errors import UsageError, summarize
+from mlflow_export.redaction import redact, redact_values
 
 FORMAT_VERSION = 1
 CHECK_REVISION = 2
@@ -19,6 +20,9 @@ DYNAMIC = -1
 Precision = Literal["fp32", "fp16", "int8"]
 Status = Literal["verified", "mismatch", "unsupported", "failed"]
 Place = Literal["host", "host-twin", "qemu", "device"]
+# Redacted again when it is written, because `model_copy` does not validate.
+Shown = Annotated[str, AfterValidator(redact), PlainSerializer(redact)]
+"""Text for people, which holds no secret. Never what a model computes with."""
 
 
 class Record(BaseModel):
@@ -261,8 +265,8 @@ class Check(Record):
     batch_sizes: tuple[int, ...] = ()
     tolerance: Tolerance | None = None
     outputs: tuple[OutputCheck, ...] = ()
-    problem: str | None = None
-    warnings: tuple[str, ...] = ()
+    problem: Shown | None = None
+    warnings: tuple[Shown, ...] = ()
     runs: tuple[str, ...] = ()
     """Where several builds were run (one for each ABI, say): a line on each."""
     revision: int = 1
@@ -291,7 +295,7 @@ class LibrarySize(Record):
 class SourceInfo(Record):
     """The model that an export was made from."""
 
-    uri: str
+    uri: Shown
     flavor: str
     model_id: str | None = None
     run_id: str | None = None
@@ -309,7 +313,7 @@ class Manifest(Record):
     label: str
     key: str
     source: SourceInfo
-    options: dict[str, Any]
+    options: Annotated[dict[str, Any], PlainSerializer(redact_values)]
     converters: dict[str, str]
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
@@ -328,8 +332,8 @@ class Manifest(Record):
     guards: tuple[Guard, ...] = ()
     """Except in ONNX, a graph with guards has a last output `runtime.guards.GUARD_OUTPUT`."""
     libraries: tuple[LibrarySize, ...] = ()
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    notes: tuple[Shown, ...] = ()
+    warnings: tuple[Shown, ...] = ()
     check: Check | None = None
     files: dict[str, str] = {}
     """The SHA-256 of each file, by its path in the folder."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mlflow_export.errors import NotVerifiedError
-from mlflow_export.records.manifest import Check, LibrarySize, Record, SourceInfo, Status
+from mlflow_export.records.manifest import Check, LibrarySize, Record, Shown, SourceInfo, Status
 
 _PLOT_DATA = {"outputs": {"__all__": {"row_errors"}}}
 
@@ -18,12 +18,12 @@ class Export(Record):
     status: Status
     reused: bool = False
     model_uri: str | None = None
-    error: str | None = None
+    error: Shown | None = None
     check: Check | None = None
     libraries: tuple[LibrarySize, ...] = ()
     """Only for `android`."""
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    notes: tuple[Shown, ...] = ()
+    warnings: tuple[Shown, ...] = ()
     latency_ms: float | None = None
     """Only from `verify` on a device."""
 

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mlflow_export.records.results import Export
+from mlflow_export.redaction import redact
 from mlflow_export.report import units
 
 _STYLES = {"verified": "green", "reused": "green", "mismatch": "red", "failed": "red"}
@@ -20,7 +21,7 @@ _STYLES["unsupported"] = "yellow"
 
 def plain(text: str, style: str = "") -> Text:
     """Names come from users, so neither markup nor control characters in them take effect."""
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text), style=style)
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", redact(text)), style=style)
 
 
 def say(text: str, style: str = "") -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from mlflow_export.system.platforms import require_posix
 
 _PREFIX = ".mlflow-export-"
 _LOCK = "owner.lock"
@@ -19,6 +20,9 @@ _GRACE_SECONDS = 5  # between making a lock file and locking it
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """Yield a new private folder below `parent`, or the system's folder for temporary files."""
+    require_posix()
+    import fcntl  # late, so that the package can be imported on Windows
+
     parent = (parent or Path(tempfile.gettempdir())).absolute()
     for leftover in parent.glob(_PREFIX + "*"):
         _remove_if_abandoned(leftover)
@@ -34,6 +38,8 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 
 def _remove_if_abandoned(folder: Path) -> None:
+    import fcntl
+
     with contextlib.suppress(OSError):
         if folder.lstat().st_uid != os.getuid():
             return

@@ -18,6 +18,11 @@ def active_experiment_id() -> str | None:
     return found
 
 
+def print_no_links(client: Any) -> None:
+    """A client that ends a run prints a link to it, with any password of the tracking URI."""
+    client._tracking_client._log_url = lambda run_id: None
+
+
 def registry_store_builder(uri: str) -> Callable[..., Any]:
     # Not `get_store`: it holds a lock while it calls us, and shares its stores between callers.
     from mlflow.tracking._model_registry.utils import _get_store_registry

@@ -14,6 +14,7 @@ from mlflow.exceptions import MlflowException
 
 from mlflow_export.errors import ExportError, StoreError
 from mlflow_export.tracking import causes, private
+from mlflow_export.tracking.client import open_client
 
 OWN_EXPERIMENT = "mlflow-export"
 
@@ -27,7 +28,7 @@ class Store:
 
     @functools.cached_property
     def client(self) -> Any:
-        return mlflow.MlflowClient(self.tracking_uri, self.registry_uri)
+        return open_client(self.tracking_uri, self.registry_uri)
 
     def own_experiments(self) -> list[str]:
         """Where we write when not in the source's experiment: the caller's, and then ours."""

@@ -11,6 +11,10 @@ def test_the_active_experiment_is_read(monkeypatch):
     assert private.active_experiment_id() == "7"
 
 
+def test_a_client_prints_its_links_through_one_method():
+    assert callable(mlflow.MlflowClient("http://unused.invalid")._tracking_client._log_url)
+
+
 @pytest.mark.slow
 def test_the_server_and_the_client_both_have_builders_of_registry_stores():
     from mlflow.server import handlers

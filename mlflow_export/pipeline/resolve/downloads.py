@@ -16,6 +16,7 @@ import urllib3
 
 from mlflow_export.errors import UsageError
 from mlflow_export.records.manifest import Record
+from mlflow_export.redaction import redact
 from mlflow_export.system.hashes import file_hash
 from mlflow_export.system.scratch import scratch_folder
 
@@ -39,7 +40,7 @@ def cache_folder() -> Path:
 
 def shown(url: str) -> str:
     """A URL without its password and query, which may be secret."""
-    parts = urlsplit(url)
+    parts = urlsplit(redact(url))  # a password may hold what ends a host
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 

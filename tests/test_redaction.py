@@ -1,0 +1,148 @@
+import base64
+import html
+import json
+import logging
+import textwrap
+import traceback
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mlflow_export.errors import StoreError, summarize
+from mlflow_export.redaction import redact
+from mlflow_export.system.outlets import redacting
+
+S3 = "X-Amz-Credential={0}&X-Amz-Expires=60&X-Amz-Security-Token={0}&X-Amz-Signature={0}"
+
+
+@pytest.mark.parametrize(
+    ("form", "secret"),
+    [
+        ("request to http://{}@host:5000/api failed", "ann:hunter2"),
+        ("postgresql+psycopg2://{}@db/mlflow", "ann:p%40ss%2Fword"),
+        ("export+mysql://{}@db:3306/mlflow", "ann@server:p@ss:w/o#r?d"),
+        ("'sftp://{}@files.example/models' is gone", "ann:two words"),
+        ("http://{}@host/ was asked by ann@example.com", "ann:a@b c"),
+        ("https://{}@host/mlflow", "ghp_token"),
+        ("https://{}@host", "ghp_token:"),
+        ("http://{}@[::1]:5000", ":1234"),
+        ("http://{}@host", "ann:1234#5"),
+        ("http://{}... (cut short)", "ann:hunt"),
+        ("cut short: http://{}", "ann:hunt"),
+        ("http://{}@host:5000", "ann:hun-\n  ter2"),
+        ("/login?next=https%3A%2F%2F{}%40host", "ann%3Ahunter2"),
+        ("postgresql://db/mlflow?user=ann&password={}&sslmode=require", "hunter2"),
+        ("mssql://?odbc=UID=ann;PWD={};", "{hunter 2}"),
+        ("AccountName=a;AccountKey={};", "aGk+/=="),
+        (f"https://bucket.s3.amazonaws.com/m.onnx?{S3}", "ab%2F12"),
+        (f"Max retries exceeded with url: /m.onnx?{S3} (Caused by", "ab%2F12"),
+        ("/m?AWSAccessKeyId={0}&amp;Signature={0}&amp;Expires=1", "ab%3D"),
+        ("/m?X-Goog-Credential={0}&X-Goog-Signature={0}: 403", "ab12"),
+        ("https://a.blob.core.windows.net/c/m?sv=2024&sig={}.", "ab%2B"),
+        ("{{'Authorization': 'Basic {}', 'Accept': '*/*'}}", "YW5uOmh1bnRlcjI="),
+        ("Authorization: Bearer {}\nAccept: */*", "abc"),
+        ("Invalid header value b'Bearer {}\\n'", "eyJhbGciOi.eyJzdWIi.c2ln"),
+        ('{{"user": "ann", "password": "{}"}}', "two words"),
+        ("train.py --db-password {0} --token={0} --epochs 3", "hunter2"),
+    ],
+)
+def test_what_has_the_form_of_a_secret_is_hidden(form, secret):
+    assert redact(form.format(secret)) == form.format("***") == redact(form.format("***"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "models:/fraud@champion",
+        "Cannot reach http://host:5000 for models:/fraud@champion, ann@example.com",
+        "http://host:5000/#/models/fraud@champion and http://[::1]:80/a@b",
+        "Set it to http://HOST:PORT/webhook.",
+        "Cannot download http://host: ask ann@example.com",
+        "(http://host:5000), 'http://host:5000', http://host:5000...",
+        "s3://bucket/a:b@c sqlite:////tmp/a:b@c.db file:///C:/a@b",
+        "wasbs://container@account.blob.core.windows.net/m databricks://scope:prefix",
+        "postgresql://mlflow@db:5432/mlflow ssh://git@host:22",
+        "pad_token=[PAD], max_tokens=5, signature=None, key=3, token: 'a', password == given",
+        "/api/2.0/mlflow/runs/get?run_id=1&max_results=5",
+        "The bearer of a secret needs no authorization: ask.",
+    ],
+)
+def test_ordinary_text_is_left_alone(text, monkeypatch):
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", "postgresql://mlflow:mlflow@db/mlflow")
+    monkeypatch.setenv("PGPASSWORD", "champion")
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "max_tokens")
+    assert redact(text) == text
+
+
+def test_the_values_of_credential_variables_are_hidden_anywhere(monkeypatch):
+    long = "".join(f"{n}x" for n in range(400))
+    values = {"HF_TOKEN": "hf_abcdefgh12", "MLFLOW_TRACKING_PASSWORD": "swordfish"}
+    values |= {"MLFLOW_TRACKING_TOKEN": long, "AWS_SECRET_ACCESS_KEY": "wJalr/K7+bPxRf"}
+    for name, value in (values | {"MLFLOW_TRACKING_USERNAME": "ann"}).items():
+        monkeypatch.setenv(name, value)
+    for value in (*values.values(), base64.b64encode(b"ann:swordfish").decode()):
+        assert redact(f"Refused ({value}).") == "Refused (***)."
+    assert redact("Refused hf_abcdefg...") == "Refused ***..."
+
+
+def test_the_parts_that_a_parser_takes_for_host_or_port_are_hidden(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql://ann:hunter2/x@yz@db/mlflow")
+    assert redact("no host \"yz@db\", no port 'hunter2'") == "no host \"***@db\", no port '***'"
+
+
+_SIGNS = st.lists(st.text("@:/#? %&\"'\\<é=+.1", max_size=2), min_size=4, max_size=4)
+_WAYS = (str, repr, json.dumps, html.escape, lambda text: textwrap.fill(text, 30))
+
+
+@settings(max_examples=150)
+@given(_SIGNS, st.sampled_from(["https", "postgresql"]), st.booleans(), st.sampled_from(_WAYS))
+def test_no_part_of_the_stores_password_is_left(signs, scheme, encoded, written):
+    password = "{}QZ{}XJ{}KW{}".format(*signs)
+    uri = f"{scheme}://ann:{quote(password, safe='') if encoded else password}@host:5000"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", uri)
+        clean = redact(written(f"No answer from {uri}/api for models:/fraud@champion"))
+        assert not set("QZXJKW") & set(clean)
+        assert "***@host:5000/apiformodels:/fraud@champion" in "".join(clean.split())
+        assert redact(clean) == clean
+
+
+_PIECES = ["http://", "a", ":", "@", "/", " ", '"', "'", "\\", "\n", "?sig=", "password=", "é"]
+_TEXTS = st.lists(st.sampled_from([*_PIECES, "Authorization: Basic "]), max_size=12).map("".join)
+
+
+@settings(max_examples=300)
+@given(st.lists(_TEXTS, max_size=3))
+def test_json_stays_valid(texts):
+    assert len(json.loads(redact(json.dumps(texts, indent=2)))) == len(texts)
+
+
+@pytest.mark.parametrize("piece", ["a", "://", "://a:", "@", "?a", "pwd={", " ", "%3A%2F%2F", "--"])
+def test_a_long_text_of_near_misses_ends(piece, monkeypatch):
+    """In quadratic time, each would take many minutes."""
+    monkeypatch.setenv("HF_TOKEN", "aaaaaaa-b")
+    assert redact("http://a:" + piece * (200_000 // len(piece)) + " end").startswith("http://")
+
+
+def test_a_message_is_redacted_before_it_is_cut():
+    assert summarize(OSError("see https://ghp_token@host"), 16) == "OSError: see https://***@..."
+
+
+def test_a_traceback_and_other_libraries_logs_hold_no_secret(caplog):
+    uri = "http://ann:" + "hunter2@host"
+    with pytest.raises(StoreError) as raised, redacting():
+        try:
+            try:
+                raise FileNotFoundError(2, "No file", uri)
+            except OSError:
+                logging.getLogger("urllib3.pool").warning("Retrying %s", uri, exc_info=True)
+                raise KeyError("harmless")  # noqa: B904
+        except KeyError as error:
+            raise StoreError(f"Cannot reach {uri}") from error
+    printed = "".join(traceback.format_exception(raised.value))
+    assert "FileNotFoundError: [Errno 2] No file: 'http://***@host'" in printed
+    assert isinstance(raised.value.__cause__, KeyError)
+    assert "Retrying http://***@host" in caplog.text
+    assert "hunter2" not in printed + caplog.text
