@@ -15,6 +15,7 @@ from mlflow.entities import LoggedModelOutput, Metric
 from mlflow.exceptions import MlflowException
 
 from mlflow_export.errors import ExportError, summarize
+from mlflow_export.tracking.heartbeat import Heartbeat, beat
 from mlflow_export.tracking.store import Store, if_visible, is_refusal, store_errors
 
 
@@ -24,25 +25,26 @@ class CaptureRun:
     status = "FINISHED"
 
     def __init__(self, store: Store, script: str, run_id: str | None) -> None:
-        self._adopted = run_id is not None
         with store_errors("start the run"):
             self._client = client = store.client
             if run_id is None:
                 tags = {"mlflow.source.name": script, "mlflow.source.type": "LOCAL"}
                 name = f"capture-{Path(script).stem}"
-                create = functools.partial(client.create_run, run_name=name, tags=tags)
+                create = functools.partial(client.create_run, run_name=name, tags=tags | beat())
                 run = store.create_in(self._named_experiment(), create)
             else:
                 run = client.get_run(run_id)
         self.id: str = run.info.run_id
         self._experiment_id = run.info.experiment_id
+        self._heartbeat = Heartbeat(client, self.id) if run_id is None else None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
-        if self._adopted:
+        if self._heartbeat is None:
             return
+        self._heartbeat.stop()
         if error is not None:
             self.status = "FAILED" if isinstance(error, Exception) else "KILLED"
         expected = (ExportError,) if error else ()  # the first error is the one to report

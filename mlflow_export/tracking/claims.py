@@ -15,15 +15,15 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, Self
 
-import psutil
 from mlflow.exceptions import MlflowException
 from pydantic import ValidationError
 
 from mlflow_export.errors import ExportError, StoreError
 from mlflow_export.records.manifest import Record
+from mlflow_export.system.presence import has_ended
+from mlflow_export.system.presence import this_place as _place
 from mlflow_export.tracking.claims_ledger import EXPERIMENT, page_for
 from mlflow_export.tracking.store import Store, store_errors
 
@@ -52,14 +52,9 @@ class _Holder(Record):
 
     def is_known_dead(self) -> bool:
         """A watcher that was restarted on the same machine need not wait for its own lease."""
-        if self.place is None or self.place != _place():
-            return False
-        if self.pid == os.getpid():
+        if self.place is not None and (self.place, self.pid) == (_place(), os.getpid()):
             return self.token not in _held_here
-        try:
-            return bool(psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE)
-        except psutil.Error as error:
-            return isinstance(error, psutil.NoSuchProcess)
+        return has_ended(self.place, self.pid)
 
 
 class Claim:
@@ -154,13 +149,3 @@ def _is_alive(run: Any, name: str) -> bool:
     except (ValidationError, ValueError):
         return False
     return abs(time.time() - seen) < LEASE_SECONDS and not holder.is_known_dead()
-
-
-def _place() -> str | None:
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        namespace = Path("/proc/self/ns/pid").readlink()
-    except OSError:
-        return None
-    place = f"{socket.gethostname()} {boot} {namespace} {os.getuid()}"
-    return hashlib.sha256(place.encode()).hexdigest()[:16]

@@ -10,6 +10,7 @@ from typing import Any
 from mlflow.entities import LoggedModelInput, Metric
 
 from mlflow_export.tracking import tags
+from mlflow_export.tracking.heartbeat import beat
 from mlflow_export.tracking.resolve import Source
 from mlflow_export.tracking.store import Store, store_errors
 
@@ -33,7 +34,7 @@ def log_measurement(
     create = functools.partial(
         client.create_run,
         run_name=f"bench-{source.name[:160]}-{label}",
-        tags={tags.BENCH: label},
+        tags={tags.BENCH: label} | beat(),
     )
     with store_errors("log the figures"):
         run_id: str = store.create_in(source.experiment_id, create).info.run_id

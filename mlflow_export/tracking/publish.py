@@ -16,10 +16,12 @@ from mlflow.entities import LoggedModelInput, LoggedModelOutput
 from mlflow_export.errors import summarize
 from mlflow_export.records.manifest import Check, Manifest
 from mlflow_export.tracking import tags
+from mlflow_export.tracking.heartbeat import Heartbeat, beat
 from mlflow_export.tracking.lookup import FLAVOR_PARAM, Published
 from mlflow_export.tracking.measurements import log_metrics
 from mlflow_export.tracking.resolve import Source, plain_artifacts, run_of
 from mlflow_export.tracking.store import Store, if_visible, store_errors
+from mlflow_export.tracking.succession import record_takeover
 
 _MAX_TAG_LENGTH = 5000
 _MAX_NAME_LENGTH = 160
@@ -38,12 +40,14 @@ class ExportRun:
                     self._client.create_run,
                     start_time=int(started * 1000),
                     run_name=f"export-{_model_name(source.name)}",
+                    tags={tags.SOURCE: source.uri} | beat(),
                 )
                 run = store.create_in(source.experiment_id, create)
             else:
                 run = self._client.get_run(run_id)
+                self._client.set_tag(run_id, tags.SOURCE, source.uri, synchronous=True)
             self.id: str = run.info.run_id
-            self._client.set_tag(self.id, tags.SOURCE, source.uri, synchronous=True)
+            self._heartbeat = Heartbeat(self._client, self.id, self._adopted)
             if source.model is not None:
                 # It takes the right to edit the source; the tag above links the two without that.
                 inputs = [LoggedModelInput(source.model.model_id)]
@@ -94,6 +98,7 @@ class ExportRun:
             self._client.log_artifacts(self.id, str(folder), artifact_path)
 
     def end(self, status: str) -> None:
+        self._heartbeat.stop()
         if not self._adopted:
             with store_errors("end the export run"):
                 self._client.set_terminated(self.id, status)
@@ -139,6 +144,7 @@ def point_to(store: Store, source: Source, export: Published) -> list[str]:
         writes[f"the run {source.run.info.run_id}"] = functools.partial(
             client.set_tag, source.run.info.run_id, name, export.uri, synchronous=True
         )
+    record_takeover(store, source, export)
     warnings = []
     for holder, write in writes.items():
         try:
