@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mlflow_export.records.manifest import Check
     from mlflow_export.records.results import Export, ExportResult
     from mlflow_export.tools.bench import Measurement, bench
+    from mlflow_export.tools.prune import PruneResult, prune
 
 # Imported on first use, so that `--help` and the registry plugin do not pay for MLflow.
 _HOMES = {
@@ -30,6 +31,7 @@ _HOMES = {
     "ExportResult": "records.results",
     "Measurement": "tools.bench",
     "NotVerifiedError": "errors",
+    "PruneResult": "tools.prune",
     "StoreError": "errors",
     "UsageError": "errors",
     "bench": "tools.bench",
@@ -37,6 +39,7 @@ _HOMES = {
     "download": "api",
     "export": "api",
     "list_exports": "api",
+    "prune": "tools.prune",
     "reconcile": "hooks.api",
     "verify": "api",
 }
@@ -49,6 +52,7 @@ __all__ = [
     "ExportResult",
     "Measurement",
     "NotVerifiedError",
+    "PruneResult",
     "StoreError",
     "UsageError",
     "bench",
@@ -56,6 +60,7 @@ __all__ = [
     "download",
     "export",
     "list_exports",
+    "prune",
     "reconcile",
     "verify",
 ]

@@ -9,10 +9,11 @@ FUNCTIONS = {
     "download": "model target output_dir",
     "export": "model to samples normalization labels options output_dir force publish",
     "list_exports": "model",
+    "prune": "pattern older_than yes",
     "reconcile": "rules jobs ray recheck",
     "verify": "export device samples",
 }
-RESULTS = {"CaptureResult", "Check", "Export", "ExportResult", "Measurement"}
+RESULTS = {"CaptureResult", "Check", "Export", "ExportResult", "Measurement", "PruneResult"}
 ERRORS = {"ExportError", "NotVerifiedError", "StoreError", "UsageError"}
 
 

@@ -33,6 +33,7 @@ _COMMANDS = {
     "capture": "capture",
     "watch": "watch",
     "register-webhook": "register_webhook",
+    "prune": "prune",
     "doctor": "doctor",
 }
 _QUIET = {

@@ -45,6 +45,13 @@ def run(entry: str, arguments: list[str]) -> None:
         elif entry == "verify":
             samples = ["--samples", files["samples"]] if files["samples"] else []
             main(["verify", *samples, "--", parameters["export"]])
+        elif entry == "prune":
+            flags = [
+                "--older-than",
+                parameters["older_than"],
+                *["--yes"] * _flag(parameters, "yes"),
+            ]
+            main(["prune", *flags, "--", *filter(None, [parameters["pattern"]])])
         else:
             recheck = ["--recheck"] if _flag(parameters, "recheck") else []
             main(["watch", "--once", *recheck, "--rules", files["rules"] or ""])

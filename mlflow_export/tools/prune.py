@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 from mlflow.exceptions import MlflowException
 
 from mlflow_export.errors import UsageError, suggest, summarize
-from mlflow_export.records.manifest import Record
+from mlflow_export.records.manifest import Record, Shown
 from mlflow_export.tracking import leftovers, removal, succession, tags
 from mlflow_export.tracking.inventory import (
     Inventory,
@@ -50,7 +50,7 @@ class PruneItem(Record):
 
     kind: Literal["export", "upload", "run"]
     uri: str
-    source: str | None = None
+    source: Shown | None = None
     label: str | None = None
     action: Literal["delete", "close", "keep"] = "keep"
     reason: str = ""
@@ -58,7 +58,7 @@ class PruneItem(Record):
     size_bytes: int | None = None
     """Of an export to delete, if the artifact store tells."""
     done: bool = False
-    error: str | None = None
+    error: Shown | None = None
     """Why the store refused the action."""
 
 

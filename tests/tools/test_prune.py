@@ -11,9 +11,9 @@ from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import PERMISSION_DENIED
 
 import mlflow_export
-from mlflow_export import UsageError
+from mlflow_export import UsageError, prune
 from mlflow_export.cli.prune import command
-from mlflow_export.tools.prune import Survey, prune
+from mlflow_export.tools.prune import Survey
 from mlflow_export.tracking import heartbeat, tags
 from mlflow_export.tracking.capture_run import CaptureRun
 from mlflow_export.tracking.lookup import Published
