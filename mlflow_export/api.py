@@ -11,7 +11,7 @@ from typing import Any
 
 from mlflow_export.errors import UsageError, suggest
 from mlflow_export.jobs.source_options import SourceOptions
-from mlflow_export.pipeline import delivery
+from mlflow_export.pipeline import delivery, intact
 from mlflow_export.pipeline.request import make_request
 from mlflow_export.pipeline.resolve.model import find_source
 from mlflow_export.pipeline.run import run_pipeline
@@ -72,9 +72,10 @@ def export(
 
 
 def list_exports(model: PathLike) -> list[Export]:
-    """Return the published exports of `model`, newest first."""
+    """Return the published exports of `model`, newest first. One that is lost is `failed`."""
     store = Store()
-    return [found.entry() for found in lookup.find_all(store, _find(store, model))]
+    published = lookup.find_all(store, _find(store, model))
+    return [intact.entry_as_it_stands(store, found) for found in published]
 
 
 def download(model: PathLike, target: str, output_dir: PathLike) -> Path:
@@ -85,6 +86,7 @@ def download(model: PathLike, target: str, output_dir: PathLike) -> Path:
         labels = {found.label for found in lookup.find_all(store, source)}
         hint = suggest(target, labels) if labels else "Make one with `mlflow-export convert`."
         raise UsageError(f"{source.uri} has no export '{target}'. {hint}")
+    found = intact.whole_instead(store, source, found)
     if found.is_older:
         _log.warning(
             "%s passed only revision %d of the check. To recheck it, repeat the `convert` call "

@@ -19,6 +19,9 @@ def command(model: str, as_json: bool) -> None:
         print_json([export.to_dict() for export in exports])
     elif exports:
         terminal.print_exports(exports, with_revision=True)
+        for export in exports:
+            if export.error:
+                terminal.say(export.error)
         if any(export.check and export.check.revision < CHECK_REVISION for export in exports):
             terminal.say(
                 f"The check is now at revision {CHECK_REVISION}. To recheck an older export, "

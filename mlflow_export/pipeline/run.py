@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from mlflow_export.pipeline.builds import Progress, convert_and_check, record_source
+from mlflow_export.pipeline.intact import find_earlier
 from mlflow_export.pipeline.publish import Publication
-from mlflow_export.pipeline.recheck import FAILED_STAGE, Earlier, recheck
+from mlflow_export.pipeline.recheck import FAILED_STAGE, recheck
 from mlflow_export.pipeline.request import Request
 from mlflow_export.pipeline.resolve.model import find_source
 from mlflow_export.processes import Crew
 from mlflow_export.records.results import ExportResult
-from mlflow_export.tracking.lookup import find_by_key
 from mlflow_export.tracking.publish import log_source
 from mlflow_export.tracking.resolve import Source, downloaded
 from mlflow_export.tracking.store import Store
@@ -47,11 +47,11 @@ def run_pipeline(
         pending, earlier = [], {}
         for target in request.targets:
             key = request.key(source.identity, target)
-            standing, failed = find_by_key(store, source, target.label, key)
-            earlier[target.label] = Earlier([] if force else standing, failed)
-            if failed:
+            earlier[target.label] = find_earlier(store, source, target.label, key, force)
+            if earlier[target.label].failed:
                 progress(target.label, FAILED_STAGE)
-            if not force and standing and (reuse_older or not standing[0].is_older):
+            standing = earlier[target.label].standing
+            if standing and (reuse_older or not standing[0].is_older):
                 source = replace(source, flavor=source.flavor or standing[0].source_flavor)
                 publication.reuse(source, standing[0], earlier[target.label])
             else:

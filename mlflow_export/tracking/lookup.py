@@ -88,17 +88,17 @@ class Published:
 
 
 def find_by_key(
-    store: Store, source: Source, label: str, key: str
+    store: Store, source: Source, label: str, key: str, thorough: bool = False
 ) -> tuple[list[Published], list[Published]]:
     """The exports with this key: those that stand, and those that are yet to be withdrawn.
 
     Of those that stand, one that needs no recheck is first, then the one that the source points
-    to, then the newest.
+    to, then the newest. Unless `thorough`, an export that the source points to ends the search.
     """
     with store_errors(f"look up the exports of {source.uri}"):
         models = [m for m in _pointed_to(store, source, label) if m.tags.get(tags.KEY) == key]
         pointed = [Published(model) for model in models]
-        if not pointed or any(f.is_older or f.failure or f.replaces for f in pointed):
+        if thorough or not pointed or any(f.is_older or f.failure or f.replaces for f in pointed):
             models += _search(store, source, tags.KEY, key)
     standing, failed = _sort_out(models)
     return sorted(standing, key=lambda found: found.is_older), failed
