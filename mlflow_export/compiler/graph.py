@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.lowering import forest_operator
+from mlflow_export.records.causes import Cause, Obstructed
 from mlflow_export.records.manifest import TensorSpec
 
 BEST, POSITIONS, REQUIRE = "Best", "Positions", "Require"
@@ -184,10 +185,11 @@ def renamed(proto: onnx.NodeProto, inputs: Sequence[str], outputs: Sequence[str]
 
 
 def unsupported(proto: onnx.NodeProto, reason: str) -> UnsupportedError:
-    where = f" (node '{proto.name}')" if proto.name else ""
-    return UnsupportedError(
-        f"Cannot compile the operator {proto.op_type}{where}: {reason}. "
-        "Use --to onnx, or move that step out of the model."
+    what, where = f"Cannot compile the operator {proto.op_type}", f"node '{proto.name}'"
+    advice = "Use --to onnx, or move that step out of the model."
+    return Obstructed(
+        f"{what}{f' ({where})' if proto.name else ''}: {reason}. {advice}",
+        [Cause("operator", f"{what}: {reason}", advice, where if proto.name else "")],
     )
 
 

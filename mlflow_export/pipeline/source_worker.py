@@ -13,6 +13,7 @@ from mlflow_export.jobs.record import SourceJob
 from mlflow_export.processes import Crew
 from mlflow_export.processes.logged_requirements import Logged, differences, read_logged
 from mlflow_export.processes.model_environment import plan_environment
+from mlflow_export.records.causes import append_line
 from mlflow_export.records.manifest import Record
 from mlflow_export.routes import source_route
 
@@ -37,9 +38,9 @@ def run_source_worker(step: str, job: SourceJob, result_type: type[_Result], cre
         return worker.run(job.model_copy(update={"caution": caution}), result_type)
     except ExportError as error:
         # A wrong call is no fault of a package that is not the model's framework.
-        if (note := caution if isinstance(error, UsageError) else on_failure) is None:
-            raise
-        raise type(error)(f"{error}\n{note}") from error
+        if (note := caution if isinstance(error, UsageError) else on_failure) is not None:
+            append_line(error, note)
+        raise
 
 
 def _caution(found: list[str]) -> str | None:

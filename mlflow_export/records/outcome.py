@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mlflow_export.errors import ExportError, MismatchError, UnsupportedError, UsageError, summarize
+from mlflow_export.records.causes import Cause, Obstructed
 from mlflow_export.records.manifest import Record, Status
 
 _Result = TypeVar("_Result", bound=Record)
@@ -25,7 +26,8 @@ def attempt(step: Callable[[], _Result], path: Path) -> _Result | None:
         traceback.print_exc()
         kind = next((name for name, cls in _KINDS.items() if isinstance(error, cls)), None)
         message = str(error) if isinstance(error, ExportError) else summarize(error)
-        text = json.dumps({"kind": kind, "error": message})
+        causes = error.causes if isinstance(error, Obstructed) else ()
+        text = json.dumps({"kind": kind, "error": message, "causes": causes})
     draft = path.with_suffix(".draft")
     draft.write_text(text, "utf-8")
     draft.replace(path)
@@ -35,6 +37,8 @@ def attempt(step: Callable[[], _Result], path: Path) -> _Result | None:
 def collect(path: Path, result_type: type[_Result]) -> _Result:
     """Return the result that `attempt` wrote, or raise its error."""
     content = json.loads(path.read_text("utf-8"))
+    if content.get("causes"):
+        raise Obstructed(content["error"], (Cause(*fields) for fields in content["causes"]))
     if "error" in content:
         raise _KINDS.get(content["kind"], ExportError)(content["error"])
     return result_type.model_validate(content["result"])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FrameType
 
-from mlflow_export.errors import UnsupportedError
+from mlflow_export.records.causes import Cause, Obstructed
 
 FOLLOWED: dict[int, CodeType] = {}
 """The code objects that are being followed, by id."""
@@ -41,18 +41,20 @@ class OtherRows(Blocked):
         super().__init__(f"{operation} depends on the other rows of the batch", advice)
 
 
-class Refusal(UnsupportedError):
+class Refusal(Obstructed):
     def __init__(self, blockers: Iterable[Blocker], home: Path | None = None) -> None:
         """`home` is the model's folder, whose files are named from there."""
         self.blockers = frozenset(blockers)
         count = len(self.blockers)
         places = "one place" if count == 1 else f"{count} places"
         lines = [f"The model's Python code cannot be converted in {places}:"]
+        causes = []
         for blocker in sorted(self.blockers):
             file = blocker.file.removeprefix(f"{home}/")
             where = f"{file}, line {blocker.line}" if blocker.line else file
             lines += [f"{where}: {blocker.what}.", f"    {blocker.advice}"]
-        super().__init__("\n".join(lines))
+            causes.append(Cause("code", blocker.what, blocker.advice, where))
+        super().__init__("\n".join(lines), causes)
 
 
 def followed_frames() -> list[FrameType]:

@@ -170,6 +170,20 @@ def test_an_operator_without_a_kernel_is_refused_by_name():
         net.operations()
 
 
+def test_every_operator_without_a_kernel_is_named_once():
+    net = Net()
+    x = net.input(2, 3, 3)
+    for _ in range(2):
+        net.out("Relu", net.op("Det", x))
+    net.out("MaxRoiPool", net.input(1, 1, 4, 4), net.input(1, 5), pooled_shape=[2, 2])
+    with pytest.raises(UnsupportedError) as raised:
+        net.operations()
+    assert [cause.what for cause in raised.value.causes] == [
+        f"Cannot compile the operator {op}: there is no kernel for it"
+        for op in ("Det", "MaxRoiPool")
+    ]
+
+
 def test_an_input_without_a_fixed_shape_is_refused(tmp_path):
     onnx.save(parsed("g (float[N] x) => (float[N] y) { y = Neg(x) }"), tmp_path / "model.onnx")
     with pytest.raises(UsageError, match="'x' has no fixed shape"):

@@ -11,7 +11,6 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
-from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.builder import LOWEST_OPSET, ML_DOMAIN, PRODUCER, Builder, Tensor
 from mlflow_export.graphs.onnx.files import save_working
@@ -33,6 +32,7 @@ from mlflow_export.graphs.onnx.lowering.reductions import (
 from mlflow_export.graphs.onnx.recipes import recipe_nodes
 from mlflow_export.graphs.onnx.text.flow import keys_of
 from mlflow_export.graphs.onnx.text.inputs import described_inputs, graph_inputs
+from mlflow_export.records.causes import Cause, Obstructed
 from mlflow_export.records.manifest import GraphInput, Guard, TensorSpec
 
 
@@ -104,11 +104,7 @@ def to_tensor_graph(
         prepare_for_32_bits(model.graph)
     found = guards.as_output(model.graph)
     RemoveUnusedNodesPass()(model)
-    if left := next(filter(_is_classical, model.graph.all_nodes()), None):
-        raise UnsupportedError(
-            f"The operator {left.op_type} (node '{left.name}') has no form in tensor operators.\n"
-            "Use --to onnx."
-        )
+    _require_tensor_operators(model.graph)
     if classical and not float64:
         squeeze_after_reducing(model.graph)
         narrow_to_float32(model, keep_interface=True)
@@ -161,6 +157,18 @@ def _with_lowest_opset(model: ir.Model) -> ir.Model:
     model.ir_version = max(model.ir_version, 7)  # before 4, each weight had to be an input
     model.graph.sort()
     return model
+
+
+def _require_tensor_operators(graph: ir.Graph) -> None:
+    if left := {n.op_type: f"node '{n.name}'" for n in graph.all_nodes() if _is_classical(n)}:
+        lacks, advice = "has no form in tensor operators", "Use --to onnx."
+        raise Obstructed(
+            "".join(f"The operator {op} ({at}) {lacks}.\n" for op, at in left.items()) + advice,
+            (
+                Cause("operator", f"The operator {op} {lacks}", advice, at)
+                for op, at in left.items()
+            ),
+        )
 
 
 def _is_classical(node: ir.Node) -> bool:

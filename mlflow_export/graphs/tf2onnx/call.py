@@ -16,6 +16,7 @@ from mlflow_export.graphs.tf2onnx.corrections import CORRECTIONS, FOR_TFLITE
 from mlflow_export.graphs.tf2onnx.loops import tidy_loops
 from mlflow_export.graphs.tf2onnx.missing_operators import lower_leftovers
 from mlflow_export.graphs.tf2onnx.private import NEWEST_OPSET, translate
+from mlflow_export.records.causes import Cause, Obstructed
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 
 
@@ -40,8 +41,10 @@ def run_tf2onnx(graph: Any, opset: int | None, **arguments: Any) -> ir.Model:
     }
     if unknown:
         listed = ", ".join(f"{kind} (node '{name}')" for kind, name in sorted(unknown.items()))
-        raise UnsupportedError(
-            f"ONNX opset {opset} has no operator for {listed}.\n{_advice(opset)}"
+        lacks, advice = f"ONNX opset {opset} has no operator for", _advice(opset)
+        raise Obstructed(
+            f"{lacks} {listed}.\n{advice}",
+            (Cause("operator", f"{lacks} {k}", advice, f"node '{n}'") for k, n in unknown.items()),
         )
     RemoveUnusedNodesPass()(model)
     RemoveUnusedOpsetsPass()(model)

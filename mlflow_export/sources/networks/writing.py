@@ -16,6 +16,7 @@ from mlflow_export.graphs.onnx import guards
 from mlflow_export.graphs.onnx.builder import Builder, Tensor, constant_of
 from mlflow_export.graphs.onnx.interface import fed_by_inputs, with_opset
 from mlflow_export.graphs.onnx.splicing import NETWORK, splice
+from mlflow_export.records.causes import causes_of
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.sources.networks.independence import mixing_step
 from mlflow_export.sources.networks.steps import Framework, Program, Step
@@ -113,10 +114,11 @@ def _converted(program: Program, opset: int) -> Any:
         model = program.framework.to_onnx(program, inputs, outputs, trace, opset)
         return ir.to_proto(with_opset(InlinePass()(model).model, opset))
     except UnsupportedError as error:
-        what, _, advice = str(error).partition("\n")
         place = next((s for s in program.steps if s.is_network), program.outputs[0]).place
-        advice = advice.partition("; --set")[0].rstrip(".") + "."
-        raise Refusal([replace(place, what=what.rstrip("."), advice=advice)]) from error
+        raise Refusal(
+            replace(place, what=what, advice=advice.partition("; --set")[0].rstrip(".") + ".")
+            for _, what, advice, _ in causes_of(error)
+        ) from error
 
 
 def _spliced(

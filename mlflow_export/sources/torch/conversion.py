@@ -15,6 +15,7 @@ import torch
 
 from mlflow_export.errors import UnsupportedError, summarize
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET, rename_interface
+from mlflow_export.records.causes import lacking, together
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.sources.contract import SizeBound, SizeTest
@@ -101,7 +102,8 @@ class Conversion:
                 continue
             rename_interface(model, [s.name for s in inputs], [s.name for s in outputs])
             return model
-        raise _refusal(errors) from errors[0]
+        program = self.program or self._strict_program
+        raise _refusal(errors, _untranslated(program, opset or DEFAULT_OPSET)) from errors[0]
 
     def strategies(
         self, inputs: tuple[TensorSpec, ...], trace: Tensors, opset: int, scratch: Path
@@ -214,19 +216,39 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _refusal(errors: Sequence[Exception]) -> UnsupportedError:
-    """The most telling of the strategies' errors. The log has them all."""
+def _untranslated(program: torch.export.ExportedProgram | None, opset: int) -> list[str]:
+    """The exporter stops at the first such operator."""
+    if program is None:
+        return []
+    try:
+        with recurrent.shapes_without_unrolling():
+            plain, table = idioms.in_plain_operators(program), translations.table(program)
+            return private.untranslated_operators(plain, table, max(opset, DEFAULT_OPSET))
+    except Exception as error:  # it is refused for something else, which the message names
+        print(f"The operators without a translation cannot be listed: {summarize(error)}")
+        return []
+
+
+def _refusal(errors: Sequence[Exception], untranslated: Sequence[str]) -> UnsupportedError:
+    """The most telling of the strategies' errors, and every operator. The log has them all."""
     causes = [cause for error in errors for cause in _causes(error)]
-    if ours := [cause for cause in causes if isinstance(cause, UnsupportedError)]:
-        return UnsupportedError(str(ours[0]))
-    for cause in causes:
-        if found := _OPERATOR_IN_MESSAGE.search(str(cause)):
-            operator = next(filter(None, found.groups())).replace(".", "::", 1)
-            return UnsupportedError(
-                f"The model uses the operator {operator}, which has no translation to ONNX.\n"
+    refusals = [cause for cause in causes if isinstance(cause, UnsupportedError)][:1]
+    matches = filter(None, (_OPERATOR_IN_MESSAGE.search(str(cause)) for cause in causes))
+    named = [] if refusals else [next(filter(None, found.groups())) for found in matches][:1]
+    if operators := [name.replace(".", "::", 1) for name in (*named, *untranslated)]:
+        refusals.append(
+            lacking(
+                "operator",
+                (
+                    f"The model uses the operator {name}, which has no translation to ONNX"
+                    for name in operators
+                ),
                 "Compute that step with other operators, or outside the model; "
-                "--set source.submodule=NAME exports a part of it."
+                "--set source.submodule=NAME exports a part of it.",
             )
+        )
+    if refusals:
+        return together(refusals)
     return UnsupportedError(
         f"torch cannot capture the model as a graph: {summarize(list(_causes(errors[0]))[-1], 400)}"
         "\nChange the model until torch.export.export accepts it; the log has the whole error."

@@ -148,3 +148,23 @@ def module_of_method(method: Any) -> torch.nn.Module:
 
     module: torch.nn.Module = wrap_cpp_module(method.owner)
     return module
+
+
+def untranslated_operators(
+    program: torch.export.ExportedProgram, translations: dict[Any, Any], opset: int
+) -> list[str]:
+    """Those, such as `aten.erfinv`, that the exporter is left with and has no function for."""
+    from torch.onnx._internal.exporter import _core, _dispatching, _registration
+
+    registry = _registration.ONNXRegistry.from_torchlib(opset_version=opset)
+    for operator, function in translations.items():
+        registry.register_op(operator, function, is_complex=False)
+    decomposed = _core._prepare_exported_program_for_export(program, registry=registry)
+    return [
+        str(node.target.overloadpacket)
+        for module in decomposed.graph_module.modules()
+        if isinstance(module, torch.fx.GraphModule)
+        for node in module.graph.nodes
+        if isinstance(node.target, torch._ops.OpOverload)
+        and _dispatching.dispatch(node, registry)[0] is None
+    ]

@@ -21,6 +21,7 @@ from mlflow_export.graphs.onnx.lowering.narrowing import narrow_to_float32
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.normalization.model_info import model_info
 from mlflow_export.precision.half import write_half
+from mlflow_export.records.causes import Cause, Obstructed
 from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.runtime.guards import GUARD_OUTPUT
 from mlflow_export.runtime.openvino_config import CONFIG
@@ -98,17 +99,24 @@ def _read(path: Path, ends: _Ends) -> openvino.Model:
     try:
         model = openvino.Core().read_model(path)
     except Exception as error:
-        raise UnsupportedError(f"{_explain(error)}\nUse --to onnx.") from error
+        raise _refusal(error) from error
     repair(model)
     return _with_interface(model, ends.columns, ends.outputs)
 
 
-def _explain(error: Exception) -> str:
-    if missing := _MISSING_OPERATORS.search(str(error)):
-        return f"OpenVINO has no operator for {missing[1].strip()}."
-    if failed := _FAILED_OPERATORS.search(str(error)):
-        return f"OpenVINO cannot convert this use of {failed[1].strip()} ({summarize(error)})."
-    return f"OpenVINO cannot read the graph: {summarize(error)}"
+def _refusal(error: Exception) -> UnsupportedError:
+    advice, lines, causes = "Use --to onnx.", [], []
+    for pattern, sentence in (
+        (_MISSING_OPERATORS, "OpenVINO has no operator for"),
+        (_FAILED_OPERATORS, "OpenVINO cannot convert this use of"),
+    ):
+        if names := ", ".join(dict.fromkeys(map(str.strip, pattern.findall(str(error))))):
+            detail = f" ({summarize(error)})" if pattern is _FAILED_OPERATORS else ""
+            lines.append(f"{sentence} {names}{detail}.")
+            causes += [Cause("operator", f"{sentence} {n}", advice) for n in names.split(", ")]
+    if not causes:
+        return UnsupportedError(f"OpenVINO cannot read the graph: {summarize(error)}\n{advice}")
+    return Obstructed("\n".join((*lines, advice)), causes)
 
 
 def _with_interface(

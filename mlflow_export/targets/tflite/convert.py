@@ -15,6 +15,7 @@ from mlflow_export.graphs.tensorflow.rewriting import rewritten
 from mlflow_export.graphs.tensorflow.stand_ins import with_stand_ins
 from mlflow_export.jobs.convert import Converted, ConvertJob
 from mlflow_export.precision.search import lower_precision
+from mlflow_export.records.causes import Cause, Obstructed
 from mlflow_export.runtime.tflite_runner import TfLiteRunner
 from mlflow_export.targets.tflite import precision, rewrites
 from mlflow_export.targets.tflite.tensor_lists import with_batch_sized_lists
@@ -62,9 +63,11 @@ def _run(converter: Any) -> bytes:
         print(error)
         refused = re.findall(r"'tf\.(\w+)' op (?:is neither|requires|is not)", str(error))
         if refused:
-            raise UnsupportedError(
-                f"TFLite has no builtin operator for {', '.join(sorted(set(refused)))}, as this "
-                "model uses it.\nMove that step out of the model, or use --to onnx or tf_frozen."
+            lacks, names = "TFLite has no builtin operator for", sorted(set(refused))
+            advice = "Move that step out of the model, or use --to onnx or tf_frozen."
+            raise Obstructed(
+                f"{lacks} {', '.join(names)}, as this model uses it.\n{advice}",
+                (Cause("operator", f"{lacks} {name}", advice) for name in names),
             ) from error
         raise ExportError(
             f"TensorFlow's converter failed: {summarize(error)}\nTry --to onnx or tf_frozen."

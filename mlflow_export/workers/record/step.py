@@ -21,6 +21,7 @@ from mlflow_export.graphs.onnx.interface import with_opset
 from mlflow_export.graphs.onnx.text.inputs import describe_inputs
 from mlflow_export.jobs.loose import WARNING_KEY
 from mlflow_export.jobs.record import Graph, GraphRequest, Recording, SourceJob
+from mlflow_export.records.causes import append_line
 from mlflow_export.records.manifest import DYNAMIC, Limit, TensorSpec
 from mlflow_export.records.outcome import attempt, collect
 from mlflow_export.routes import source_route
@@ -147,7 +148,8 @@ def _with_caution(step: Callable[[], Graph], caution: str | None) -> Graph:
         if caution is None:
             raise
         if isinstance(error, ExportError):
-            raise type(error)(f"{error}\n{caution}") from error
+            append_line(error, caution)
+            raise
         raise ExportError(f"{summarize(error)}\n{caution}") from error
 
 

@@ -1,10 +1,13 @@
 """Small models around operators that torch's exporter cannot give to every target."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+import mlflow_export
 from tests.sources.torch.models import (
     Net,
     answer,
@@ -65,3 +68,14 @@ def test_openvino_does_not_rank_nan_otherwise_than_torch(stable):
     assert_close(loaded.predict(rows(6, 24)), answer(model, rows(6, 24)))
     with pytest.raises(ValueError, match="NaN"):
         loaded.predict(unrated)
+
+
+def test_every_operator_without_a_translation_is_named():
+    model = Net(lambda self, x: torch.special.airy_ai(x).relu() + torch.special.bessel_j0(x))
+    entry = mlflow_export.export(log(model, input_example=rows(2, 3)))["onnx"]
+    assert entry.status == "unsupported"
+    named = re.findall(r"operator (\S+), which has no translation", entry.error)
+    assert [name.partition("::")[2].removeprefix("special_") for name in named] == [
+        "airy_ai",
+        "bessel_j0",
+    ]

@@ -9,10 +9,11 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from mlflow_export.errors import UnsupportedError, summarize
+from mlflow_export.errors import summarize
 from mlflow_export.graphs.onnx.builder import Tensor
 from mlflow_export.graphs.onnx.interface import with_opset
 from mlflow_export.graphs.onnx.splicing import splice
+from mlflow_export.records.causes import Cause, Obstructed
 from mlflow_export.runtime.onnx_runner import open_session
 from mlflow_export.sources.tabular.rules.table import Answer, Table
 
@@ -52,10 +53,9 @@ def _converted(model: Any, x: Tensor, width: int) -> tuple[Tensor, ir.Model]:
             problem = error
     assert problem is not None
     reason = "" if "Unable to find" in str(problem) else f" ({summarize(problem, 300)})"
-    raise UnsupportedError(
-        f"There is no converter for the estimator {type(model).__name__}{reason}.\n"
-        "Replace it with one that docs/tabular.md lists, or move it in front of the model."
-    ) from problem
+    what = f"There is no converter for the estimator {type(model).__name__}"
+    advice = "Replace it with one that docs/tabular.md lists, or move it in front of the model."
+    raise Obstructed(f"{what}{reason}.\n{advice}", [Cause("estimator", what, advice)]) from problem
 
 
 def _spliced(model: Any, table: Table) -> list[Tensor]:

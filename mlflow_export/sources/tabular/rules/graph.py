@@ -40,6 +40,7 @@ from mlflow_export.sources.tabular.rules import (
     meta,
     neighbors,
     preprocessing,
+    refusals,
     text,
     trees,
     xgboost_models,
@@ -177,10 +178,9 @@ def translate(
     try:
         found = (results or _results)(model, table)
     except Exception:
-        if not translation.blockers:
+        if not (translation.blockers or translation.refused):
             raise
-    if translation.blockers:
-        raise Refusal(translation.blockers, home)
+    refusals.require_none(translation, home)
     if translation.is_traced:
         from mlflow_export.sources.tabular.rules.stand_ins import note_keys
 

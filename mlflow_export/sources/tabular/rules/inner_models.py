@@ -40,7 +40,7 @@ from mlflow_export.sources.tabular.rules.table import (
     is_custom,
     library_class,
 )
-from mlflow_export.tracing.blockers import Blocked, Refusal
+from mlflow_export.tracing.blockers import Blocked, Refusal, here
 from mlflow_export.tracing.following.calls import call
 from mlflow_export.tracing.following.state import SET_OUTPUT
 from mlflow_export.tracing.following.values import (
@@ -246,6 +246,9 @@ def _tried(model: Any, method: str, columns: Columns, settings: dict[str, Any]) 
         graph = ir.Graph([], [], nodes=[], opset_imports=dict(outer.builder.graph.opset_imports))
         translation = Translation(Builder(graph), outer.transformers, outer.predictors, {})
         found = _result(model, method, table_of(columns, emitter_of(translation)), settings)
+        for message in translation.refused:
+            what, _, advice = message.partition("\n")
+            translation.blockers.add(here(what.rstrip("."), advice))
         if translation.blockers:
             raise Refusal(translation.blockers)
         known[key] = found

@@ -14,6 +14,7 @@ from packaging.version import Version
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.builder import STRING, Builder, Tensor, concat
+from mlflow_export.records.causes import lacking
 from mlflow_export.records.manifest import TensorSpec
 from mlflow_export.samples.generate import Cell
 from mlflow_export.sources.tabular import private
@@ -289,6 +290,10 @@ class Translation:
     """What followed code needs the index of the caller's frame to be like."""
     blockers: set[Any] = field(default_factory=set)
     """What followed code is refused for. They are collected over all steps."""
+    refused: dict[str, UnsupportedError] = field(default_factory=dict)
+    """What other steps are refused for, by message."""
+    is_guessing: bool = False
+    """The width of a refused step's result is unknown, so code after it may fail for no fault."""
 
     def apply(
         self, estimator: Any, table: Table, transforms: bool, by_library: bool = False
@@ -303,10 +308,10 @@ class Translation:
                 self.is_guarded = finite.guard(library_class(estimator), estimator, table, method)
             try:
                 return rule(estimator, table)
-            except Exception:
-                if not (self.blockers and transforms):
-                    raise
-                return replace(table, is_lost=True)
+            except Exception as error:
+                from mlflow_export.sources.tabular.rules.refusals import go_past
+
+                return go_past(error, rule, estimator, table, transforms)
             finally:
                 self.is_guarded = was_guarded
 
@@ -332,7 +337,5 @@ def is_before(package: str, release: str) -> bool:
 
 
 def refuse(estimator: Any, setting: str, advice: str = "") -> UnsupportedError:
-    return UnsupportedError(
-        f"{type(estimator).__name__} with {setting} has no form in ONNX operators.\n"
-        + (advice or "Train the model without it.")
-    )
+    what = f"{type(estimator).__name__} with {setting} has no form in ONNX operators"
+    return lacking("estimator", [what], advice or "Train the model without it.")
