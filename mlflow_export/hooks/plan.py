@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mlflow_export.hooks.candidates import candidates
 from mlflow_export.hooks.rules import Rule
 from mlflow_export.hooks.state import PREFIX, State, iso_time, parse_state, stamp_of
 from mlflow_export.pipeline.request import Target
 from mlflow_export.records.manifest import CHECK_REVISION, SourceInfo
 from mlflow_export.records.results import Export, ExportResult
-from mlflow_export.tracking import registry, tags
+from mlflow_export.tracking import tags
 from mlflow_export.tracking.registry import VersionId
 from mlflow_export.tracking.store import Store
 
@@ -77,19 +76,14 @@ def survey(
     recheck: bool = False,
 ) -> Iterator[Plan]:
     """Plan each version that a rule applies to, in the whole registry or of the model `name`."""
-    starts = [re.split(r"[*?\[]", rule.model)[0] for rule in rules]
-    prefix = os.path.commonprefix(starts)  # noqa: RUF071 - these are names, not paths
-    aliases = {}
-    if any(rule.when.alias for rule in rules):
-        aliases = registry.list_aliases(store, prefix, name)
     covering: dict[str, list[Rule]] = {}
-    for version in registry.list_versions(store, prefix, name):
+    for version, aliases in candidates(store, rules, name):
         if version.name not in covering:
             covering[version.name] = [rule for rule in rules if rule.covers(version.name)]
         if covering[version.name]:
             found = plan(
                 version,
-                aliases.get((version.name, str(version.version)), ()),
+                aliases,
                 covering[version.name],
                 remembered.get(VersionId.of(version), {}) if remembered else {},
                 recheck,

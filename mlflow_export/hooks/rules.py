@@ -20,6 +20,8 @@ from mlflow_export.pipeline.resolve.loose import user_code
 from mlflow_export.routes import SOURCES
 from mlflow_export.system.textfile import read_text
 from mlflow_export.system.versions import installed_versions
+from mlflow_export.tracking.registry import WILDCARD
+from mlflow_export.tracking.store import Store
 
 MAX_BYTES = 1 << 20
 
@@ -82,6 +84,7 @@ def read_rules(path: Path) -> tuple[Rule, ...]:
 
 
 def _rule(rule: WrittenRule, folder: Path, line_of: Callable[..., int]) -> Rule:
+    _require_support(rule, line_of)
     options, files = {}, {}
     places: dict[str, Place] = {}
     named = rule.model_dump(include=set(_FILES), exclude_unset=True)
@@ -123,6 +126,20 @@ def _rule(rule: WrittenRule, folder: Path, line_of: Callable[..., int]) -> Rule:
         setup=hashlib.sha256(setup.encode()).hexdigest()[:8],
         files=(*files.values(), *code),
     )
+
+
+def _require_support(rule: WrittenRule, line_of: Callable[..., int]) -> None:
+    """Refuse a rule that could never apply in this kind of registry."""
+    service = Store().service
+    try:
+        if rule.when.stage:
+            service.require_stages("The rule")
+        if rule.when.alias:
+            service.require_aliases("The rule")
+        if not WILDCARD.search(rule.model):
+            service.require_name(rule.model)
+    except UsageError as error:
+        raise RuleError(line_of(), str(error)) from None
 
 
 def _with_code(request: Request, folder: Path) -> tuple[Request, list[Path], str]:

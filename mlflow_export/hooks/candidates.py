@@ -1,0 +1,43 @@
+"""The versions that rules may apply to, listed with as few requests as the registry allows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from mlflow_export.hooks.rules import Rule
+from mlflow_export.tracking import registry
+from mlflow_export.tracking.store import Store
+
+
+def candidates(
+    store: Store, rules: Sequence[Rule], name: str | None
+) -> Iterator[tuple[Any, Collection[str]]]:
+    """Each with its aliases, in the whole registry or of the model `name`."""
+    starts = [registry.WILDCARD.split(rule.model)[0] for rule in rules]
+    prefix = os.path.commonprefix(starts)  # noqa: RUF071 - these are names, not paths
+    if not store.service.searches:
+        for each in registry.catalog_names(store, prefix, name, [rule.model for rule in rules]):
+            yield from _in_catalog(store, [rule for rule in rules if rule.covers(each)], each)
+        return
+    aliases = {}
+    if any(rule.when.alias for rule in rules):
+        aliases = registry.list_aliases(store, prefix, name)
+    for version in registry.list_versions(store, prefix, name):
+        yield version, aliases.get((version.name, str(version.version)), ())
+
+
+def _in_catalog(
+    store: Store, rules: Sequence[Rule], name: str
+) -> Iterator[tuple[Any, Collection[str]]]:
+    """A version's tags take a request there, so only those that a rule names are read."""
+    versions = []
+    if dates := [rule.when.created_since for rule in rules if rule.when.created_since]:
+        versions += registry.list_versions(store, "", name, since=min(dates).timestamp())
+    found = {str(version.version): (version, set(version.aliases)) for version in versions}
+    for alias in sorted({rule.when.alias for rule in rules if rule.when.alias}):
+        is_found = any(alias in aliases for _, aliases in found.values())
+        if not is_found and (version := registry.version_by_alias(store, name, alias)):
+            found[str(version.version)] = version, {alias, *version.aliases}
+    yield from found.values()

@@ -1,0 +1,145 @@
+"""MLflow's real Databricks and Unity Catalog clients, against the stand-in."""
+
+import uuid
+from dataclasses import replace
+
+import mlflow
+import pytest
+from mlflow.models import infer_signature
+
+from mlflow_export import UsageError, reconcile
+from mlflow_export.hooks.plan import survey
+from mlflow_export.hooks.rules import read_rules
+from mlflow_export.hooks.state import State, parse_state
+from mlflow_export.tracking import registry
+from mlflow_export.tracking.store import Store
+from tests.hooks.support.registry import CHAMPION, EVER, PRODUCTION, write_rules
+from tests.support import tiny
+from tests.support.databricks import new_experiment, stand_in
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("inline")]
+
+CATALOG, WORKSPACE, OPEN = "databricks-uc", "databricks", "uc"
+SIGNATURE = infer_signature(tiny.ROWS, tiny.answers(tiny.ROWS))
+
+
+def on(*registries):
+    return pytest.mark.parametrize("client", registries, indirect=True)
+
+
+@pytest.fixture(scope="module")
+def server(empty_database, tmp_path_factory):
+    with stand_in(tmp_path_factory.mktemp("databricks"), empty_database) as server:
+        yield server
+
+
+@pytest.fixture
+def client(request, server):
+    with server.using(request.param) as client:
+        yield client
+
+
+@pytest.fixture
+def name():
+    return f"main.s{uuid.uuid4().hex[:8]}.fraud"
+
+
+def log(client, folder, seed=0, signature=SIGNATURE):
+    """A logged model, in a run and an experiment of its own."""
+    mlflow.onnx.save_model(
+        tiny.network(seed),
+        saved := folder / uuid.uuid4().hex,
+        signature=signature,
+        pip_requirements=[],
+        save_as_external_data=False,
+    )
+    for extra in ("conda.yaml", "python_env.yaml", "requirements.txt"):  # each costs requests
+        (saved / extra).unlink()
+    run = client.create_run(experiment := new_experiment(client))
+    model = client.create_logged_model(experiment, "tiny", run.info.run_id)
+    client.log_model_artifacts(model.model_id, str(saved))
+    return client.finalize_logged_model(model.model_id, "READY")
+
+
+def register(client, name, model, is_first=True):
+    if is_first:
+        client.create_registered_model(name)
+    return client.create_model_version(
+        name, model.model_uri, model.source_run_id, model_id=model.model_id
+    )
+
+
+@on(CATALOG, WORKSPACE, OPEN)
+def test_listings_have_whole_models_and_versions(client, name, tmp_path):
+    store, model = Store(), log(client, tmp_path)
+    for each in (name, f"{name}2"):
+        register(client, each, model)
+    expected = {"team": "risk"} if store.service.tags else {}
+    for key, value in expected.items():
+        client.set_model_version_tag(name, "1", key, value)
+        client.set_registered_model_tag(name, key, value)
+    for listing in (registry.list_versions, registry.list_models):
+        for found in (listing(store, ""), listing(store, name, patterns=[f"{name}*"])):
+            tags = {each.name: each.tags for each in found if each.name.startswith(name)}
+            assert tags == {name: expected, f"{name}2": {}}
+        assert [each.name for each in listing(store, "", name)] == [name]
+        assert not list(listing(store, "", f"{name}3"))
+
+
+@on(CATALOG)
+def test_a_sweep_asks_only_for_the_versions_that_rules_name(client, server, name, tmp_path):
+    model = log(client, tmp_path)
+    register(client, f"{name}_other", model)
+    for number in range(3):
+        register(client, name, model, is_first=number == 0)
+    client.set_registered_model_alias(name, "champion", "2")
+
+    def sweep(pattern, when):
+        rules = read_rules(write_rules(tmp_path, {"model": pattern, "when": when}))
+        server.requests()
+        numbers = sorted(found.id.number for found in survey(Store(), rules))
+        return "".join(numbers), len(server.requests())
+
+    assert sweep(name, CHAMPION) == ("2", 1)
+    assert sweep(f"{name[:-1]}?", CHAMPION) == ("2", 2)
+    assert sweep(name, {"alias": "unset"}) == ("", 1)
+    assert sweep(name, EVER) == ("123", 4)
+    assert sweep(name, {"created_since": "2999-01-01"}) == ("", 1)
+
+
+@on(CATALOG)
+def test_a_long_status_keeps_its_stamp_and_a_full_version_its_status(client, name, tmp_path):
+    which = registry.VersionId.of(register(client, name, log(client, tmp_path)))
+    state = State("failed", "why " + "語" * 3000 + " the log", "3f9c0a17d2b4e685", ("91be",), 2, 60)
+    registry.write_tags(Store(), which, {"export_status_onnx": str(state)})
+    kept = parse_state(client.get_model_version(name, "1").tags["export_status_onnx"])
+    assert kept.text.startswith("why 語") and kept.text.endswith("語 the log")
+    assert replace(kept, text=state.text) == state
+
+    registry.write_tags(Store(), which, {f"team{number}": "x" for number in range(49)})
+    with pytest.raises(registry.TagRefusedError, match="as many tags as the registry allows"):
+        registry.write_tags(Store(), which, {"pointer": "x", "export_status_onnx": "done"})
+    assert client.get_model_version(name, "1").tags["export_status_onnx"] == "done"
+
+
+@on(CATALOG)
+def test_our_own_experiment_is_a_path(client):
+    run = Store().create_in(None, client.create_run)
+    assert client.get_experiment(run.info.experiment_id).name == "/Shared/mlflow-export"
+    assert Store().own_experiments() == [run.info.experiment_id]
+
+
+@pytest.mark.parametrize(
+    ("client", "model", "when", "reason"),
+    [
+        (CATALOG, "a.b.*", PRODUCTION, "Unity Catalog has no stages.\nUse an alias"),
+        (CATALOG, "fraud", CHAMPION, "Write CATALOG.SCHEMA.MODEL"),
+        (WORKSPACE, "fraud", CHAMPION, "workspace registry has no aliases.\nUse a stage"),
+        (OPEN, "a.b.*", CHAMPION, "has no aliases.\nUse .* created_since"),
+        (OPEN, "a.b.*", PRODUCTION, "has no stages.\nUse .* created_since"),
+    ],
+    indirect=["client"],
+)
+def test_a_rule_that_could_never_apply_is_refused(client, model, when, reason, tmp_path):
+    with pytest.raises(UsageError, match=f"(?s)line 4: .*{reason}"):
+        reconcile(write_rules(tmp_path, {"model": model, "when": when}))
