@@ -39,6 +39,16 @@ def is_label_name(name: str) -> bool:
     return bare(name) in _LABEL_NAMES
 
 
+def is_usual_name(name: str) -> bool:
+    """Whether it is a header's word wherever it stands, and so tells nothing of the data."""
+    return bare(name) in TEXT_NAMES | _LABEL_NAMES | _INDEX_NAMES or name == "0"
+
+
+def may_be_name(text: str) -> bool:
+    """False for a sentence or an address, which a file without a header has in its first line."""
+    return len(text.split()) <= 3 and not re.search(r"@|://|[.!]$", text)
+
+
 def positions_as_names(count: int) -> list[str]:
     """What pandas and MLflow call columns that have no names."""
     return [str(position) for position in range(count)]
@@ -117,6 +127,7 @@ def choose_columns(
 
 
 def lacking(kind: str, missing: Sequence[str], present: Sequence[str]) -> SampleError:
+    present = [name if may_be_name(name) else "(a text)" for name in present]
     close = difflib.get_close_matches(missing[0], present[:1000], n=1, cutoff=0.7)
     fix = f"If {quoted(close[0])} is {quoted(missing[0])}, rename it." if close else "Add them."
     return SampleError(

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+import pandas as pd
 
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.records.manifest import Calling, Quantization, TensorSpec
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples.calls import Call
+from mlflow_export.samples.columns import match_names
 from mlflow_export.samples.generate import Hints
 from mlflow_export.samples.specs import Data
 from mlflow_export.sources.detector import Detector
@@ -102,6 +104,10 @@ class Adapter(ABC):
     def trained_columns(self) -> Sequence[str] | None:
         """The columns that the model remembers from training; `0`, `1`, ... if only their count."""
         return None
+
+    def reads_by_name(self, rows: pd.DataFrame) -> bool:
+        """Whether the model asks for a column of `rows` by its name."""
+        return bool(match_names(list(map(str, rows.columns)), self.trained_columns() or ()))
 
     def ignores(self, column: str) -> bool:
         """Whether the model is known to answer without this column of its signature."""

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from mlflow_export.samples import columns
-from mlflow_export.samples.cells import SampleError, is_number
+from mlflow_export.samples import columns, first_line
+from mlflow_export.samples.cells import SampleError, is_number, tidy
 from mlflow_export.samples.read import limits
 from mlflow_export.samples.read.content import Inputs
 from mlflow_export.samples.read.header import SEARCHED_ROWS, names_in
@@ -45,11 +45,13 @@ class Delimited:
         if self.grid is not None:
             return self.grid.for_inputs(inputs, truth)
         one_text = inputs is not None and columns.takes_one_text(inputs)
-        if one_text and _is_lines(self.file, self.separator):
+        if _is_lines(self.file, self.separator):
             lines = (Row(n, [line]) for n, line in enumerate(unfenced(self.file), 1))
-            return Grid(first_rows(lines, self.most), "line {}", self.most).for_inputs(
-                inputs, truth
-            )
+            if one_text:
+                grid = Grid(first_rows(lines, self.most), "line {}", self.most)
+                return grid.for_inputs(inputs, truth)
+            if inputs is None and _holds_texts(self.head, self.separator):
+                return _as_texts(first_rows(lines, self.most)[: self.most])
         is_texts = one_text and not _is_table(self.head, self.separator)
         # Titles and sentences can mislead the sniffer, so a header with the model's names wins.
         marks = [NO_SEPARATOR if is_texts else self.separator, *SEPARATORS, NO_SEPARATOR]
@@ -90,6 +92,24 @@ def unfenced(file: TextFile) -> Iterator[str]:
 
 def _is_lines(file: TextFile, separator: str) -> bool:
     return file.path.suffix.lower() == ".txt" and separator != "\t"
+
+
+def _holds_texts(lines: Sequence[str], separator: str) -> bool:
+    """Whether a `.txt` file is neither numbers nor a table, where no signature tells."""
+    if separator == _SPACES or 2 * sum(map(is_number, lines)) >= len(lines):
+        return False
+    first, *rest = (row.cells for row in _top(lines, separator))
+    is_even = len(rest) > 1 and {len(cells) for cells in rest} == {len(first)} != {1}
+    is_headed = all(re.fullmatch(r"\s*\w*\s*", cell) for cell in first)
+    is_prose = any(len(cell.split()) > 3 for cell in first)
+    return not ((is_even and is_headed) or (_is_table(lines, separator) and not is_prose))
+
+
+def _as_texts(lines: Sequence[Row]) -> pd.DataFrame:
+    first, *rest = (tidy(line.cells[0]) for line in lines)
+    if not rest and first in columns.TEXT_NAMES:
+        raise SampleError(NO_ROWS)
+    return first_line.unnamed_in_doubt(pd.DataFrame({first: rest}, dtype=object), is_lines=True)
 
 
 def _top(lines: Sequence[str], separator: str) -> list[Row]:

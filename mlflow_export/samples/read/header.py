@@ -162,8 +162,7 @@ def _start_of_texts(top: Sequence[Row], inputs: Sequence[TensorSpec] | None, pla
     if prose or "0" in row.cells or any(columns.is_label_name(str(c)) for c in row.cells):
         return Start(index, True)
     raise SampleError(
-        f"{place.format(row.number)}, {quoted(row.cells[0])}, could be a header or a text. "
-        "Make the header 'text'."
+        f"{place.format(row.number)} could be a header or a text. Make the header 'text'."
     )
 
 

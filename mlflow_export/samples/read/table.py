@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_export.samples import cells, columns
+from mlflow_export.samples import cells, columns, first_line
 from mlflow_export.samples.cells import Column, SampleError, is_blank, quoted
 from mlflow_export.samples.date_cells import read_dates
 from mlflow_export.samples.read import limits
@@ -60,6 +60,8 @@ class Grid:
         )
         if inputs is None:
             _refuse_units(names, by_column, self.place.format(body[0].number))
+            if header is not None and (truth is None or truth.cells is None):
+                return first_line.unnamed_in_doubt(frame)
         return frame
 
     def _split(self, start: Start) -> tuple[Row | None, list[Row]]:

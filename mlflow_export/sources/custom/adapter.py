@@ -21,6 +21,7 @@ from mlflow_export.runtime import blanks
 from mlflow_export.runtime.batching import count_rows
 from mlflow_export.runtime.runner import Tensors
 from mlflow_export.samples import generate
+from mlflow_export.samples.columns import positions_as_names
 from mlflow_export.samples.frames import as_column
 from mlflow_export.samples.specs import Data
 from mlflow_export.sources.custom import calling, hints, private
@@ -57,6 +58,17 @@ class PyfuncAdapter(DraftedAdapter):
 
     def built_in_params(self) -> dict[str, Any]:
         return {name: value for name, value in self._defaults.items() if name not in self._free}
+
+    def reads_by_name(self, rows: pd.DataFrame) -> bool:
+        """Only the code knows, so it is called with the names and without them."""
+
+        def answer(names: list[str]) -> str | None:
+            with contextlib.suppress(Exception):
+                return str(np.asarray(self._loaded.predict(rows[:8].set_axis(names, axis=1))))
+            return None
+
+        named = answer(list(rows.columns))
+        return named is not None and named != answer(positions_as_names(rows.shape[1]))
 
     def bind(self, inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
         self._given = tuple(s.model_copy(update={"shape": (DYNAMIC, *s.shape[1:])}) for s in inputs)

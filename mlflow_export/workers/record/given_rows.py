@@ -15,6 +15,7 @@ from mlflow_export.errors import UsageError, summarize
 from mlflow_export.jobs.record import SourceJob
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.runtime.runner import Tensors
+from mlflow_export.samples import first_line
 from mlflow_export.samples.cells import SampleError
 from mlflow_export.samples.columns import lacking, match_names, positions_as_names, wanted_columns
 from mlflow_export.samples.fit import fit, select
@@ -64,6 +65,8 @@ def bind_inputs(
         wanted = specs and adapter.sample_inputs(specs, job.samples)
         samples = read_samples(job.samples, wanted, adapter.warnings, every_row, truth)
     if isinstance(samples, pd.DataFrame) and not wanted_columns(specs or ()):
+        trained = adapter.trained_columns() or ()
+        samples = first_line.named_for_model(samples, adapter.reads_by_name, trained)
         samples = _as_trained(samples, adapter, has_specs=specs is not None)
     if specs is None and folder:
         specs = image_rows.inputs_from_metadata(metadata)
@@ -116,6 +119,10 @@ def _typed_as_exported(
     specs: Sequence[TensorSpec], exported: Sequence[TensorSpec]
 ) -> tuple[TensorSpec, ...]:
     """A CSV file does not show that a column holds dates, or is nullable."""
+    if len(specs) == len(exported) == 1 and specs[0].columns == ("0",) and exported[0].columns:
+        # The export may be named after the first line of its samples, which these lack.
+        named = {"name": exported[0].name, "columns": exported[0].columns[:1]}
+        specs = [specs[0].model_copy(update=named)]
     types = {
         spec.columns: spec.model_dump(include={"dtype", "unit", "nullable"})
         for spec in exported
