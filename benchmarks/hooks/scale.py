@@ -5,12 +5,14 @@ python -m benchmarks.hooks.scale [sweep] [reaction] [memory] [--models 1000] [--
 
 import argparse
 import contextlib
+import json
 import os
 import signal
 import sqlite3
 import statistics
 import tempfile
 import time
+import zipfile
 from pathlib import Path
 
 import psutil
@@ -19,18 +21,22 @@ from mlflow_export.system.telemetry import OPT_OUTS
 
 os.environ.update(OPT_OUTS, MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true")
 
+from mlflow.entities import LoggedModelStatus
 from mlflow.entities.model_registry import ModelVersion
 
 from mlflow_export.hooks.reconciler import Reconciler
 from mlflow_export.hooks.rules import RulesFile
 from mlflow_export.hooks.state import PREFIX, State, stamp_of
-from mlflow_export.tracking.store import all_pages
+from mlflow_export.tracking import tags
+from mlflow_export.tracking.census import Census
+from mlflow_export.tracking.store import Store, all_pages
 from tests.hooks.support import registry, servers
 from tests.hooks.support.watchers import WatcherProcess
 from tests.support.commands import cli
 from tests.support.stores import make_empty_database, wait_for
 
 VERSIONS_EACH = 10
+EXPORT = Path(registry.__file__).parents[2] / "stored" / "format_1" / "tiny-onnx.zip"
 RULES = (
     {"model": "*", "when": registry.CHAMPION},
     {"model": "*", "when": registry.PRODUCTION},
@@ -40,6 +46,9 @@ RULES = (
 
 def fill(database, models, recipe):
     """Every version matches a rule and is tagged as exported: the most that a sweep must read."""
+    with zipfile.ZipFile(EXPORT) as archive:
+        archive.extractall(database.parent / "artifacts" / "export")
+        check = json.dumps(json.loads(archive.read("export.json"))["check"])
     with contextlib.closing(sqlite3.connect(database)) as connection, connection:
 
         def insert(table, **row):
@@ -69,6 +78,19 @@ def fill(database, models, recipe):
                 state = str(State("verified", link, stamp))
                 insert("model_version_tags", **which, key="mlflow_export_onnx", value=link)
                 insert("model_version_tags", **which, key=f"{PREFIX}onnx", value=state)
+                export = {"model_id": link.removeprefix("models:/"), "experiment_id": 0}
+                insert(
+                    "logged_models",
+                    **export,
+                    name=f"{name}-onnx",
+                    artifact_location="mlflow-artifacts:/export",
+                    creation_timestamp_ms=now,
+                    last_updated_timestamp_ms=now,
+                    status=LoggedModelStatus.READY.to_int(),
+                    lifecycle_stage="active",
+                )
+                for key, value in ((tags.KEY, stamp), (tags.SOURCE, source), (tags.CHECK, check)):
+                    insert("logged_model_tags", **export, tag_key=key, tag_value=value)
 
 
 def row(name, figure):
@@ -93,6 +115,7 @@ def idle_sweep(server, rules, size):
     versions, models, sweep = (min(column) for column in zip(*rounds, strict=True))
     row("Bare listing, best of 3", f"versions {versions:.2f} s, models {models:.2f} s")
     row("Idle sweep", f"{sweep:.2f} s, {sweep / (versions + models):.2f} times the two listings")
+    row("Listing the exports, which some sweeps add", f"{timed(lambda: Census(Store())):.2f} s")
     with servers.Proxy(server.uri) as proxy:
         variables = os.environ | {"MLFLOW_TRACKING_URI": proxy.uri}
         cli("watch", "--once", "--rules", rules.path, env=variables)

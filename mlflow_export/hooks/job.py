@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 from mlflow_export.errors import ExportError, StoreError, summarize
 from mlflow_export.hooks.logs import event
-from mlflow_export.hooks.plan import Plan, States, Want, plan
+from mlflow_export.hooks.plan import Lost, Plan, States, Want, plan
 from mlflow_export.hooks.rules import Rule
 from mlflow_export.hooks.state import PREFIX, State, iso_time
 from mlflow_export.pipeline.recheck import FAILED_STAGE
@@ -61,6 +61,7 @@ class Job:
     """Those that cover the version's name."""
     remembered: States = field(default_factory=dict)
     recheck: bool = False
+    lost: Lost = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class _Attempt:
 
     def _look(self) -> Plan:
         job, version = self._job, read_version(self._store, self._job.version)
-        return plan(version, version.aliases, job.rules, job.remembered, job.recheck)
+        return plan(version, version.aliases, job.rules, job.remembered, job.recheck, job.lost)
 
     def _clear_leftovers(self, current: Plan) -> None:
         for label, state in current.leftovers.items():

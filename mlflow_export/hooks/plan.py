@@ -19,6 +19,8 @@ from mlflow_export.tracking.store import Store
 
 States = Mapping[str, State]
 """By label."""
+Lost = Mapping[str, str]
+"""What happened to exports that were verified, by URI."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Plan:
     wants: tuple[Want, ...]
     leftovers: States
     """Labels that show as running, though no rule asks for them any more."""
+    rules: tuple[Rule, ...] = ()
+    """Those that match, even where earlier ones decide all their labels."""
 
     @property
     def id(self) -> VersionId:
@@ -74,6 +78,7 @@ def survey(
     remembered: Mapping[VersionId, States] | None = None,
     name: str | None = None,
     recheck: bool = False,
+    lost: Mapping[VersionId, Lost] | None = None,
 ) -> Iterator[Plan]:
     """Plan each version that a rule applies to, in the whole registry or of the model `name`."""
     covering: dict[str, list[Rule]] = {}
@@ -87,6 +92,7 @@ def survey(
                 covering[version.name],
                 remembered.get(VersionId.of(version), {}) if remembered else {},
                 recheck,
+                lost.get(VersionId.of(version)) if lost else None,
             )
             if found.wants or found.leftovers:
                 yield found
@@ -98,14 +104,17 @@ def plan(
     rules: Sequence[Rule],
     remembered: States,
     recheck: bool = False,
+    lost: Lost | None = None,
 ) -> Plan:
     """`rules` cover the version's name. `remembered` are states that the registry did not take."""
     wants: dict[str, Want] = {}
-    for rule in rules if version.status == "READY" else ():
-        if rule.when.holds(version, aliases):
-            for target in rule.request.targets:
-                if (label := target.label) not in wants:  # a label has one pointer: the first's
-                    wants[label] = _want(version, rule, target, remembered.get(label), recheck)
+    ready = rules if version.status == "READY" else ()
+    matching = tuple(rule for rule in ready if rule.when.holds(version, aliases))
+    for rule in matching:
+        for target in rule.request.targets:
+            if (label := target.label) not in wants:  # a label has one pointer: the first's
+                state = remembered.get(label)
+                wants[label] = _want(version, rule, target, state, recheck, lost or {})
     leftovers = {
         key.removeprefix(PREFIX): state
         for key, value in version.tags.items()
@@ -114,17 +123,19 @@ def plan(
         and key.removeprefix(PREFIX) not in wants
         and (state := parse_state(value))
     }
-    return Plan(version, tuple(wants.values()), leftovers)
+    return Plan(version, tuple(wants.values()), leftovers, matching)
 
 
 def _want(
-    version: Any, rule: Rule, target: Target, remembered: State | None, recheck: bool
+    version: Any, rule: Rule, target: Target, remembered: State | None, recheck: bool, lost: Lost
 ) -> Want:
     label = target.label
     stamp = stamp_of(version, rule.recipes[label])
     pointer = version.tags.get(tags.pointer(label))
     tagged = parse_state(version.tags.get(PREFIX + label))
     state = tagged if tagged and tagged.stamp == stamp else None
+    gone = [s.text for s in (remembered, state) if s and s.status == "verified" and s.text in lost]
+    state, remembered = (None if s and s.text in gone else s for s in (state, remembered))
     least = CHECK_REVISION if recheck else 1
     if state and state.status == "verified" and state.text == pointer and state.revision >= least:
         return Want(rule, target, label, stamp, state, False, "it is verified and linked")
@@ -135,7 +146,9 @@ def _want(
         return Want(rule, target, label, stamp, state, *_is_rechecked(state, rule), rechecks=True)
     if state is None:
         due, why = True, "it has no export"
-        if tagged or pointer:
+        if gone:
+            why = f"its export {gone[0]} is lost: {lost[gone[0]]}"
+        elif tagged or pointer:
             why = "its tags were written for other options, by another version or by hand"
     elif state.status == "verified":
         due = state is not remembered

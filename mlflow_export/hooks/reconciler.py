@@ -13,8 +13,10 @@ from mlflow_export.errors import ExportError, StoreError, summarize
 from mlflow_export.hooks.backlog import Backlog, Ticket
 from mlflow_export.hooks.job import STORE_FAULT, Job, Outcome, Stop, run_job
 from mlflow_export.hooks.logs import event
+from mlflow_export.hooks.losses import Links, Losses
 from mlflow_export.hooks.plan import Plan, States, survey
 from mlflow_export.hooks.rules import RulesFile
+from mlflow_export.hooks.unmatched import Unmatched
 from mlflow_export.records.results import ExportResult
 from mlflow_export.tracking.registry import VersionId
 from mlflow_export.tracking.store import Store
@@ -41,12 +43,22 @@ class Reconciler:
         self._results: dict[VersionId, ExportResult] | None = None
         """Kept only in a single pass, so that a watcher's memory does not grow."""
         self._errors_in_a_row = 0
+        self._losses, self._unmatched = Losses(self._store), Unmatched(self._store)
 
     def look(self, name: str | None = None) -> dict[str, int]:
         """Queue what is due, of the model `name` or of all. Return how many exports are where."""
+        counts = self._queue(name, links := Links())
+        if name is None and self._losses.search(links):
+            return self._queue(name, Links())
+        return counts
+
+    def _queue(self, name: str | None, links: Links) -> dict[str, int]:
         counts = {"wanted": 0, "due": 0, "refused": 0}
         forgotten = set(self._remembered) if name is None else set()
-        for found in survey(self._store, self.rules.rules, self._remembered, name, self._recheck):
+        rules, lost = self.rules.rules, self._losses.known
+        plans = survey(self._store, rules, self._remembered, name, self._recheck, lost)
+        for found in self._unmatched.among(plans, rules) if name is None else plans:
+            links.add(found)
             forgotten.discard(found.id)
             for want in found.wants:
                 counts["wanted"] += 1
@@ -57,7 +69,7 @@ class Reconciler:
             if self._results is not None and found.wants:
                 self._results[found.id] = found.result()
             if found.due or found.leftovers:
-                self.backlog.add(Ticket(found.id, _rank(found, is_announced=name is not None)))
+                self.backlog.add(Ticket(found.id, rank(found, is_announced=name is not None)))
         for version in forgotten:
             self._remembered.pop(version, None)
         return counts
@@ -100,7 +112,8 @@ class Reconciler:
             try:
                 version = ticket.version
                 rules = tuple(rule for rule in self.rules.rules if rule.covers(version.name))
-                job = Job(version, rules, self._remembered.get(version, {}), self._recheck)
+                lost = self._losses.known.get(version, {})
+                job = Job(version, rules, self._remembered.get(version, {}), self._recheck, lost)
                 again = self._after_outcome(ticket, self._runner(job, self.stop))
             except Exception as error:
                 again = self._after_error(ticket, error)
@@ -115,6 +128,7 @@ class Reconciler:
         if outcome.postponed:
             return _later(ticket, _POSTPONE_SECONDS)
         _log_outcome(outcome)
+        self._losses.forget(ticket.version, (state.text for state in outcome.attempted.values()))
         if self._results is not None:
             self._results.pop(ticket.version, None)
             if outcome.result is not None:
@@ -142,7 +156,7 @@ class Reconciler:
         return _later(replace(ticket, errors=errors), STORE_FAULT.after(errors))
 
 
-def _rank(found: Plan, is_announced: bool) -> tuple[float, ...]:
+def rank(found: Plan, is_announced: bool) -> tuple[float, ...]:
     """Neither retries, nor a backfill, nor rechecks keep a promotion waiting."""
     attempts = min((want.state.attempts if want.state else 0 for want in found.due), default=0)
     is_backfill = all(want.rule.when.created_since or want.rechecks for want in found.due)

@@ -160,7 +160,15 @@ def test_an_idle_pass_in_a_new_process_only_lists(server, tmp_path):
         variables = os.environ | {"MLFLOW_TRACKING_URI": proxy.uri}
         assert "2 of 2" in cli("watch", "--once", "--rules", rules, env=variables).stdout
     paths = [path.split("?")[0].split("/mlflow/")[-1] for path in proxy.requests]
-    assert paths == ["registered-models/search", "model-versions/search"]
+    assert (
+        [path for path in paths if path.endswith("/search")]
+        == paths[:4]
+        == [
+            *("registered-models/search", "model-versions/search"),
+            *("experiments/search", "logged-models/search"),
+        ]
+    )
+    assert len(paths) <= 4 + 2 * 12  # and the files of up to three exports are looked at
 
 
 @on_sqlite_only

@@ -90,6 +90,19 @@ def opened(
     )
 
 
+def identified(
+    source: Source, options: SourceOptions, store: Store, crew: Crew, work: Path
+) -> Source:
+    """Like `opened`, for a source's identity and experiment alone: no code of its own is run."""
+    if source.bare is None:
+        return source
+    with _at_hand(_version_file(source), options, store, work, None) as file:
+        if isinstance(file, loose.LooseFile):
+            found = as_logged(store, replace(source, identity=file.identity))
+            return replace(found, uri=source.uri)
+    return opened(source, options, store, crew, work)
+
+
 def _version_file(source: Source) -> Named:
     path = source.bare
     assert path is not None
