@@ -15,6 +15,7 @@ from mlflow.entities import LoggedModelOutput, Metric
 from mlflow.exceptions import MlflowException
 
 from mlflow_export.errors import ExportError, summarize
+from mlflow_export.tracking.endings import end_run, new_run, status_after
 from mlflow_export.tracking.heartbeat import Heartbeat, beat
 from mlflow_export.tracking.store import Store, if_visible, is_refusal, store_errors
 
@@ -25,13 +26,14 @@ class CaptureRun:
     status = "FINISHED"
 
     def __init__(self, store: Store, script: str, run_id: str | None) -> None:
-        with store_errors("start the run"):
+        with store_errors("start the run"), contextlib.ExitStack() as stack:
             self._client = client = store.client
             if run_id is None:
                 tags = {"mlflow.source.name": script, "mlflow.source.type": "LOCAL"}
                 name = f"capture-{Path(script).stem}"
                 create = functools.partial(client.create_run, run_name=name, tags=tags | beat())
-                run = store.create_in(self._named_experiment(), create)
+                start = functools.partial(store.create_in, self._named_experiment(), create)
+                run = stack.enter_context(new_run(client, start))
             else:
                 run = client.get_run(run_id)
         self.id: str = run.info.run_id
@@ -46,10 +48,10 @@ class CaptureRun:
             return
         self._heartbeat.stop()
         if error is not None:
-            self.status = "FAILED" if isinstance(error, Exception) else "KILLED"
+            self.status = status_after(error)
         expected = (ExportError,) if error else ()  # the first error is the one to report
         with contextlib.suppress(*expected), store_errors("end the run"):
-            self._client.set_terminated(self.id, self.status)
+            end_run(self._client, self.id, self.status)
 
     def keep(self, file: Path, folder: str | None = None) -> None:
         if file.exists() and file.stat().st_size:

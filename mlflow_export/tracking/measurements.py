@@ -10,6 +10,7 @@ from typing import Any
 from mlflow.entities import LoggedModelInput, Metric
 
 from mlflow_export.tracking import tags
+from mlflow_export.tracking.endings import end_run, new_run
 from mlflow_export.tracking.heartbeat import beat
 from mlflow_export.tracking.resolve import Source
 from mlflow_export.tracking.store import Store, store_errors
@@ -36,11 +37,12 @@ def log_measurement(
         run_name=f"bench-{source.name[:160]}-{label}",
         tags={tags.BENCH: label} | beat(),
     )
-    with store_errors("log the figures"):
-        run_id: str = store.create_in(source.experiment_id, create).info.run_id
+    start = functools.partial(store.create_in, source.experiment_id, create)
+    with store_errors("log the figures"), new_run(client, start) as run:
+        run_id: str = run.info.run_id
         model_id = None if model is None else model.model_id
         if model_id is not None:
             client.log_inputs(run_id, models=[LoggedModelInput(model_id)])
         log_metrics(store, run_id, model_id, figures)
-        client.set_terminated(run_id)
+        end_run(client, run_id, "FINISHED")
     return run_id

@@ -16,6 +16,7 @@ from mlflow.entities import LoggedModelInput, LoggedModelOutput
 from mlflow_export.errors import summarize
 from mlflow_export.records.manifest import Check, Manifest
 from mlflow_export.tracking import tags
+from mlflow_export.tracking.endings import end_run, new_run
 from mlflow_export.tracking.heartbeat import Heartbeat, beat
 from mlflow_export.tracking.lookup import FLAVOR_PARAM, Published
 from mlflow_export.tracking.measurements import log_metrics
@@ -34,7 +35,7 @@ class ExportRun:
         """Make a run, or adopt `run_id`, which its maker will end."""
         self._store, self._client, self._source = store, store.client, source
         self._adopted = run_id is not None
-        with store_errors("start the export run"):
+        with store_errors("start the export run"), contextlib.ExitStack() as stack:
             if run_id is None:
                 create = functools.partial(
                     self._client.create_run,
@@ -42,16 +43,17 @@ class ExportRun:
                     run_name=f"export-{_model_name(source.name)}",
                     tags={tags.SOURCE: source.uri} | beat(),
                 )
-                run = store.create_in(source.experiment_id, create)
+                start = functools.partial(store.create_in, source.experiment_id, create)
+                run = stack.enter_context(new_run(self._client, start))
             else:
                 run = self._client.get_run(run_id)
                 self._client.set_tag(run_id, tags.SOURCE, source.uri, synchronous=True)
             self.id: str = run.info.run_id
-            self._heartbeat = Heartbeat(self._client, self.id, self._adopted)
             if source.model is not None:
                 # It takes the right to edit the source; the tag above links the two without that.
                 inputs = [LoggedModelInput(source.model.model_id)]
                 if_visible(functools.partial(self._client.log_inputs, self.id, models=inputs))
+            self._heartbeat = Heartbeat(self._client, self.id, self._adopted)
 
     def publish(
         self,
@@ -101,7 +103,7 @@ class ExportRun:
         self._heartbeat.stop()
         if not self._adopted:
             with store_errors("end the export run"):
-                self._client.set_terminated(self.id, status)
+                end_run(self._client, self.id, status)
 
 
 def log_source(store: Store, source: Source) -> Source:
