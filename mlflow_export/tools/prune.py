@@ -18,6 +18,7 @@ from mlflow.exceptions import MlflowException
 from mlflow_export.errors import UsageError, suggest, summarize
 from mlflow_export.records.manifest import Record, Shown
 from mlflow_export.tracking import leftovers, removal, succession, tags
+from mlflow_export.tracking.damage import damage_of
 from mlflow_export.tracking.inventory import (
     Inventory,
     is_export,
@@ -109,6 +110,8 @@ class Survey:
         self._identities = self._matching_identities()
         self._references = inventory.references()
         self._has_estimates = False
+        models = {export.uri: export.model for export in self._exports}
+        self._damage_of = functools.cache(lambda uri: damage_of(self._store, models[uri]))
         with store_errors("look at the exports"):
             self._steps = [*self._judge_exports(), *self._judge_uploads(), *self._judge_runs()]
         deletes = any(step.item.action == "delete" for step in self._steps)
@@ -179,6 +182,8 @@ class Survey:
             return _kept(item, "the call that made it may still be in progress")
         if unseen := self._inventory.unseen_holder(model):
             return _kept(item, unseen)
+        if all(self._damage_of(other.uri) for other in linked):
+            return _kept(item, "the export that took its place is no longer whole")
         self._has_estimates |= not since.recorded
         size = size_of(self._store, model.model_id)
         item = item.model_copy(update={"action": "delete", "reason": reason, "size_bytes": size})

@@ -15,6 +15,7 @@ from mlflow.utils.rest_utils import http_request
 
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.registry import list_versions
+from mlflow_export.tracking.services import MLFLOW, is_databricks
 from mlflow_export.tracking.store import Store, all_pages, if_visible, is_refusal, store_errors
 
 _MODEL_ID = re.compile(r"m-[0-9a-f]{32}")
@@ -101,20 +102,20 @@ class Inventory:
     def _location(self, version: Any) -> str:
         """A copy's source names the original version, which may be gone while the files serve."""
         source = unquote(version.source or "")
-        if source.startswith("models:") and not _MODEL_ID.search(source):
+        is_copy = source.startswith("models:") and not _MODEL_ID.search(source)
+        if is_copy and not self.store.service.copies_files:
             ask = self.store.client.get_model_version_download_uri
             return unquote(if_visible(ask, version.name, version.version) or source)
         return source
 
     def _versions_near(self, model: Any, queries: list[str]) -> list[Any]:
+        if not self.store.service.searches_by_tag:
+            return list(list_versions(self.store, ""))
         queries = [*queries, f"source_path LIKE '%{model.model_id}%'"]
         if run_id := model.source_run_id:
             queries += [f"source_path LIKE '%{run_id}%'", f"run_id = '{run_id}'"]
         search = self.store.client.search_model_versions
-        try:
-            return [v for query in queries for v in all_pages(search, filter_string=query)]
-        except MlflowException:  # not every registry has these filters
-            return list(list_versions(self.store, ""))
+        return [v for query in queries for v in all_pages(search, filter_string=query)]
 
     def _sight_of(self, name: str, number: str) -> str:
         try:
@@ -168,9 +169,9 @@ def size_of(store: Store, model_id: str) -> int | None:
 
 def may_hide_things(store: Store) -> bool:
     """A server with permissions leaves out of a search, in silence, what the user may not read."""
+    if store.service is not MLFLOW or is_databricks(store.tracking_uri):
+        return True
     for uri in {store.tracking_uri, store.registry_uri.removeprefix("export+")}:
-        if uri.startswith(("databricks", "uc:")):
-            return True
         if not uri.startswith("http"):
             continue
         login = get_default_host_creds(uri)

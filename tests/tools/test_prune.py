@@ -228,6 +228,14 @@ def test_export_stays_while_its_call_is_at_work(scene):
     assert "in progress" in reason_for(scene.old)
 
 
+def test_export_stays_if_its_successor_has_lost_its_files(scene, tmp_path):
+    scene.sql(
+        "UPDATE logged_models SET artifact_location = ? WHERE model_id = ?",
+        *(str(tmp_path / "nowhere"), scene.new.removeprefix("models:/")),
+    )
+    assert "no longer whole" in reason_for(scene.old)
+
+
 def test_pointer_on_a_later_page_is_found(scene, monkeypatch):
     monkeypatch.setattr("mlflow_export.tracking.inventory._EXPERIMENTS_A_SEARCH", 1)
     search = mlflow.MlflowClient.search_logged_models
