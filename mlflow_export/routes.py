@@ -113,6 +113,8 @@ class TargetRoute:
     """More flavors for the export's MLmodel file, given the versions of `packages`."""
     usage: str = _PYFUNC_USAGE
     """The report's snippet, with `$uri` and `$label`."""
+    snippets: tuple[str, ...] = ()
+    """The templates in `report/snippets/` that run its files on the golden rows."""
 
 
 def _onnx_flavor(versions: Mapping[str, str]) -> dict[str, Any]:
@@ -230,6 +232,7 @@ TARGETS = {
             runtime_packages=("onnxruntime",),
             probe=f"{_TARGETS}.onnx.probe:first_divergence",
             flavors=_onnx_flavor,
+            snippets=("onnx.mjs", "onnx.c", "onnx.py"),
         ),
         TargetRoute(
             "openvino",
@@ -242,6 +245,7 @@ TARGETS = {
             probe=f"{_TARGETS}.openvino.probe:first_divergence",
             has_float64=False,
             usage=_OPENVINO_USAGE,
+            snippets=("openvino.c", "openvino.py"),
         ),
         TargetRoute(
             "android",
@@ -255,6 +259,7 @@ TARGETS = {
             runs_on_device=True,
             deployed="*.aar",
             usage=_ANDROID_USAGE,
+            snippets=("android.java",),
         ),
         TargetRoute(
             "tvm",
@@ -264,6 +269,7 @@ TARGETS = {
             needs=_TVM,
             packages=("apache-tvm", "ziglang"),
             runners=f"{_TARGETS}.tvm.runners:linux_runners",
+            snippets=("library.c",),
             probe=f"{_TARGETS}.tvm.probe:first_divergence",
         ),
         TargetRoute(
@@ -274,6 +280,7 @@ TARGETS = {
             needs=_TFLITE,
             packages=("tensorflow", "ai-edge-litert"),
             runtime_packages=("ai-edge-litert",),
+            snippets=("tflite.py",),
             form="saved_model",
         ),
         TargetRoute(
@@ -283,6 +290,7 @@ TARGETS = {
             needs=_TENSORFLOW,
             packages=("tensorflow",),
             runtime_packages=("tensorflow",),
+            snippets=("tf_frozen.py",),
             form="saved_model",
         ),
     )

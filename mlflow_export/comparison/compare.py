@@ -85,6 +85,16 @@ def differing_rows(case: Case, answer: Tensors, tolerance: Tolerance, scales: Sc
     return wrong
 
 
+def tied_values(name: str, case: Case, tolerance: Tolerance, scales: Scales) -> int:
+    """How many values of a label or a mask may rightly be another class than the source's."""
+    if _is_label(name, case):
+        shape = by_row(case.outputs[name], case).shape
+        return int(_near_ties(case, shape, tolerance, scales).sum())
+    if name == MASK and case.basis:
+        return int(near_ties(case.basis, case.basis["rivals"][:, 0], tolerance).sum())
+    return 0
+
+
 def _is_label(name: str, case: Case) -> bool:
     return name == LABEL and any(scores in case.outputs for scores in _SCORES)
 

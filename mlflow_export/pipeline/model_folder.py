@@ -14,6 +14,8 @@ import yaml
 
 from mlflow_export import runtime
 from mlflow_export.jobs.record import Recording
+from mlflow_export.pipeline.golden_request import write_golden_request
+from mlflow_export.pipeline.requirements import write_environment
 from mlflow_export.records.manifest import MANIFEST_FILE, Manifest
 from mlflow_export.routes import TARGETS, TargetRoute
 from mlflow_export.system.hashes import folder_hashes
@@ -45,8 +47,8 @@ def seal(
             "env": {"conda": "conda.yaml", "virtualenv": "python_env.yaml"},
             "python_version": platform.python_version(),
         }
-        packages = ("mlflow", "numpy", "pandas", *route.runtime_packages)
-        _write_environment(folder, (*packages, *recording.requirements))
+        write_environment(folder, (*route.runtime_packages, *recording.requirements))
+        write_golden_request(folder, manifest, recording.mlmodel.get("signature"))
     if route.flavors is not None:
         flavors |= route.flavors(manifest.converters)
     description = {
@@ -88,24 +90,3 @@ def _copy_runtime(folder: Path) -> str:
     for module in modules:
         shutil.copyfile(module, folder / "code" / package / module.name)
     return package
-
-
-def _write_environment(folder: Path, packages: tuple[str, ...]) -> None:
-    # A local version, such as +cpu, is on no index.
-    pins = [f"{n}=={v.partition('+')[0]}" for n, v in installed_versions(packages).items()]
-    python = platform.python_version()
-    (folder / "requirements.txt").write_text("\n".join(pins) + "\n")
-    environments = {
-        "python_env.yaml": {
-            "python": python,
-            "build_dependencies": ["pip"],
-            "dependencies": ["-r requirements.txt"],
-        },
-        "conda.yaml": {
-            "name": "mlflow-env",
-            "channels": ["conda-forge"],
-            "dependencies": [f"python={python}", "pip", {"pip": pins}],
-        },
-    }
-    for name, content in environments.items():
-        (folder / name).write_text(yaml.safe_dump(content))

@@ -125,7 +125,13 @@ class Publication:
             )
             entry = result[build.target.label]
             evidence[entry.label] = Evidence(
-                entry, build.manifest, build.latency_ms, size, build.metrics, build.picture
+                entry,
+                build.manifest,
+                build.latency_ms,
+                size,
+                build.metrics,
+                build.picture,
+                build.folder,
             )
         latencies = (build.graph.recording.latency_ms for build in self._builds if build.graph)
         return Report(

@@ -14,6 +14,7 @@ from mlflow_export.records.manifest import Manifest, SourceInfo
 from mlflow_export.records.picture import Picture
 from mlflow_export.records.results import Export
 from mlflow_export.report import plot, units
+from mlflow_export.report.snippets import Snippets, snippets_for
 from mlflow_export.routes import target_route
 
 
@@ -27,6 +28,7 @@ class Evidence:
     size_bytes: int | None = None
     metrics: Mapping[str, float] = field(default_factory=dict)
     picture: Picture | None = None
+    folder: Path | None = None
 
     @property
     def usage(self) -> str:
@@ -34,6 +36,12 @@ class Evidence:
         text = snippet.substitute(uri=self.entry.model_uri, label=self.entry.label)
         details = self.manifest.details if self.manifest else {}
         return f"# On Linux on {details['machine']}:\n{text}" if "platform" in details else text
+
+    @property
+    def snippets(self) -> Snippets | None:
+        if self.folder is None or self.manifest is None or self.entry.model_uri is None:
+            return None
+        return snippets_for(self.folder, self.manifest, self.entry.model_uri)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ class OnnxRunner(Runner):
     def __init__(self, folder: Path, manifest: Mapping[str, Any], threads: int = 0) -> None:
         super().__init__(folder, manifest, threads)
         self.session = open_session(folder / "model.onnx", threads)
+        self.input_names = [given.name for given in self.session.get_inputs()]
 
     def run(self, inputs: Tensors) -> Tensors:
         return run_session(self.session, inputs)

@@ -26,6 +26,7 @@ from mlflow_export.sources.torch.trials import Trial, first_accepted
 from mlflow_export.sources.transformers import trials
 from mlflow_export.sources.transformers.adapter import PreparedAdapter
 from mlflow_export.sources.transformers.settings import Settings
+from mlflow_export.system.versions import installed_versions
 
 # Names, accents, composed and not, and scripts that tokenizers treat apart.
 TEXTS = (
@@ -81,7 +82,9 @@ class TextAdapter(PreparedAdapter):
         self._tokenizer.save_pretrained(folder / TOKENIZER_FOLDER)
 
     def needs(self, light: bool) -> tuple[str, ...]:
-        return ("tokenizers",) if light else ("transformers", "sentencepiece")
+        if light:
+            return ("tokenizers",)
+        return ("transformers", *installed_versions(["sentencepiece"]))
 
     def unusual_items(self) -> list[Any]:
         special = " ".join(self._tokenizer.all_special_tokens[:8])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import numpy as np
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.normalization.resizing import Resizing
 from mlflow_export.records.manifest import Record, TensorSpec
+from mlflow_export.system.literals import c_bytes, c_string
 from mlflow_export.targets.tvm.frames.planes import FORMATS
 from mlflow_export.targets.tvm.toolchain import NATIVE, Toolchain, interface_symbols
 
@@ -131,8 +132,8 @@ def render(template: str, **values: object) -> str:
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        c_string=_c_string,
-        c_bytes=_c_bytes,
+        c_string=c_string,
+        c_bytes=c_bytes,
         c_integer=lambda number: "INT64_MIN" if number == -(2**63) else number,
         c_type=lambda tensor: _C_TYPES[tensor.dtype],
         element_count=lambda tensor: math.prod(tensor.shape),
@@ -149,19 +150,6 @@ def _item_size(tensor: TensorSpec) -> int:
 
 def _byte_count(tensor: TensorSpec) -> int:
     return math.prod(tensor.shape) * _item_size(tensor)
-
-
-def _c_string(text: str) -> str:
-    return _c_bytes(text.encode("utf-8", "replace"))
-
-
-def _c_bytes(content: Iterable[int]) -> str:
-    """Return a C string literal. Question marks are escaped because of trigraphs."""
-    characters = (
-        chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}"
-        for byte in content
-    )
-    return f'"{"".join(characters)}"'
 
 
 def _describe(interface: Interface) -> bytes:

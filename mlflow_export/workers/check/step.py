@@ -25,6 +25,7 @@ from mlflow_export.samples.edges import Edges, read_edges
 from mlflow_export.targets.runners import open_runners
 from mlflow_export.workers.check.calls import check_calls
 from mlflow_export.workers.check.entry_points import check_entry_points
+from mlflow_export.workers.check.golden_rows import write_golden_rows
 from mlflow_export.workers.check.one_build import Passed, check_build, is_short_of_time
 from mlflow_export.workers.check.picture import draw_boxes
 
@@ -154,9 +155,10 @@ def _with_golden(
         read_cases(job.golden), manifest.inputs_by_column, manifest.calling.batched
     ):
         write_golden(job.folder, cases, manifest.calling.batched, scales)
+        golden = read_golden(job.folder)
         if job.rule == "held_out":
-            session = Session(runner, manifest.model_dump())
-            write_replay(job.folder, session.run(read_golden(job.folder).inputs))
+            write_replay(job.folder, Session(runner, manifest.model_dump()).run(golden.inputs))
+        write_golden_rows(job.folder, manifest, runner, golden, job.tolerance, scales)
         return check
     warning = (
         "The export has no golden data, because the model accepts only rows made from the "
