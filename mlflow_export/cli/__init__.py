@@ -33,6 +33,7 @@ _COMMANDS = {
     "capture": "capture",
     "watch": "watch",
     "register-webhook": "register_webhook",
+    "audit": "audit",
     "prune": "prune",
     "doctor": "doctor",
 }

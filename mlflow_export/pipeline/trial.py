@@ -22,6 +22,7 @@ from mlflow_export.pipeline.request import Request
 from mlflow_export.pipeline.resolve.model import find_source
 from mlflow_export.processes import Crew
 from mlflow_export.records.results import Export, ExportResult
+from mlflow_export.system.outlets import redact_files
 from mlflow_export.tracking.resolve import Source, downloaded
 from mlflow_export.tracking.store import Store
 
@@ -96,5 +97,6 @@ def _kept(log: Path) -> str | None:
         handle, path = tempfile.mkstemp(prefix=f"mlflow-export-{log.stem}-", suffix=".log")
         with os.fdopen(handle, "wb") as copy:
             shutil.copyfileobj(original, copy)
+        redact_files([Path(path)])
         return path
     return None
