@@ -22,6 +22,13 @@ from mlflow_export.records.manifest import SourceInfo
 from mlflow_export.routes import flavor_of
 from mlflow_export.system.hashes import file_hash, folder_hashes
 from mlflow_export.tracking import tags
+from mlflow_export.tracking.run_models import (
+    folder_in_logged_model,
+    logged_model_at,
+    logged_model_named,
+    models_of,
+    own_names,
+)
 from mlflow_export.tracking.store import Store, all_pages, if_visible, is_refusal, store_errors
 
 _URI_FORMS = "runs:/RUN/NAME, models:/NAME/3, models:/NAME@ALIAS, models:/NAME/STAGE, models:/m-ID"
@@ -86,8 +93,8 @@ def plain_artifacts(store: Store, uri: str) -> set[str] | None:
     with store_errors(f"look up {uri}"):
         if (run := if_visible(store.client.get_run, match[1])) is None:
             return None
-        names = _artifact_names(store, run, match[2])
-        logged = {model.name for model in _models_of(store, run)}
+        names = own_names(store, run, match[2])
+        logged = {model.name for model in models_of(store, run)}
         if not names and match[2].partition("/")[0] in logged:  # a folder inside a LoggedModel
             files = store.client.list_artifacts(match[1], match[2])
             names = {Path(item.path).name for item in files}
@@ -268,7 +275,7 @@ def _logged_model_behind(store: Store, version: Any) -> Any:
             return if_visible(store.client.get_logged_model, match[1])
         if match := re.fullmatch(r"runs:/([^/]+)/(.+?)/?", version.source or ""):
             run = if_visible(store.client.get_run, match[1])
-            return run and _logged_model_in(store, run, match[2], version.creation_timestamp)
+            return run and logged_model_at(store, run, match[2])
         if match := re.search(r"/models/(m-[0-9a-f]+)/artifacts/?$", version.source or ""):
             model = if_visible(store.client.get_logged_model, match[1])
             return model if model and _same_place(model.artifact_location, version.source) else None
@@ -287,43 +294,18 @@ def _from_runs_uri(store: Store, uri: str, work: Path) -> Source:
     run_id, path = match.groups()
     if (run := if_visible(store.client.get_run, run_id)) is None:
         raise UsageError(f"There is no run '{run_id}'. Check the id, and MLFLOW_TRACKING_URI.")
-    if (model := _logged_model_in(store, run, path)) is not None:
+    if inner := folder_in_logged_model(store, run, path):
+        return by_content(uri, Path(path).name, fetch(store, inner, work), run=run)
+    find = logged_model_at if uri.endswith("/") else logged_model_named
+    if (model := find(store, run, path.lstrip("/"))) is not None:
         return Source(f"models:/{model.model_id}", model.model_id, model.name, model=model)
-    if "MLmodel" not in _artifact_names(store, run, path):
-        names = {model.name for model in _models_of(store, run)}
+    if "MLmodel" not in own_names(store, run, path):
+        names = {model.name for model in models_of(store, run)}
         names |= {item.path for item in store.client.list_artifacts(run_id) if item.is_dir}
         hint = "That folder has no MLmodel file." if path in names else suggest(path, names)
         raise UsageError(f"The run {run_id} has no model '{path}'. {hint}")
     folder = fetch(store, f"{run.info.artifact_uri}/{path}", work)
     return by_content(uri, Path(path).name, folder, run=run)
-
-
-def _models_of(store: Store, run: Any) -> list[Any]:
-    """The run's LoggedModels, newest first. A server older than MLflow 3 has none."""
-    query = f"source_run_id = '{run.info.run_id}'"
-    arguments = {"experiment_ids": [run.info.experiment_id], "filter_string": query}
-    return if_visible(lambda: list(all_pages(store.client.search_logged_models, **arguments))) or []
-
-
-def _logged_model_in(store: Store, run: Any, path: str, as_of: int | None = None) -> Any:
-    """The LoggedModel that `runs:/…/path` stands for. The run's own files come first."""
-    named = [
-        model
-        for model in _models_of(store, run)
-        if model.name == path and (as_of is None or model.creation_timestamp <= as_of)
-    ]
-    if not named or "MLmodel" in _artifact_names(store, run, path):
-        return None
-    return max(named, key=lambda model: model.creation_timestamp)
-
-
-def _artifact_names(store: Store, run: Any, path: str) -> set[str]:
-    # `MlflowClient.list_artifacts` would mix in the files of a LoggedModel with that name.
-    repository = mlflow.store.artifact.artifact_repository_registry.get_artifact_repository(
-        run.info.artifact_uri, tracking_uri=store.tracking_uri
-    )
-    files = if_visible(repository.list_artifacts, path) or []
-    return {Path(item.path).name for item in files}
 
 
 def _original(store: Store, copy: Source, work: Path) -> Source | None:

@@ -110,6 +110,8 @@ def _version_file(source: Source) -> Named:
         return Named("folder", str(path), source.name, shown=source.uri)
     files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
     models = [file for file in files if formats.may_be_model(file.name)] if path.is_dir() else files
+    if any(file.name == "MLmodel" for file in files):  # a model one level down is no bare file
+        models = []
     if len(models) != 1:
         listed = ", ".join(sorted(file.name for file in models)[:_MOST_OFFERED])
         which = f"one of its model files: {listed}" if models else "a model file"
