@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import tempfile
 import textwrap
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from mlflow_export.pipeline.request import Request
 from mlflow_export.records.manifest import Check
 from mlflow_export.records.results import Export, ExportResult
 from mlflow_export.report.page import Evidence, Report, write_report
+from mlflow_export.tracking.endings import status_after
 from mlflow_export.tracking.lookup import Published
 from mlflow_export.tracking.publish import ExportRun, point_to
 from mlflow_export.tracking.resolve import Source, fetch
@@ -64,26 +66,46 @@ class Publication:
         self._run = run = ExportRun(self._store, source, self._started, run_id)
         try:
             yield
+            result = self.result(source)
+            evidence = self._work / "evidence"
+            with self._as_warning():
+                self._write_evidence(source, result, evidence)
+            with self._as_warning():
+                if evidence.exists():
+                    run.keep(evidence)
         except BaseException as error:
             with contextlib.suppress(ExportError):
-                run.end("FAILED" if isinstance(error, Exception) else "KILLED")
+                run.end(status_after(error))
             raise
-        result = self.result(source)
-        (evidence := self._work / "evidence").mkdir()
-        if logs.exists():
-            logs.rename(evidence / "logs")
-        (evidence / "result.json").write_text(json.dumps(result.to_dict(), indent=2) + "\n")
-        write_report(self._report(source, result), evidence / "report.html")
-        endings: tuple[Callable[[], None], ...] = (
-            functools.partial(run.keep, evidence),
-            functools.partial(run.end, "FINISHED" if result.ok else "FAILED"),
-        )
-        for ending in endings:
-            try:
-                ending()
-            except ExportError as error:  # the exports themselves are published and linked
-                for label, entry in self._entries.items():
-                    self._entries[label] = _with_warnings(entry, str(error))
+        with self._as_warning():
+            run.end("FINISHED" if result.ok else "FAILED")
+
+    @contextlib.contextmanager
+    def _as_warning(self) -> Iterator[None]:
+        """For what may fail once the exports themselves are published and linked."""
+        try:
+            yield
+        except ExportError as error:
+            for label, entry in self._entries.items():
+                self._entries[label] = _with_warnings(entry, str(error))
+
+    def _write_evidence(self, source: Source, result: ExportResult, folder: Path) -> None:
+        """Each file gets its name when it is complete, so that no torn one is uploaded."""
+        draft = self._work / "draft"
+        try:
+            folder.mkdir()
+            if self._logs.exists():
+                self._logs.rename(folder / "logs")
+            draft.write_text(json.dumps(result.to_dict(), indent=2) + "\n")
+            draft.rename(folder / "result.json")
+            write_report(self._report(source, result), draft)
+            draft.rename(folder / "report.html")
+        except OSError as error:
+            raise ExportError(
+                f"The run has no report, because it could not be written in "
+                f"{tempfile.gettempdir()}: {error.strerror or error}. What was published stands. "
+                "Make room there, or set TMPDIR to another folder."
+            ) from error
 
     def publish(self, source: Source, build: Build, earlier: Earlier) -> None:
         self._builds.append(build)
