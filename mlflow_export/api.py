@@ -12,6 +12,7 @@ from typing import Any
 from mlflow_export.errors import UsageError, suggest
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.pipeline import delivery, intact
+from mlflow_export.pipeline.address_name import name_for
 from mlflow_export.pipeline.request import make_request
 from mlflow_export.pipeline.resolve.model import find_source
 from mlflow_export.pipeline.run import run_pipeline
@@ -21,6 +22,7 @@ from mlflow_export.records.results import Export, ExportResult
 from mlflow_export.system.scratch import scratch_folder
 from mlflow_export.tools.verify import verify_export
 from mlflow_export.tracking import lookup
+from mlflow_export.tracking.addresses import export_held_by
 from mlflow_export.tracking.resolve import Source, fetch
 from mlflow_export.tracking.store import Store
 
@@ -39,6 +41,7 @@ def export(
     options: Mapping[str, Any] | None = None,
     output_dir: PathLike | None = None,
     force: bool = False,
+    register: str | None = None,
     publish: bool = True,
 ) -> ExportResult:
     """Convert `model`, check each export against it, and log those that pass, linked to it.
@@ -52,16 +55,21 @@ def export(
         options: Options by scope, such as `{"onnx": {"opset": 18}}`.
         output_dir: Also leave each verified export in `output_dir/<label>/`.
         force: Convert even where an export with the same key is published.
+        register: Also register each verified export under this name, which may hold `{name}` and
+            `{label}`.
         publish: With False, convert and check afresh, and write nothing to MLflow.
 
     An export that passed an earlier revision of the check is rechecked before it is reused.
     A target that fails is reported in the result. A wrong call raises `UsageError`.
     """
-    run = functools.partial(run_pipeline, force=force) if publish else run_trial
+    _checked(model)
     with scratch_folder() as work:
+        request = make_request(work, to, samples, normalization, labels, options)
+        name = name_for(request, register, publish)
+        run = functools.partial(run_pipeline, force=force, register=name) if publish else run_trial
         result = run(
-            _checked(model),
-            make_request(work, to, samples, normalization, labels, options),
+            model,
+            request,
             work,
             output_dir=None if output_dir is None else Path(output_dir).expanduser().absolute(),
             progress=functools.partial(_log.info, "%s: %s"),
@@ -74,7 +82,9 @@ def export(
 def list_exports(model: PathLike) -> list[Export]:
     """Return the published exports of `model`, newest first. One that is lost is `failed`."""
     store = Store()
-    published = lookup.find_all(store, _find(store, model))
+    published = lookup.find_all(store, source := _find(store, model))
+    if (held := export_held_by(store, source)) is not None:
+        published.append(held)
     return [intact.entry_as_it_stands(store, found) for found in published]
 
 
@@ -82,8 +92,10 @@ def download(model: PathLike, target: str, output_dir: PathLike) -> Path:
     """Put the export of `model` with the label `target` in `output_dir/<label>/`; return that."""
     store = Store()
     source = _find(store, model)
-    if (found := lookup.find_by_label(store, source, target)) is None:
-        labels = {found.label for found in lookup.find_all(store, source)}
+    held = export_held_by(store, source)
+    found = held if held and held.label == target else lookup.find_by_label(store, source, target)
+    if found is None:
+        labels = {found.label for found in (*lookup.find_all(store, source), held) if found}
         hint = suggest(target, labels) if labels else "Make one with `mlflow-export convert`."
         raise UsageError(f"{source.uri} has no export '{target}'. {hint}")
     found = intact.whole_instead(store, source, found)

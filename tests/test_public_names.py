@@ -7,7 +7,7 @@ FUNCTIONS = {
     "bench": "model samples options",
     "capture": "script to args path_map register options output_dir zip_file",
     "download": "model target output_dir",
-    "export": "model to samples normalization labels options output_dir force publish",
+    "export": "model to samples normalization labels options output_dir force register publish",
     "list_exports": "model",
     "prune": "pattern older_than yes",
     "reconcile": "rules jobs ray recheck",

@@ -27,6 +27,11 @@ from mlflow_export.cli.shared import json_option, print_json, samples_option, se
 @click.option("--output-dir", metavar="DIR", help="Also leave each export in DIR/<label>/.")
 @click.option("--force", is_flag=True, help="Convert even if the same export is published.")
 @click.option(
+    "--register",
+    metavar="NAME",
+    help="Also register each verified export. NAME may hold {name} and {label}.",
+)
+@click.option(
     "--no-publish", is_flag=True, help="Convert and check afresh, and write nothing to MLflow."
 )
 @json_option
@@ -40,6 +45,7 @@ def command(
     env_manager: str | None,
     output_dir: str | None,
     force: bool,
+    register: str | None,
     no_publish: bool,
     as_json: bool,
 ) -> None:
@@ -62,6 +68,7 @@ def command(
         force,
         as_json,
         publish=not no_publish,
+        register=register,
     )
 
 
@@ -77,8 +84,10 @@ def convert(
     as_json: bool = False,
     run_id: str | None = None,
     publish: bool = True,
+    register: str | None = None,
 ) -> None:
     from mlflow_export.jobs import steps
+    from mlflow_export.pipeline.address_name import name_for
     from mlflow_export.pipeline.request import make_request, parse_settings
     from mlflow_export.processes import Crew
     from mlflow_export.report import terminal
@@ -87,6 +96,7 @@ def convert(
     # Standard output is for the result alone, whatever a store's plugin prints.
     with scratch_folder() as work, contextlib.redirect_stdout(sys.stderr):
         request = make_request(work, to, samples, normalization, labels, parse_settings(settings))
+        name = name_for(request, register, publish)
         with Crew(work, request.worker) as crew:
             # Importing MLflow takes seconds, here and in the source worker. So it comes after the
             # call is known to be right, and in both at once.
@@ -95,7 +105,7 @@ def convert(
             from mlflow_export.pipeline.run import run_pipeline
             from mlflow_export.pipeline.trial import run_trial
 
-            publishing = functools.partial(run_pipeline, force=force, run_id=run_id)
+            publishing = functools.partial(run_pipeline, force=force, run_id=run_id, register=name)
             result = (publishing if publish else run_trial)(
                 model,
                 request,

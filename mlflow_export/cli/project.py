@@ -39,6 +39,7 @@ def run(entry: str, arguments: list[str]) -> None:
                 shlex.split(parameters["options"]),
                 run_id=run_id,
                 publish=_flag(parameters, "publish", default="true"),
+                register=parameters.get("register") or None,
             )
         elif entry == "capture":
             main(["capture", "--to", parameters["to"], files["script"] or ""], obj=run_id)

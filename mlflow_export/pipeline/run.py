@@ -7,10 +7,12 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from mlflow_export.pipeline.address_name import AddressName
 from mlflow_export.pipeline.builds import Progress, convert_and_check, record_source
 from mlflow_export.pipeline.intact import find_earlier
 from mlflow_export.pipeline.publish import Publication
 from mlflow_export.pipeline.recheck import FAILED_STAGE, recheck
+from mlflow_export.pipeline.register import registered, require_free
 from mlflow_export.pipeline.request import Request
 from mlflow_export.pipeline.resolve.model import find_source
 from mlflow_export.processes import Crew
@@ -27,6 +29,7 @@ def run_pipeline(
     *,
     output_dir: Path | None = None,
     force: bool = False,
+    register: AddressName | None = None,
     reuse_older: bool = False,
     run_id: str | None = None,
     progress: Progress = lambda label, stage: None,
@@ -44,6 +47,7 @@ def run_pipeline(
         # 1. Resolve, and reuse what is published under the same key.
         if not isinstance(source := model, Source):
             source = find_source(source, request.source, store, crew, work, request.samples)
+        require_free(store, register, source, [target.label for target in request.targets])
         pending, earlier = [], {}
         for target in request.targets:
             key = request.key(source.identity, target)
@@ -71,7 +75,7 @@ def run_pipeline(
                 else:
                     builds.append(build)
         if not builds and run_id is None:
-            return publication.result(source)
+            return registered(store, register, source, publication.result(source))
         source = log_source(store, source)
 
         # 3 and 4. Convert and check each target. 5. Publish those that passed.
@@ -79,4 +83,4 @@ def run_pipeline(
         with publication.export_run(source, crew.logs, run_id), contextlib.closing(finished):
             for build in finished:
                 publication.publish(source, build, earlier[build.target.label])
-        return publication.result(source)
+        return registered(store, register, source, publication.result(source))

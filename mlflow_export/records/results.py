@@ -18,6 +18,8 @@ class Export(Record):
     status: Status
     reused: bool = False
     model_uri: str | None = None
+    registered_as: str | None = None
+    """Only with `register`: the version of the address, such as `models:/fraud-onnx/3`."""
     error: Shown | None = None
     check: Check | None = None
     libraries: tuple[LibrarySize, ...] = ()
@@ -40,6 +42,8 @@ class Export(Record):
         entry = self.model_dump(mode="json", exclude={"check": _PLOT_DATA})
         if self.latency_ms is None:
             del entry["latency_ms"]
+        if self.registered_as is None:
+            del entry["registered_as"]
         if not self.libraries:
             del entry["libraries"]
         return entry

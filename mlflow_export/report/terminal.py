@@ -53,6 +53,7 @@ def print_exports(exports: Sequence[Export], with_revision: bool = False) -> Non
     optional = {
         "accuracy": [_accuracy(export) for export in exports],
         "library size": [", ".join(map(units.library, export.libraries)) for export in exports],
+        "registered as": [export.registered_as or "" for export in exports],
     }
     optional = {heading: cells for heading, cells in optional.items() if any(cells)}
     if with_revision:

@@ -18,6 +18,7 @@ from mlflow_export.records.manifest import Check, Manifest
 from mlflow_export.tracking import tags
 from mlflow_export.tracking.endings import end_run, new_run
 from mlflow_export.tracking.heartbeat import Heartbeat, beat
+from mlflow_export.tracking.links import list_exports_on
 from mlflow_export.tracking.lookup import FLAVOR_PARAM, Published
 from mlflow_export.tracking.measurements import log_metrics
 from mlflow_export.tracking.resolve import Source, plain_artifacts, run_of
@@ -156,6 +157,8 @@ def point_to(store: Store, source: Source, export: Published) -> list[str]:
                 f"The tag {name} could not be set on {holder} ({summarize(error, 200)}). "
                 "The export is published; `mlflow-export list` finds it."
             )
+    if source.version is not None:
+        list_exports_on(store, source.version.name, str(source.version.version))
     return warnings
 
 

@@ -18,6 +18,7 @@ from mlflow.exceptions import MlflowException
 from mlflow_export.errors import summarize
 from mlflow_export.records.manifest import Check
 from mlflow_export.tracking import tags
+from mlflow_export.tracking.links import list_exports_on
 from mlflow_export.tracking.lookup import Published
 from mlflow_export.tracking.publish import check_tags
 from mlflow_export.tracking.resolve import Source
@@ -79,11 +80,31 @@ def withdraw(
     )
     for model, number in dict.fromkeys((v.name, str(v.version)) for v in versions):
         move(f"models:/{model}/{number}", _move_on_version, model, number)
+        list_exports_on(store, model, number)
+    warnings += _mark_registered(store, export)
     return warnings + _attempt(
         functools.partial(_set_failed, client, export.model.model_id),
         f"The status of {export.uri} could not be set to FAILED",
         advice,
     )
+
+
+def _mark_registered(store: Store, export: Published) -> list[str]:
+    """An address's version cannot be led to another export, so it says that it is wrong."""
+    warnings = []
+
+    def mark() -> None:
+        query = f"tags.{tags.EXPORT} = '{export.uri}'"
+        for version in list(all_pages(store.client.search_model_versions, filter_string=query)):
+            warnings.append(
+                f"models:/{version.name}/{version.version} holds {export.uri}, which failed a "
+                "recheck. A watcher moves the aliases that its rules name; move any others."
+            )
+            text = f"{export.uri} failed a recheck, and was withdrawn."
+            store.client.set_model_version_tag(version.name, version.version, tags.FAILED, text)
+
+    failure = f"The registered versions of {export.uri}, if any, could not be marked as failed"
+    return _attempt(mark, failure, "See that no service loads one.") + warnings
 
 
 def _set_failed(client: Any, model_id: str) -> None:
@@ -95,7 +116,7 @@ def _set_failed(client: Any, model_id: str) -> None:
 def _move_on_model(client: Any, model_id: str, old: Published, new: str | None) -> None:
     name = tags.pointer(old.label)
     if client.get_logged_model(model_id).tags.get(name) == old.uri:
-        _set_or_clear(
+        set_or_clear(
             new,
             lambda value: client.set_logged_model_tags(model_id, {name: value}),
             functools.partial(client.delete_logged_model_tag, model_id, name),
@@ -105,7 +126,7 @@ def _move_on_model(client: Any, model_id: str, old: Published, new: str | None) 
 def _move_on_run(client: Any, run_id: str, old: Published, new: str | None) -> None:
     name = tags.pointer(old.label)
     if client.get_run(run_id).data.tags.get(name) == old.uri:
-        _set_or_clear(
+        set_or_clear(
             new,
             functools.partial(client.set_tag, run_id, name, synchronous=True),
             functools.partial(client.delete_tag, run_id, name),
@@ -123,14 +144,14 @@ def _move_on_version(client: Any, model: str, number: str, old: Published, new: 
         withdrawn = f"mismatch: {old.uri} failed a recheck, and was withdrawn."
         write(status, text.replace(old.uri, new) if new else withdrawn)
     if version.tags.get(name) == old.uri:
-        _set_or_clear(
+        set_or_clear(
             new,
             functools.partial(write, name),
             functools.partial(client.delete_model_version_tag, model, number, name),
         )
 
 
-def _set_or_clear(
+def set_or_clear(
     value: str | None, write: Callable[[str], None], delete: Callable[[], None]
 ) -> None:
     """Under basic auth, to delete a tag takes MANAGE, and to empty it only EDIT."""

@@ -106,6 +106,12 @@ def exports_of(client, version):
     return [f"models:/{model.model_id}" for model in found if model.status == "READY"]
 
 
+def registered(client, address):
+    """The source of each version of the address, in order."""
+    versions = client.search_model_versions(f"name = '{address}'", order_by=["version_number ASC"])
+    return [version.tags.get("mlflow_export_source") for version in versions]
+
+
 def export_runs(client, version):
     source = f"models:/{version.name}/{version.version}"
     runs = client.search_runs([client.get_experiment_by_name("models").experiment_id])
