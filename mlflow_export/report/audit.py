@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from mlflow_export.report import terminal
 from mlflow_export.report.templates import load_templates
 
 _MOST_NAMES = 3
+_BLOCKER_WIDTH = 64
 
 
 @dataclass
@@ -66,7 +68,7 @@ def print_audit(models: Sequence[ModelAudit]) -> None:
                 (
                     f"#{rank}",
                     str(len(group.names)),
-                    group.blocker.what,
+                    textwrap.fill(group.blocker.what, _BLOCKER_WIDTH),
                     ", ".join(group.labels),
                     ", ".join([*group.names][:_MOST_NAMES])
                     + ", ..." * (len(group.names) > _MOST_NAMES),

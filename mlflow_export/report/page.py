@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import jinja2
-
 from mlflow_export.jobs.check_options import EDGE_KINDS
 from mlflow_export.records.manifest import Manifest, SourceInfo
 from mlflow_export.records.picture import Picture
 from mlflow_export.records.results import Export
 from mlflow_export.report import plot, units
 from mlflow_export.report.snippets import Snippets, snippets_for
+from mlflow_export.report.templates import load_templates
 from mlflow_export.routes import target_route
 
 
@@ -55,13 +54,7 @@ class Report:
 
 
 def write_report(report: Report, path: Path) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = load_templates()
     templates.filters.update(number=units.number, ms=units.milliseconds, size=units.size)
     templates.filters.update(points=units.points, library=units.library)
     page = templates.get_template("report.html.jinja").render(

@@ -88,6 +88,8 @@ def audited(module_store, tmp_path_factory):
     register(client, "two-steps", fitted(Isomap(), LabelSpreading()))
     register(client, ODD_NAME, fitted(LabelSpreading()))
     shutil.rmtree(older.folder_of(client, tiny.log(register="gone").model_uri))
+    register(client, "gone", (folder / "nowhere").as_uri())
+    client.set_registered_model_alias("gone", "logged", 1)
     scripted(client, "leaky", folder, "raise ValueError('Ada Lovelace, pg://me:hunter2@db/x')")
     scripted(client, "needy", folder, "import absent_package")
     client.create_registered_model("empty")
@@ -175,6 +177,11 @@ def test_every_blocker_is_listed_and_ranked_by_the_models_it_holds_up(audited):
         "The model does not load: ValueError",
         "The module absent_package is not installed",
     ]
+
+
+def test_files_that_are_gone_are_one_blocker_however_they_were_registered(audited):
+    found = [(b.kind, b.models) for _, _, b in audited.by_name["gone"].blocked()]
+    assert found == [("files", 1)] * 2
 
 
 def test_table_ranks_blockers_and_keeps_names_as_text(audited, capsys):

@@ -50,7 +50,8 @@ def unreadable(error: ExportError) -> Blocker:
 
 def gist(text: str) -> str:
     """The first line, without names, paths and numbers."""
-    return _PARTICULAR.sub("…", _own_words(text.strip().partition("\n")[0])).rstrip(".")
+    line = re.sub(r"^models:/.*/\d+ ", "The source ", text.strip().partition("\n")[0])
+    return _PARTICULAR.sub("…", _own_words(line)).rstrip(".")
 
 
 def ranked(models: Sequence[ModelAudit]) -> list[ModelAudit]:

@@ -85,6 +85,8 @@ class _Auditor:
             try:
                 source = resolve_version(store, used.version, work)
                 identity = source.identity
+                if source.bare and source.bare.is_dir() and not any(source.bare.iterdir()):
+                    failure = ExportError(f"{uri} has no files.")
             except Exception as error:
                 failure = _explained(error)
             exports: list[KnownExport] = []
