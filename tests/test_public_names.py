@@ -5,7 +5,7 @@ import mlflow_export
 # Programs are written against these. Add to them; never remove or reorder.
 FUNCTIONS = {
     "bench": "model samples options",
-    "capture": "script to args path_map register options output_dir zip_file",
+    "capture": "script to args path_map register options output_dir zip_file upload_arrays",
     "download": "model target output_dir",
     "export": "model to samples normalization labels options output_dir force register publish",
     "list_exports": "model",

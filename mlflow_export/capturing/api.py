@@ -42,6 +42,7 @@ def capture(
     options: Mapping[str, Any] | None = None,
     output_dir: PathLike | None = None,
     zip_file: PathLike | None = None,
+    upload_arrays: bool = True,
 ) -> CaptureResult:
     """Run a training script, log its models and arrays to one run, and export the models.
 
@@ -54,11 +55,16 @@ def capture(
         options: Options by scope, such as `{"onnx": {"opset": 18}}`.
         output_dir: Also leave arrays.h5, and each export in `<variable>/<label>/`, here.
         zip_file: Also pack those into this file.
+        upload_arrays: False keeps arrays.h5, which can hold training data, out of MLflow.
 
     A script or a model that fails is reported in the result. Bad arguments raise `UsageError`.
     """
     with scratch_folder() as work:
-        call = make_call(work, script, to, args, path_map, register, options, output_dir, zip_file)
+        call = make_call(
+            work, script, to, args, path_map, register, options, output_dir, zip_file, upload_arrays
+        )
+        if call.notice:
+            _log.warning("%s", call.notice)
         result = run(call, work, functools.partial(_log.info, "%s: %s"))
     exports = [export for model in result.models.values() for export in model.exports]
     for warning in dict.fromkeys([*result.warnings, *(w for e in exports for w in e.warnings)]):
@@ -93,7 +99,9 @@ def run(call: Call, work: Path, progress: Progress, run_id: str | None = None) -
                 "model = train()."
             )
         (staged := work / "staged").mkdir()
-        tracked.keep((folder / ARRAYS_FILE).rename(staged / ARRAYS_FILE))
+        arrays = (folder / ARRAYS_FILE).rename(staged / ARRAYS_FILE)
+        if call.upload_arrays:
+            tracked.keep(arrays)
         uris, errors = _log_models(collected, call, tracked)
         models = {}
         for number, model in enumerate(collected.models):
@@ -108,6 +116,7 @@ def run(call: Call, work: Path, progress: Progress, run_id: str | None = None) -
             error="\n".join(errors) or None,
             models=models,
             arrays=tuple(collected.arrays),
+            arrays_uploaded=call.upload_arrays,
             metrics=metrics,
             skipped=collected.skipped,
             warnings=tuple(warnings),

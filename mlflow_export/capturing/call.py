@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mlflow_export.capturing.layout import SavedModel
+from mlflow_export.capturing.layout import ARRAYS_FILE, SavedModel
 from mlflow_export.capturing.outputs import Outputs
 from mlflow_export.errors import UsageError, suggest
 from mlflow_export.pipeline.request import Request, make_request
@@ -51,6 +51,20 @@ class Call:
     options: Mapping[str, Any] | None
     registration: Registration | None
     outputs: Outputs
+    upload_arrays: bool
+
+    @property
+    def notice(self) -> str | None:
+        """What becomes of the script's data. It is said before the script starts."""
+        if self.upload_arrays:
+            return (
+                f"{ARRAYS_FILE} will be uploaded to MLflow, with the arrays and tables in the "
+                "script's variables, which can hold training data. To keep it local, use "
+                "--no-upload-arrays (upload_arrays=False)."
+            )
+        if not self.outputs.wanted:
+            return f"{ARRAYS_FILE} will not be uploaded. To keep it, add --output-dir or --zip."
+        return None
 
     def request(self, work: Path, samples: Any) -> Request:
         return make_request(work, self.to, samples, options=self.options)
@@ -66,7 +80,10 @@ def make_call(
     options: Mapping[str, Any] | None,
     output_dir: PathLike | None,
     zip_file: PathLike | None,
+    upload_arrays: bool = True,
 ) -> Call:
+    if not isinstance(upload_arrays, bool):  # "false" would upload
+        raise UsageError(f"`upload_arrays` is True or False, and this is {upload_arrays!r}.")
     if isinstance(arguments, str):
         raise UsageError('The script\'s arguments are a list, such as ["--epochs", "3"].')
     if not isinstance(paths or {}, Mapping):
@@ -79,6 +96,7 @@ def make_call(
         options=options,
         registration=None if register is None else _registration(register),
         outputs=Outputs(_absolute(output_dir), _absolute(zip_file)),
+        upload_arrays=upload_arrays,
     )
     if not all(call.paths) or not all(call.paths.values()):
         raise UsageError("A path to map is empty. Write OLD=NEW, such as /old/data=./data.")

@@ -19,6 +19,7 @@ class CaptureResult(Record):
     models: dict[str, ExportResult] = {}
     arrays: tuple[str, ...] = ()
     """The keys of arrays.h5."""
+    arrays_uploaded: bool = False
     metrics: dict[str, float] = {}
     skipped: dict[str, Shown] = {}
     """The reason for each variable that is neither a captured model nor in arrays.h5."""
@@ -56,6 +57,7 @@ class CaptureResult(Record):
                 {"model": name, **entry} for name, m in models.items() for entry in m["exports"]
             ],
             "arrays": list(self.arrays),
+            "arrays_uploaded": self.arrays_uploaded,
             "metrics": {n: v if math.isfinite(v) else None for n, v in self.metrics.items()},
             "skipped": [{"name": name, "reason": why} for name, why in self.skipped.items()],
             "warnings": list(self.warnings),

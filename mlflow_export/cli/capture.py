@@ -30,6 +30,11 @@ if TYPE_CHECKING:
     "--output-dir", metavar="DIR", help="Also leave arrays.h5 and DIR/<variable>/<label>/."
 )
 @click.option("--zip", "zip_file", metavar="FILE", help="Also pack the exports and arrays.h5.")
+@click.option(
+    "--upload-arrays/--no-upload-arrays",
+    default=True,
+    help="Whether arrays.h5, which can hold training data, goes to MLflow. By default it does.",
+)
 @json_option
 def command(
     script: str,
@@ -40,6 +45,7 @@ def command(
     register: str | None,
     output_dir: str | None,
     zip_file: str | None,
+    upload_arrays: bool,
     as_json: bool,
 ) -> None:
     """Run a training SCRIPT, log its models and arrays, and export the models.
@@ -58,8 +64,19 @@ def command(
     ):
         paths, options = parse_paths(mappings), parse_settings(settings)
         call = make_call(
-            work, script, to, arguments, paths, register, options, output_dir, zip_file
+            work,
+            script,
+            to,
+            arguments,
+            paths,
+            register,
+            options,
+            output_dir,
+            zip_file,
+            upload_arrays,
         )
+        if call.notice:
+            terminal.say(f"note: {call.notice}", "yellow")
         from mlflow_export.capturing import api  # after the call is known to be right: it is slow
 
         result = api.run(call, work, terminal.StageLines(), click.get_current_context().obj)

@@ -42,7 +42,9 @@ def run(entry: str, arguments: list[str]) -> None:
                 register=parameters.get("register") or None,
             )
         elif entry == "capture":
-            main(["capture", "--to", parameters["to"], files["script"] or ""], obj=run_id)
+            flags = ["--no-upload-arrays"] * (not _flag(parameters, "upload_arrays", "true"))
+            flags += ["--output-dir", folder] if (folder := parameters.get("output_dir")) else []
+            main(["capture", *flags, "--to", parameters["to"], files["script"] or ""], obj=run_id)
         elif entry == "verify":
             samples = ["--samples", files["samples"]] if files["samples"] else []
             main(["verify", *samples, "--", parameters["export"]])

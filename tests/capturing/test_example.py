@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import mlflow_export
 from mlflow_export.capturing.call import Registration
 from mlflow_export.capturing.layout import SavedModel
 from mlflow_export.errors import UsageError
@@ -32,10 +33,24 @@ def test_under_mlflow_run_its_run_is_logged_to(store, write):
     command = [sys.executable, "-m", "mlflow", "run", ".", "-e", "capture", "--env-manager=local"]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run(
-        [*command, "-P", f"script={script}"], env=os.environ | {"PATH": path}, check=True
+        [*command, "-P", f"script={script}", "-P", "upload_arrays=false", "-P", "output_dir=out"],
+        env=os.environ | {"PATH": path},
+        check=True,
     )
     (run,) = store.search_runs([os.environ["MLFLOW_EXPERIMENT_ID"]])
     assert (run.info.status, run.data.metrics) == ("FINISHED", {"loss": 0.5})
+    assert "arrays.h5" not in [file.path for file in store.list_artifacts(run.info.run_id)]
+    assert Path("out/arrays.h5").is_file()
+
+
+@pytest.mark.slow
+def test_the_upload_of_arrays_is_announced_before_the_script_runs(store, write, caplog):
+    script = write("train.py", "rows = [1.5, 2.5]")
+    result = mlflow_export.capture(script)
+    assert "can hold training data" in caplog.messages[0] and result.to_dict()["arrays_uploaded"]
+    assert "arrays.h5" in [file.path for file in store.list_artifacts(result.run_id)]
+    with pytest.raises(UsageError, match="True or False"):
+        mlflow_export.capture(script, upload_arrays="false")
 
 
 def test_the_model_to_register_is_never_guessed():
