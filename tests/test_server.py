@@ -4,7 +4,9 @@ import json
 import os
 import shutil
 import sys
+import traceback
 import urllib.request
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import mlflow_export
+from tests.hooks.support.servers import Proxy
 from tests.support import planted, tiny
 from tests.support.commands import cli
 from tests.support.stores import free_port, mlflow_server, serving, using_store
@@ -65,6 +68,50 @@ def test_export_through_a_server_is_served_without_this_package(server, tmp_path
         ) as r:
             predictions = json.load(r)["predictions"]
     np.testing.assert_allclose(predictions["left"], tiny.answers(tiny.ROWS)["left"], atol=1e-5)
+
+
+def test_a_password_in_the_uri_is_neither_stored_nor_shown_when_uploads_fail(
+    server, inline, monkeypatch, tmp_path, capsys, caplog
+):
+    def refuse_exports(method, path, body, forward):
+        if "missing" in path:
+            raise ConnectionResetError
+        return 503 if method == "PUT" and "/models/" in path else forward()
+
+    tiny.log(register="guarded")
+    server.set_registered_model_alias("guarded", "champion", "1")
+    rules = tmp_path / "rules.yaml"
+    rules.write_text("version: 1\nrules: [{model: guarded, when: {alias: champion}}]")
+    password = "hun%2Fter" + "Two9"
+    with Proxy(server.tracking_uri, refuse_exports) as proxy:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", proxy.uri.replace("//", f"//ann:{password}@"))
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+        (result,) = mlflow_export.reconcile(rules)
+        with pytest.raises(mlflow_export.StoreError) as raised:
+            mlflow_export.export("models:/missing@champion")
+        done = cli("list", "models:/missing@champion", status=2)
+
+    place = server.get_run(result.run_id).info.artifact_uri
+    files = Path(
+        mlflow.artifacts.download_artifacts(
+            place, dst_path=tmp_path / "run", tracking_uri=server.tracking_uri
+        )
+    )
+    told = [
+        *(result["onnx"].error, str(server.get_model_version("guarded", "1").tags), done.stderr),
+        *((files / name).read_text() for name in ("report.html", "result.json")),
+        "".join(traceback.format_exception(raised.value)),
+    ]
+    assert "503" in told[0] and not [text for text in told if "http://***@127.0.0.1" not in text]
+    (database,) = tmp_path.parent.glob("server[0-9]*/mlflow.db")
+    stored = [path for path in database.parent.rglob("*") if path.is_file()]
+    everything = [
+        *told,
+        *capsys.readouterr(),
+        caplog.text,
+        *(p.read_text("latin-1") for p in stored),
+    ]
+    assert not [text for text in everything if "terTwo9" in text]
 
 
 def test_report_shows_hostile_names_as_text_alone_and_in_mlflows_viewer(
