@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable
 
 from mlflow_export.redaction import redact, redact_values
@@ -49,6 +50,9 @@ def suggest(given: str, known: Iterable[str]) -> str:
 def summarize(error: BaseException, limit: int = 600) -> str:
     """Return another library's error as one line, short enough for a message."""
     text = " ".join(redact(str(error)).split())
+    if page := re.search(r"'?<(?:!doctype html|html[ >])", text, re.IGNORECASE):
+        title = re.search(r"<title>([^<]{1,80})<", text, re.IGNORECASE)
+        text = text[: page.start()] + "a web page" + (f", '{title[1].strip()}'" if title else "")
     if len(text) > limit:
         text = text[:limit] + "..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -65,6 +65,7 @@ def run_pipeline(
         # 2. Sample the source, and write the graphs that the targets start from.
         builds = []
         if pending:
+            store.require_logged_models()
             source = downloaded(store, source, work)
             older = [label for label, found in earlier.items() if found.standing]
             for build in record_source(source, request, pending, crew, work, older):

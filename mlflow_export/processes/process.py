@@ -21,6 +21,7 @@ from mlflow_export.processes.variables import worker_environment
 from mlflow_export.records.manifest import Record
 from mlflow_export.records.options import Scope
 from mlflow_export.records.outcome import collect
+from mlflow_export.system import disks
 
 _Result = TypeVar("_Result", bound=Record)
 _CHILD = Path(__file__).parents[1] / "workers" / "child.py"
@@ -78,10 +79,17 @@ class Worker:
         finally:
             self.stop()
         if not outcome.exists():
+            if disks.is_scratch_full():
+                raise ExportError(f"The worker ran out of disk space.\n{disks.scratch_advice()}")
             is_crash = -self._process.returncode in (signal.SIGABRT, signal.SIGBUS, signal.SIGSEGV)
             kind = CrashError if is_crash else ExportError
             raise kind(_cause_of_death(self._process.returncode))
-        return collect(outcome, result_type)
+        try:
+            return collect(outcome, result_type)
+        except ExportError as error:
+            if disks.says_full(str(error)):  # whatever the step took it for
+                raise ExportError(f"{error}\n{disks.scratch_advice()}") from None
+            raise
 
     def stop(self) -> None:
         """End the worker and all that it started."""

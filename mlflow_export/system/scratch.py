@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from mlflow_export.errors import ExportError
+from mlflow_export.system import disks
 from mlflow_export.system.platforms import require_posix
 
 _PREFIX = ".mlflow-export-"
@@ -21,9 +23,19 @@ _GRACE_SECONDS = 5  # between making a lock file and locking it
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """Yield a new private folder below `parent`, or the system's folder for temporary files."""
     require_posix()
+    try:
+        with _locked_folder((parent or Path(tempfile.gettempdir())).absolute()) as work:
+            yield work
+    except OSError as error:
+        if parent is None and disks.says_full(str(error)):
+            raise ExportError(f"The disk is full ({error}).\n{disks.scratch_advice()}") from error
+        raise
+
+
+@contextlib.contextmanager
+def _locked_folder(parent: Path) -> Iterator[Path]:
     import fcntl  # late, so that the package can be imported on Windows
 
-    parent = (parent or Path(tempfile.gettempdir())).absolute()
     for leftover in parent.glob(_PREFIX + "*"):
         _remove_if_abandoned(leftover)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))

@@ -22,6 +22,8 @@ from mlflow_export.tracking.services import is_databricks, service_of
 
 OWN_EXPERIMENT = "mlflow-export"
 
+_with_logged_models: set[str] = set()
+
 
 class Store:
     """The tracking server and registry that MLflow is set to, fixed when this is made."""
@@ -39,12 +41,24 @@ class Store:
         """On Databricks, an experiment's name is a path in the workspace."""
         return f"/Shared/{name}" if is_databricks(self.tracking_uri) else name
 
+    def require_logged_models(self) -> None:
+        """Refuse an MLflow 2 server before the work is done that it could not store."""
+        if self.tracking_uri.startswith("http") and self.tracking_uri not in _with_logged_models:
+            with store_errors("use the tracking server"):
+                try:
+                    self.client.get_logged_model("m-" + "0" * 32)
+                except MlflowException as error:
+                    if causes.lacks_logged_models(error) or not is_refusal(error):
+                        raise
+            _with_logged_models.add(self.tracking_uri)
+
     def own_experiments(self) -> list[str]:
         """Where we write when not in the source's experiment: the caller's, and then ours."""
         return self._active(os.getenv("MLFLOW_EXPERIMENT_NAME"), *self._own_names())
 
     def create_in(self, experiment_id: str | None, create: Callable[[str], Any]) -> Any:
         """Call `create` with the first experiment that lets it, starting with the given one."""
+        self.require_logged_models()
         refusal = None
         for candidate in self._writable_candidates(experiment_id):
             try:
@@ -58,7 +72,8 @@ class Store:
         raise StoreError(
             f"No experiment takes the results{why}: '{shared}' and '{personal}' are deleted, or "
             "you may not create or edit them.\n"
-            "Restore one, or set MLFLOW_EXPERIMENT_NAME to an experiment that you may edit."
+            "Restore one with `mlflow experiments restore`, or set MLFLOW_EXPERIMENT_NAME to an "
+            "experiment that you may edit."
         ) from refusal
 
     def _writable_candidates(self, experiment_id: str | None) -> Iterator[str]:
