@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from mlflow_export.capturing.results import CaptureResult
     from mlflow_export.errors import ExportError, NotVerifiedError, StoreError, UsageError
     from mlflow_export.hooks.api import reconcile
+    from mlflow_export.records.audits import ModelAudit
     from mlflow_export.records.manifest import Check
     from mlflow_export.records.results import Export, ExportResult
+    from mlflow_export.tools.audit.run import audit
     from mlflow_export.tools.bench import Measurement, bench
     from mlflow_export.tools.prune import PruneResult, prune
 
@@ -30,10 +32,12 @@ _HOMES = {
     "ExportError": "errors",
     "ExportResult": "records.results",
     "Measurement": "tools.bench",
+    "ModelAudit": "records.audits",
     "NotVerifiedError": "errors",
     "PruneResult": "tools.prune",
     "StoreError": "errors",
     "UsageError": "errors",
+    "audit": "tools.audit.run",
     "bench": "tools.bench",
     "capture": "capturing.api",
     "download": "api",
@@ -51,10 +55,12 @@ __all__ = [
     "ExportError",
     "ExportResult",
     "Measurement",
+    "ModelAudit",
     "NotVerifiedError",
     "PruneResult",
     "StoreError",
     "UsageError",
+    "audit",
     "bench",
     "capture",
     "download",

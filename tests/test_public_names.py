@@ -4,6 +4,7 @@ import mlflow_export
 
 # Programs are written against these. Add to them; never remove or reorder.
 FUNCTIONS = {
+    "audit": "pattern to options",
     "bench": "model samples options",
     "capture": "script to args path_map register options output_dir zip_file upload_arrays",
     "download": "model target output_dir",
@@ -13,7 +14,15 @@ FUNCTIONS = {
     "reconcile": "rules jobs ray recheck",
     "verify": "export device samples",
 }
-RESULTS = {"CaptureResult", "Check", "Export", "ExportResult", "Measurement", "PruneResult"}
+RESULTS = {
+    "CaptureResult",
+    "Check",
+    "Export",
+    "ExportResult",
+    "Measurement",
+    "ModelAudit",
+    "PruneResult",
+}
 ERRORS = {"ExportError", "NotVerifiedError", "StoreError", "UsageError"}
 
 

@@ -48,6 +48,10 @@ def run(entry: str, arguments: list[str]) -> None:
         elif entry == "verify":
             samples = ["--samples", files["samples"]] if files["samples"] else []
             main(["verify", *samples, "--", parameters["export"]])
+        elif entry == "audit":
+            flags = [f"--set={setting}" for setting in shlex.split(parameters["options"])]
+            flags += ["--html", parameters["html"]] if parameters["html"] else []
+            main(["audit", *flags, "--to", parameters["to"], "--", parameters["pattern"]])
         elif entry == "prune":
             flags = [
                 "--older-than",

@@ -122,7 +122,7 @@ def audited(module_store, tmp_path_factory):
         before = everything_stored(client)
         patch.setattr(run, "try_targets", counting)
         patch.setattr(tempfile, "tempdir", str(scratch))
-        models = run.audit()
+        models = mlflow_export.audit()
     return types.SimpleNamespace(
         models=models,
         by_name={model.name: model for model in models},
@@ -232,7 +232,7 @@ def test_verdicts_agree_with_convert(audited, inline):
     for name in ("bare", "two-steps", "needy"):
         entry, expected = mlflow_export.export(f"models:/{name}/1")["onnx"], verdict(audited, name)
         assert entry.status == expected.status.replace("would convert", "verified")
-    (model,) = run.audit("bare")
+    (model,) = mlflow_export.audit("bare")
     assert model.versions[0].targets[0].status == "exported"
 
 
@@ -277,7 +277,7 @@ def test_wrong_calls_are_refused_before_any_work(tmp_path, monkeypatch):
         ("*", "onx"): "Did you mean 'onnx'",
     }.items():
         with pytest.raises(mlflow_export.UsageError, match=message):
-            run.audit(*arguments)
+            mlflow_export.audit(*arguments)
     done = CliRunner().invoke(audit_command.command, ["--html", f"{tmp_path}/no/page.html"])
     assert "Cannot write" in str(done.exception) and not list(tmp_path.iterdir())
 
