@@ -287,7 +287,8 @@ class _Attempt:
         try:
             write_tags(self._store, self._job.version, values)
         except TagRefusedError as error:
-            event("tag_refused", str(error), logging.WARNING, model=self._job.version.uri)
+            if self._store.service.tags:
+                event("tag_refused", str(error), logging.WARNING, model=self._job.version.uri)
             return False
         return True
 

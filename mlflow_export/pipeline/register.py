@@ -88,10 +88,9 @@ def _register(store: Store, name: str, source: Source, export: Export) -> str:
 
 @contextlib.contextmanager
 def _in_turn(store: Store, subject: str) -> Iterator[None]:
-    """Keep watchers out, if there are any, and if their ledger lets this user write.
+    """Keep watchers out, if there are any, and if this user may write to or create a ledger.
 
-    The ledger is theirs to create: under basic auth, its creator alone could write to it. Without
-    a claim, a version that two callers both made is found, and removed, straight afterwards.
+    Without a claim, a version that two callers both made is found, and removed, afterwards.
     """
     deadline = time.monotonic() + _PATIENCE_SECONDS
     with contextlib.ExitStack() as stack:

@@ -16,6 +16,7 @@ from mlflow_export.tracking import links, tags
 from mlflow_export.tracking.claims_ledger import EXPERIMENT
 from mlflow_export.tracking.damage import lost_files
 from mlflow_export.tracking.lookup import Published
+from mlflow_export.tracking.registering import create_model, create_version, tags_of
 from mlflow_export.tracking.registry import list_versions
 from mlflow_export.tracking.resolve import Source
 from mlflow_export.tracking.store import Store, if_visible, store_errors
@@ -78,11 +79,12 @@ class Version:
         entry = None
         # A copy has its original's tags.
         if holds_export(version) and not _COPY.fullmatch(version.source or ""):
-            created = version.tags.get(tags.SOURCE_CREATED, "")
+            values = tags_of(version)
+            created = values.get(tags.SOURCE_CREATED, "")
             entry = Entry(
-                version.tags.get(tags.SOURCE, ""),
+                values.get(tags.SOURCE, ""),
                 int(created) if created.isdecimal() else None,
-                version.tags[tags.EXPORT],
+                values[tags.EXPORT],
             )
         stage = version.current_stage or "None"
         return cls(int(version.version), entry, stage, version.status == "READY")
@@ -103,7 +105,7 @@ class Address:
     def of(cls, model: Any, versions: Iterable[Version] = ()) -> Self:
         aliases = {alias: int(number) for alias, number in model.aliases.items()}
         ordered = sorted(versions, key=lambda version: version.number)
-        return cls(model.name, True, dict(model.tags), aliases, ordered)
+        return cls(model.name, True, tags_of(model), aliases, ordered)
 
     def uri(self, version: Version) -> str:
         return f"models:/{self.name}/{version.number}"
@@ -148,12 +150,12 @@ class Address:
 
 def is_address(registered_model: Any) -> bool:
     """Whether we created this registered model. A search result of Unity Catalog cannot tell."""
-    return tags.REGISTERED_FROM in registered_model.tags
+    return tags.REGISTERED_FROM in tags_of(registered_model)
 
 
 def holds_export(version: Any) -> bool:
     """Whether this is a version of an address, or a copy of one."""
-    return tags.EXPORT in version.tags
+    return tags.EXPORT in tags_of(version)
 
 
 def has_watchers(store: Store) -> bool:
@@ -164,6 +166,7 @@ def has_watchers(store: Store) -> bool:
 
 def read_model(store: Store, name: str) -> Any:
     """The registered model, or None."""
+    store.service.require_name(name)
     with store_errors(f"look up the registered model '{name}'"):
         return if_visible(store.client.get_registered_model, name)
 
@@ -183,7 +186,7 @@ def open_address(store: Store, name: str, owner: Owner) -> Address:
         text = links.about_address(owner.source, owner.label)
         with store_errors(f"create the registered model '{name}'"):
             try:
-                store.client.create_registered_model(name, values, text)
+                create_model(store, name, values, text)
             except MlflowException:  # another process may just have made it
                 if read_model(store, name) is None:
                     raise
@@ -198,16 +201,10 @@ def add_version(store: Store, name: str, entry: Entry, export: Published) -> str
     values = {tags.SOURCE: entry.source, tags.LABEL: export.label, tags.EXPORT: export.uri}
     if entry.created is not None:
         values[tags.SOURCE_CREATED] = str(entry.created)
+    text = links.about_entry(store, export.model, entry.source, entry.created is not None)
+    run_id = export.model.source_run_id or None
     with store_errors(f"register {export.uri} under '{name}'"):
-        version = store.client.create_model_version(
-            name,
-            export.uri,
-            run_id=export.model.source_run_id or None,
-            tags=values,
-            description=links.about_entry(export.model, entry.source, entry.created is not None),
-            model_id=export.model.model_id,
-        )
-    return f"models:/{name}/{version.version}"
+        return create_version(store, name, export.model.model_id, run_id, values, text)
 
 
 def remove_twin(store: Store, address: Address, twin: Version, original: Version) -> None:
@@ -222,7 +219,7 @@ def remove_twin(store: Store, address: Address, twin: Version, original: Version
         try:
             store.client.delete_model_version(address.name, str(twin.number))
         except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":  # else another caller was faster
+            if error.error_code not in ("NOT_FOUND", "RESOURCE_DOES_NOT_EXIST"):  # one was faster
                 raise
 
 
@@ -244,9 +241,11 @@ def remove(store: Store, name: str, mark: Mark, number: int) -> None:
 
 
 def tag_address(store: Store, name: str, key: str, value: str | None) -> None:
+    if not store.service.tags:
+        return
     with store_errors(f"tag the registered model '{name}'"):
         set_or_clear(
-            value,
+            value and store.service.fitted(value),
             functools.partial(store.client.set_registered_model_tag, name, key),
             functools.partial(store.client.delete_registered_model_tag, name, key),
         )
@@ -272,7 +271,7 @@ def export_held_by(store: Store, source: Source) -> Published | None:
     """The export that `source` is, if it was named as a version of an address."""
     if source.version is None or not holds_export(source.version):
         return None
-    return standing_export(store, source.version.tags[tags.EXPORT])
+    return standing_export(store, tags_of(source.version)[tags.EXPORT])
 
 
 class UnfitError(ExportError):

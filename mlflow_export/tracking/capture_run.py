@@ -17,6 +17,7 @@ from mlflow.exceptions import MlflowException
 from mlflow_export.errors import ExportError, summarize
 from mlflow_export.tracking.endings import end_run, new_run, status_after
 from mlflow_export.tracking.heartbeat import Heartbeat, beat
+from mlflow_export.tracking.registering import create_version
 from mlflow_export.tracking.store import Store, if_visible, is_refusal, store_errors
 
 
@@ -27,7 +28,7 @@ class CaptureRun:
 
     def __init__(self, store: Store, script: str, run_id: str | None) -> None:
         with store_errors("start the run"), contextlib.ExitStack() as stack:
-            self._client = client = store.client
+            self._store, self._client = store, (client := store.client)
             if run_id is None:
                 tags = {"mlflow.source.name": script, "mlflow.source.type": "LOCAL"}
                 name = f"capture-{Path(script).stem}"
@@ -102,10 +103,7 @@ class CaptureRun:
             except MlflowException:
                 if if_visible(self._client.get_registered_model, name) is None:
                     raise
-            version = self._client.create_model_version(
-                name, uri, run_id=self.id, model_id=uri.removeprefix("models:/")
-            )
-        return f"models:/{name}/{version.version}"
+            return create_version(self._store, name, uri.removeprefix("models:/"), self.id)
 
     def adopt(self, export_run_id: str | None) -> None:
         """Show an export run below this one in MLflow's UI."""

@@ -3,6 +3,9 @@
 A run's parameter can be written only once, which is the one atomic step that MLflow offers. The
 claims on a subject are the parameters `<subject>_1`, `<subject>_2` and so on, and the last one
 counts. Its holder keeps the time in a tag of the same name, and sets that to 0 to let go.
+
+Watchers of two users write in different ledgers, where both can succeed. So each reads all ledgers
+again after it has written, and withdraws if it then finds the other's claim.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 from mlflow.exceptions import MlflowException
@@ -24,11 +27,14 @@ from mlflow_export.errors import ExportError, StoreError
 from mlflow_export.records.manifest import Record
 from mlflow_export.system.presence import has_ended
 from mlflow_export.system.presence import this_place as _place
-from mlflow_export.tracking.claims_ledger import EXPERIMENT, page_for
-from mlflow_export.tracking.store import Store, store_errors
+from mlflow_export.tracking.claims_ledger import EXPERIMENT, add_ledger, pages_for
+from mlflow_export.tracking.store import Store, is_refusal, store_errors
 
 LEASE_SECONDS = 60.0
 RENEW_SECONDS = 10.0
+
+_WITHDRAWN = "withdrawn"
+_TRIES = 4
 
 _held_here: set[str] = set()
 
@@ -58,9 +64,11 @@ class _Holder(Record):
 
 
 class Claim:
-    def __init__(self, store: Store, subject: str, run_id: str, number: int) -> None:
+    def __init__(self, store: Store, subject: str, run_id: str, lasts: Mapping[str, int]) -> None:
+        """`lasts` has the number of the last claim that each run held before this one."""
         self.subject = subject
-        self._store, self._run_id, self._number = store, run_id, number
+        self._store, self._run_id, self._lasts = store, run_id, lasts
+        self._name = f"{subject}_{lasts[run_id] + 1}"
         self._lock = threading.Lock()
         self._ended = threading.Event()
 
@@ -68,9 +76,18 @@ class Claim:
         """Extend the lease, or raise `ClaimedError` if another watcher has taken over."""
         with store_errors("renew the claim"):
             self._write(time.time())
-            params = self._store.client.get_run(self._run_id).data.params
-        if f"{self.subject}_{self._number + 1}" in params:
-            raise ClaimedError("Another watcher has taken the model over.")
+            if self._has_rival():
+                raise ClaimedError("Another watcher has taken the model over.")
+
+    def confirm(self) -> None:
+        """Withdraw, and raise `ClaimedError`, if one in another ledger was made meanwhile."""
+        try:
+            if self._has_rival():
+                raise ClaimedError("Another watcher was as fast.")
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self._store.client.set_tag(self._run_id, self._name, _WITHDRAWN, synchronous=True)
+            raise
 
     def keep(self, on_loss: Callable[[], None]) -> None:
         while not self._ended.wait(RENEW_SECONDS):
@@ -89,8 +106,18 @@ class Claim:
     def _write(self, seen: float) -> None:
         with self._lock:  # so that no renewal lands after the release
             value = 0 if self._ended.is_set() else seen
-            name = f"{self.subject}_{self._number}"
-            self._store.client.set_tag(self._run_id, name, str(value), synchronous=True)
+            self._store.client.set_tag(self._run_id, self._name, str(value), synchronous=True)
+
+    def _has_rival(self) -> bool:
+        for run in pages_for(self._store, self.subject).runs:
+            before, last = self._lasts.get(run.info.run_id, 0), _last_number(run, self.subject)
+            later = [f"{self.subject}_{number + 1}" for number in range(before, last)]
+            if run.info.run_id == self._run_id:
+                if later[1:]:
+                    return True
+            elif any(run.data.tags.get(name) != _WITHDRAWN for name in later):
+                return True
+        return False
 
 
 @contextlib.contextmanager
@@ -113,26 +140,41 @@ def claimed(store: Store, identity: str, on_loss: Callable[[], None]) -> Iterato
 
 def is_claimed(store: Store, subject: str) -> bool:
     with store_errors(f"read the claims in the experiment {EXPERIMENT}"):
-        run = page_for(store, subject)
-    return _is_alive(run, f"{subject}_{_last_number(run, subject)}")
+        return any(_is_held(run, subject) for run in pages_for(store, subject).runs)
 
 
 def _take(store: Store, subject: str, holder: _Holder) -> Claim:
-    run = page_for(store, subject)
-    last, run_id = _last_number(run, subject), run.info.run_id
-    if _is_alive(run, f"{subject}_{last}"):
-        raise ClaimedError("Another watcher has the model in hand.")
-    name = f"{subject}_{last + 1}"
+    for tries_left in reversed(range(_TRIES)):
+        pages = pages_for(store, subject)
+        if any(_is_held(run, subject) for run in pages.runs):
+            raise ClaimedError("Another watcher has the model in hand.")
+        lasts = {run.info.run_id: _last_number(run, subject) for run in pages.runs}
+        for run_id in (run.info.run_id for run in pages.with_room):
+            if _enter(store, run_id, f"{subject}_{lasts[run_id] + 1}", holder):
+                (claim := Claim(store, subject, run_id, lasts)).confirm()
+                return claim
+        if tries_left:
+            add_ledger(store, pages.next_name)
+    raise StoreError(
+        f"No experiment named {EXPERIMENT} takes a claim, not even a new one.\n"
+        "Give this user the right to edit that experiment."
+    )
+
+
+def _enter(store: Store, run_id: str, name: str, holder: _Holder) -> bool:
+    """False if we may not write to the run."""
     value = holder.model_copy(update={"since": time.time()}).model_dump_json()
     try:
         # Without `synchronous`, MLflow's asynchronous logging would let both of two racers win.
         store.client.log_param(run_id, name, value, synchronous=True)
-    except MlflowException:
+    except MlflowException as error:
         if (written := store.client.get_run(run_id).data.params.get(name)) is None:
+            if is_refusal(error):
+                return False
             raise
         if written != value:
             raise ClaimedError("Another watcher was faster.") from None
-    return Claim(store, subject, run_id, last + 1)
+    return True
 
 
 def _last_number(run: Any, subject: str) -> int:
@@ -142,7 +184,8 @@ def _last_number(run: Any, subject: str) -> int:
     return number
 
 
-def _is_alive(run: Any, name: str) -> bool:
+def _is_held(run: Any, subject: str) -> bool:
+    name = f"{subject}_{_last_number(run, subject)}"
     try:
         holder = _Holder.model_validate_json(run.data.params.get(name, ""))
         seen = float(run.data.tags.get(name, holder.since))

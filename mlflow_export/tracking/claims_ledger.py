@@ -1,16 +1,19 @@
-"""The runs in which watchers record their claims, and how all of them come to use the same."""
+"""The runs in which watchers record their claims, and how all of them come to read the same.
+
+A ledger is an experiment. There is a numbered series of them, because one may be deleted, full,
+or another user's. A claim is written in the first that takes it, and looked for in all.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import threading
 import uuid
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlflow.exceptions import MlflowException
 
-from mlflow_export.tracking.store import Store, if_visible, store_errors
+from mlflow_export.tracking.store import Store, if_visible, is_refusal, store_errors
 
 EXPERIMENT = "mlflow-export-claims"
 
@@ -19,38 +22,48 @@ _PAGES = 16
 _PAGES_TAG = "mlflow_export_ledger"
 _NOTE = "mlflow-export's watchers record here who converts what. It holds no results."
 
-_lock = threading.Lock()
-_known: dict[str, list[str]] = {}
+_FULL = 1500  # Databricks allows a run 1,600 parameters; the rest is room for racing writers
+_MOST_HIDDEN = 32
 
 
-def page_for(store: Store, subject: str) -> Any:
-    """The run, freshly read, that holds the claims on `subject`, a hexadecimal hash."""
-    index = int(subject[:4], 16) % _PAGES
-    if (pages := _known.get(store.tracking_uri)) and (run := _usable(store, pages[index])):
-        return run
-    return store.client.get_run(open_ledger(store)[index])
+class Pages(NamedTuple):
+    runs: list[Any]
+    """One of each ledger that we may read, oldest first."""
+    next_name: str
+    """What a new ledger would be called."""
+
+    @property
+    def with_room(self) -> list[Any]:
+        return [run for run in self.runs if len(run.data.params) < _FULL]
 
 
-def open_ledger(store: Store) -> list[str]:
-    """Return the ids of the ledger's runs."""
-    with _lock, store_errors(f"open the experiment {EXPERIMENT}"):
-        _known[store.tracking_uri] = pages = _find_or_create(store)
-    return pages
-
-
-def _find_or_create(store: Store) -> list[str]:
-    """A deleted experiment keeps its name, so a ledger that was deleted has a numbered heir."""
-    folder = "/Shared/" if store.tracking_uri.startswith("databricks") else ""
+def pages_for(store: Store, subject: str) -> Pages:
+    """The runs, freshly read, that hold the claims on `subject`, a hexadecimal hash."""
+    index, runs, hidden = int(subject[:4], 16) % _PAGES, [], 0
     for number in itertools.count(1):
-        name = folder + (EXPERIMENT if number == 1 else f"{EXPERIMENT}-{number}")
-        experiment = store.client.get_experiment_by_name(name) or _create(store, name)
-        pages: list[str] = experiment.tags.get(_PAGES_TAG, "").split()
-        if len(pages) == _PAGES and all(_usable(store, page) for page in pages):
-            return pages
+        name = store.experiment_name(EXPERIMENT if number == 1 else f"{EXPERIMENT}-{number}")
+        try:
+            experiment = store.client.get_experiment_by_name(name)
+        except MlflowException as error:
+            if not is_refusal(error) or (hidden := hidden + 1) > _MOST_HIDDEN:
+                raise
+            continue
+        if experiment is None:
+            return Pages(runs, name)
+        pages = experiment.tags.get(_PAGES_TAG, "").split()
+        if len(pages) == _PAGES and (run := _usable(store, pages[index])):
+            runs.append(run)
     raise AssertionError("unreachable")
 
 
-def _create(store: Store, name: str) -> Any:
+def open_ledger(store: Store) -> None:
+    """Create a ledger if there is none."""
+    with store_errors(f"open the experiment {EXPERIMENT}"):
+        if not (pages := pages_for(store, "0")).runs:
+            add_ledger(store, pages.next_name)
+
+
+def add_ledger(store: Store, name: str) -> None:
     """Fill an experiment, and only then give it `name`, which the store grants to one alone."""
     client = store.client
     draft = client.create_experiment(
@@ -68,8 +81,6 @@ def _create(store: Store, name: str) -> Any:
         if winner.experiment_id != draft:
             with contextlib.suppress(MlflowException):
                 client.delete_experiment(draft)
-        return winner
-    return client.get_experiment(draft)
 
 
 def _usable(store: Store, run_id: str) -> Any:

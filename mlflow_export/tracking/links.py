@@ -28,9 +28,11 @@ def about_address(source: str, label: str) -> str:
     return f"Verified `{label}` exports of {_text(source)}, registered by mlflow-export."
 
 
-def about_entry(export: Any, source: str, is_version: bool) -> str:
+def about_entry(store: Store, export: Any, source: str, is_version: bool) -> str:
     """For the version of an address that holds the logged model `export`."""
     shown = _text(source)
+    if not store.service.has_mlflow_pages:
+        return f"A verified export of {shown}: models:/{export.model_id}"
     if is_version:
         name, _, number = source.removeprefix("models:/").rpartition("/")
         shown = f"[{shown}](#/models/{quote(name, safe='')}/versions/{number})"
@@ -43,6 +45,8 @@ def list_exports_on(store: Store, name: str, number: str) -> None:
     A description that a person wrote is left alone. Where one has added to ours, only our own
     lines are kept true. The tags are the record, so a registry that refuses this is no fault.
     """
+    if not store.service.has_mlflow_pages:
+        return
     with contextlib.suppress(MlflowException):
         version = store.client.get_model_version(name, number)
         if _with_items(version.description, {}) is None:

@@ -21,6 +21,9 @@ def source_of(store: Store, folder: Path, manifest: Manifest, work: Path) -> Sou
     if info.model_id is not None:
         with contextlib.suppress(UsageError):
             return resolve(store, f"models:/{info.model_id}", work)
+        if store.service.copies_files:
+            with contextlib.suppress(UsageError):
+                return require_same(resolve(store, info.uri, work), info.uri, info.model_id)
         raise UsageError(
             f"The export's source, models:/{info.model_id} ({info.uri}), is deleted or not in "
             f"this store.\n{advice}"

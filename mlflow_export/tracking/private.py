@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 
@@ -21,6 +22,11 @@ def active_experiment_id() -> str | None:
 def print_no_links(client: Any) -> None:
     """A client that ends a run prints a link to it, with any password of the tracking URI."""
     client._tracking_client._log_url = lambda run_id: None
+
+
+def create_version_from(client: Any, folder: Path, name: str, source: str, **fields: Any) -> Any:
+    """Only this way does Unity Catalog record `source`, and take its copy from `folder`."""
+    return client._create_model_version(name, source, local_model_path=str(folder), **fields)
 
 
 def registry_store_builder(uri: str) -> Callable[..., Any]:

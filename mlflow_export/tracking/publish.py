@@ -139,11 +139,10 @@ def point_to(store: Store, source: Source, export: Published) -> list[str]:
         writes[f"models:/{source.model.model_id}"] = functools.partial(
             client.set_logged_model_tags, source.model.model_id, {name: export.uri}
         )
-    if source.version is not None and source.version.tags.get(name) != export.uri:
-        writes[source.uri] = functools.partial(
-            _tag_version, client, source.version, name, export.uri
-        )
-    if source.model is None and source.version is None and source.run is not None:
+    version = source.version if store.service.tags else None
+    if version is not None and version.tags.get(name) != export.uri:
+        writes[source.uri] = functools.partial(_tag_version, client, version, name, export.uri)
+    if source.model is None and version is None and source.run is not None:
         writes[f"the run {source.run.info.run_id}"] = functools.partial(
             client.set_tag, source.run.info.run_id, name, export.uri, synchronous=True
         )

@@ -22,6 +22,7 @@ from mlflow_export.records.manifest import SourceInfo
 from mlflow_export.routes import flavor_of
 from mlflow_export.system.hashes import file_hash, folder_hashes
 from mlflow_export.tracking import tags
+from mlflow_export.tracking.registry import VersionId, read_version
 from mlflow_export.tracking.run_models import (
     folder_in_logged_model,
     logged_model_at,
@@ -30,9 +31,11 @@ from mlflow_export.tracking.run_models import (
     own_names,
 )
 from mlflow_export.tracking.store import Store, all_pages, if_visible, is_refusal, store_errors
+from mlflow_export.tracking.versions import find_version, registered_model
 
 _URI_FORMS = "runs:/RUN/NAME, models:/NAME/3, models:/NAME@ALIAS, models:/NAME/STAGE, models:/m-ID"
 _RUNS_URI = re.compile(r"runs:/+([^/]+)/(.+?)/?")
+_LOGGED_SOURCE = re.compile(r"models:/(m-[\w-]+)/?|dbfs:/.*/logged_models/(m-[\w-]+)/artifacts/?")
 _NOT_CONTENT = {"registered_model_meta"}  # MLflow adds it to a download from the registry
 _MAX_COPIES = 32
 
@@ -110,14 +113,36 @@ def resolve_version(store: Store, version: Any, work: Path) -> Source:
     """Resolve a registry version that is already in hand."""
     uri = f"models:/{version.name}/{version.version}"
     with store_errors(f"look up {uri}"):
-        if (model := _logged_model_behind(store, version)) is not None:
+        if store.service.copies_files:
+            if (source := _copy_of_logged_model(store, uri, version)) is not None:
+                return source
+            folder = fetch(store, uri, work)
+        elif (model := _logged_model_behind(store, version)) is not None:
             return Source(uri, _identity(model), version.name, model=model, version=version)
-        folder = fetch(store, _single_file(store, version) or uri, work)
+        else:
+            folder = fetch(store, _single_file(store, version) or uri, work)
         if not (folder / "MLmodel").exists():
             identity = _content_hash(folder) if folder.is_dir() else f"sha256-{file_hash(folder)}"
             return Source(uri, identity, version.name, version=version, bare=folder)
         run = if_visible(store.client.get_run, version.run_id) if version.run_id else None
         return by_content(uri, version.name, folder, version=version, run=run)
+
+
+def _copy_of_logged_model(store: Store, uri: str, version: Any) -> Source | None:
+    """A copy keeps its LoggedModel's id, also where that is deleted, hidden or in another store.
+
+    Any other source may have changed since it was copied, so then only the content counts.
+    """
+    if version.status != "READY":
+        raise UsageError(
+            f"{uri} is {version.status}, so the registry may not have all its files.\n"
+            "Wait until it is READY, or register the model again."
+        )
+    if (match := _LOGGED_SOURCE.fullmatch(version.source or "")) is None:
+        return None
+    model = if_visible(store.client.get_logged_model, model_id := match[1] or match[2])
+    identity = model_id if model is None else _identity(model)
+    return Source(uri, identity, version.name, model=model, version=version)
 
 
 def _single_file(store: Store, version: Any) -> str | None:
@@ -160,6 +185,10 @@ def downloaded(store: Store, source: Source, work: Path) -> Source:
     """Return the source with its files at hand."""
     if source.folder is not None:
         return source
+    if source.version is not None and store.service.copies_files:
+        folder = fetch(store, source.uri, work)
+        read_version(store, VersionId.of(source.version))  # it is still the same version
+        return replace(source, folder=folder, flavor=flavor_in(folder))
     # By id where that is allowed, because a version's number can be freed and given out again.
     try:
         folder = fetch(store, f"models:/{source.model.model_id}", work)
@@ -222,11 +251,11 @@ def _from_models_uri(store: Store, uri: str, work: Path) -> Source:
         raise UsageError(f"Cannot read the URI '{uri}'. Write one of: {_URI_FORMS}.")
     name, suffix, alias = match.groups()
     if suffix or alias:
-        return resolve_version(store, _find_version(store, name, suffix, alias), work)
+        return resolve_version(store, find_version(store, name, suffix, alias), work)
     if (model := if_visible(store.client.get_logged_model, name)) is None:
         hint = "Check MLFLOW_TRACKING_URI."
         if not name.startswith("m-"):
-            _registered_model(store, name)
+            registered_model(store, name)
             hint = f"Did you mean 'models:/{name}/latest'?"
         raise UsageError(f"There is no logged model with the id '{name}'. {hint}")
     return Source(f"models:/{name}", _identity(model), model.name, model=model)
@@ -234,38 +263,6 @@ def _from_models_uri(store: Store, uri: str, work: Path) -> Source:
 
 def _identity(model: Any) -> str:
     return str(model.tags.get(tags.CONTENT, model.model_id))
-
-
-def _registered_model(store: Store, name: str) -> Any:
-    if (registered := if_visible(store.client.get_registered_model, name)) is None:
-        names = [model.name for model in store.client.search_registered_models(max_results=1000)]
-        hint = suggest(name, names) if names else "It is empty; check MLFLOW_TRACKING_URI."
-        raise UsageError(f"The registry has no model '{name}'. {hint}")
-    return registered
-
-
-def _find_version(store: Store, name: str, suffix: str | None, alias: str | None) -> Any:
-    client = store.client
-    if alias is not None:
-        if version := if_visible(client.get_model_version_by_alias, name, alias):
-            return version
-        aliases = _registered_model(store, name).aliases
-        raise UsageError(f"The model '{name}' has no alias '{alias}'. {suggest(alias, aliases)}")
-    assert suffix is not None
-    if suffix.isdecimal() and (version := if_visible(client.get_model_version, name, suffix)):
-        return version
-    latest = _registered_model(store, name).latest_versions or []
-    chosen = [v for v in latest if suffix.lower() in ("latest", v.current_stage.lower())]
-    if chosen:
-        return max(chosen, key=lambda version: int(version.version))
-    if suffix.isdecimal():
-        newest = max((int(version.version) for version in latest), default=None)
-        hint = f"Its newest is {newest}." if newest else "It has none."
-        raise UsageError(f"The model '{name}' has no version {suffix}. {hint}")
-    hint = suggest(suffix, {version.current_stage for version in latest} | {"latest"})
-    if suffix in _registered_model(store, name).aliases:
-        hint = f"Did you mean the alias, 'models:/{name}@{suffix}'?"
-    raise UsageError(f"The model '{name}' has no version in the stage '{suffix}'. {hint}")
 
 
 def _logged_model_behind(store: Store, version: Any) -> Any:
@@ -276,7 +273,7 @@ def _logged_model_behind(store: Store, version: Any) -> Any:
         if match := re.fullmatch(r"runs:/([^/]+)/(.+?)/?", version.source or ""):
             run = if_visible(store.client.get_run, match[1])
             return run and logged_model_at(store, run, match[2])
-        if match := re.search(r"/models/(m-[0-9a-f]+)/artifacts/?$", version.source or ""):
+        if match := re.search(r"[/_]models/(m-[0-9a-f]+)/artifacts/?$", version.source or ""):
             model = if_visible(store.client.get_logged_model, match[1])
             return model if model and _same_place(model.artifact_location, version.source) else None
         if (match := re.fullmatch(r"models:/([^/]+)/(\d+)", version.source or "")) is None:

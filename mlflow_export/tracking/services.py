@@ -26,6 +26,8 @@ class Service:
     """A model is registered only if its signature has outputs."""
     in_catalog: bool = False
     """Names are `catalog.schema.model`."""
+    has_mlflow_pages: bool = False
+    """Its versions are shown in MLflow's own UI, whose addresses a link can use."""
     tag_bytes: int = 5000
 
     def require_stages(self, wanted_by: str) -> None:
@@ -54,6 +56,11 @@ class Service:
         half = (self.tag_bytes - len(_GAP)) // 2
         return (text[:half] + _GAP + text[-half:]).decode(errors="ignore")
 
+    def tag_filter(self, key: str, value: str) -> str:
+        """For the versions with this tag. Unity Catalog refuses it."""
+        query = f"tags.`{key}` = '{value}'"
+        return query if self.searches_by_tag else f"name LIKE '%' AND {query}"
+
     def _lacks(self, what: str) -> str:
         instead = "a version's number, or created_since in a rule"
         if self.aliases or self.stages:
@@ -61,7 +68,7 @@ class Service:
         return f"{self.title} has no {what}.\nUse {instead}, or check MLFLOW_REGISTRY_URI."
 
 
-MLFLOW = Service("MLflow's registry")
+MLFLOW = Service("MLflow's registry", has_mlflow_pages=True)
 _BY_SCHEME = {
     "databricks": Service(
         "Databricks' workspace registry", aliases=False, searches_by_tag=False, copies_files=True

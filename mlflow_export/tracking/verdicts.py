@@ -72,7 +72,7 @@ def withdraw(
     if source.run is not None:
         move(f"the run {source.run.info.run_id}", _move_on_run, source.run.info.run_id)
     versions = [] if source.version is None else [source.version]
-    query = f"tags.`{name}` = '{export.uri}'"
+    query = store.service.tag_filter(name, export.uri)
     warnings += _attempt(
         lambda: versions.extend(all_pages(client.search_model_versions, filter_string=query)),
         f"The registry could not be searched for other versions that point to {export.uri}",
@@ -94,7 +94,7 @@ def _mark_registered(store: Store, export: Published) -> list[str]:
     warnings = []
 
     def mark() -> None:
-        query = f"tags.{tags.EXPORT} = '{export.uri}'"
+        query = store.service.tag_filter(tags.EXPORT, export.uri)
         for version in list(all_pages(store.client.search_model_versions, filter_string=query)):
             warnings.append(
                 f"models:/{version.name}/{version.version} holds {export.uri}, which failed a "

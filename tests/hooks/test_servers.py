@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from mlflow_export.cli import register_webhook
 from mlflow_export.jobs import steps
 from mlflow_export.tracking.claims import is_claimed
-from mlflow_export.tracking.claims_ledger import page_for
+from mlflow_export.tracking.claims_ledger import pages_for
 from mlflow_export.tracking.store import Store
 from tests.hooks.support import servers
 from tests.hooks.support.faults import FaultRun
@@ -207,7 +207,7 @@ def test_sigterm_releases_work_that_does_not_end_in_time(server, tmp_path):
         watcher.terminate()
         assert watcher.wait(300) == 0
     assert status_of(server.client, version) == "" and not worker.is_running()
-    assert page_for(Store(), subject).data.tags[f"{subject}_1"] == "0"
+    assert pages_for(Store(), subject).runs[0].data.tags[f"{subject}_1"] == "0"
 
 
 @on_sqlite_only

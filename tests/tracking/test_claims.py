@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -33,8 +34,7 @@ def test_of_several_racers_exactly_one_wins():
 
 
 def test_watchers_that_start_together_agree_on_one_ledger(store):
-    first, second = race(2, lambda: claims_ledger._find_or_create(Store()))
-    assert first == second
+    race(2, lambda: claims_ledger.open_ledger(Store()))
     assert sum("claims" in experiment.name for experiment in store.search_experiments()) == 1
 
 
@@ -66,10 +66,41 @@ def test_a_holder_renews_its_lease_and_learns_when_it_is_overtaken(monkeypatch):
     with claim(on_loss=lost.set) as held:
 
         def renewed():
-            return claims_ledger.page_for(Store(), held.subject).data.tags.get(f"{held.subject}_1")
+            (page,) = claims_ledger.pages_for(Store(), held.subject).runs
+            return page.data.tags.get(f"{held.subject}_1")
 
         first = wait_for(renewed, "a renewal")
         wait_for(lambda: renewed() > first, "another")
         monkeypatch.setattr(claims, "LEASE_SECONDS", 0)
         with claim():
             assert lost.wait(120)
+
+
+@pytest.fixture
+def two_ledgers(monkeypatch):
+    """Claims go to the ledgers in turn, as those of two users would."""
+    for name in ("mlflow-export-claims", "mlflow-export-claims-2"):
+        claims_ledger.add_ledger(Store(), name)
+    turns = itertools.cycle((0, 1))
+    choice = property(lambda pages: [pages.runs[next(turns)]])
+    monkeypatch.setattr(claims_ledger.Pages, "with_room", choice)
+
+
+def test_of_racers_in_two_ledgers_at_most_one_wins_and_it_keeps_its_claim(two_ledgers):
+    def try_to_claim():
+        with contextlib.suppress(ClaimedError):
+            return held.enter_context(claim())
+
+    for _ in range(6):
+        with contextlib.ExitStack() as held:
+            (winner,) = [won for won in race(2, try_to_claim) if won] or [try_to_claim()]
+            winner.renew()
+
+
+def test_a_silent_holder_learns_of_a_finished_takeover_in_another_ledger(two_ledgers):
+    with claim() as silent:
+        silent._write(claims.time.time() - claims.LEASE_SECONDS)
+        with claim():
+            pass
+        with pytest.raises(ClaimedError):
+            silent.renew()

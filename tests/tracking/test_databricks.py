@@ -5,13 +5,17 @@ from dataclasses import replace
 
 import mlflow
 import pytest
+from mlflow.entities import Param
 from mlflow.models import infer_signature
 
-from mlflow_export import UsageError, reconcile
+import mlflow_export
+from mlflow_export import UsageError, export, list_exports, reconcile
 from mlflow_export.hooks.plan import survey
 from mlflow_export.hooks.rules import read_rules
 from mlflow_export.hooks.state import State, parse_state
-from mlflow_export.tracking import registry
+from mlflow_export.tracking import claims_ledger, registry
+from mlflow_export.tracking.addresses import Owner, read_address
+from mlflow_export.tracking.claims import ClaimedError, claimed
 from mlflow_export.tracking.store import Store
 from tests.hooks.support.registry import CHAMPION, EVER, PRODUCTION, write_rules
 from tests.support import tiny
@@ -143,3 +147,77 @@ def test_our_own_experiment_is_a_path(client):
 def test_a_rule_that_could_never_apply_is_refused(client, model, when, reason, tmp_path):
     with pytest.raises(UsageError, match=f"(?s)line 4: .*{reason}"):
         reconcile(write_rules(tmp_path, {"model": model, "when": when}))
+
+
+@pytest.mark.parametrize(
+    ("client", "model", "reason"),
+    [
+        (CATALOG, "{}/Production", "Unity Catalog has no stages"),
+        (CATALOG, "fraud/1", "Write CATALOG.SCHEMA.MODEL"),
+        (WORKSPACE, "{}@champion", "workspace registry has no aliases"),
+        (OPEN, "{}@champion", "open-source Unity Catalog has no aliases"),
+    ],
+    indirect=["client"],
+)
+def test_a_uri_that_the_registry_cannot_have_is_refused(client, name, model, reason):
+    client.create_registered_model(name)
+    with pytest.raises(UsageError, match=reason):
+        export(f"models:/{model.format(name)}")
+
+
+@on(CATALOG, WORKSPACE, OPEN)
+def test_a_version_is_exported_from_the_registrys_copy_and_registered(
+    client, server, name, tmp_path
+):
+    model = log(client, tmp_path)
+    register(client, name, model)
+    server.hide(f"LoggedModels/{model.model_id}")  # its files, and not its record
+    entry = export(f"models:/{name}/latest", register="{name}_{label}")["onnx"]
+    assert entry.ok and not [warning for warning in entry.warnings if "tag" in warning]
+    tiny.assert_answers(f"models:/{name}_onnx/1")
+    link = {"mlflow_export_onnx": entry.model_uri} if Store().service.tags else {}
+    assert client.get_model_version(name, "1").tags == link
+    assert [found.model_uri for found in list_exports(f"models:/{name}/1")] == [entry.model_uri]
+    (version,) = read_address(Store(), f"{name}_onnx").versions
+    assert (version.entry.source, version.entry.export) == (f"models:/{name}/1", entry.model_uri)
+    assert read_address(Store(), name).refusal(Owner.of("a.b.c", "onnx"))
+
+
+@on(CATALOG)
+def test_an_export_without_a_signature_is_given_one_to_be_registered(client, name, tmp_path):
+    model = log(client, tmp_path, signature=None)
+    assert export(f"runs:/{model.source_run_id}/tiny", register=name)["onnx"].ok
+    folder = mlflow.artifacts.download_artifacts(f"models:/{name}/1", dst_path=tmp_path / "copy")
+    signature = mlflow.models.Model.load(folder).signature
+    assert (signature.inputs, signature.outputs) == (SIGNATURE.inputs, SIGNATURE.outputs)
+    tiny.assert_answers(folder)
+    assert mlflow_export.verify(folder).ok
+
+
+@on(CATALOG)
+def test_the_watcher_follows_an_alias_to_a_version_whose_source_is_hidden(
+    client, server, name, tmp_path
+):
+    model = log(client, tmp_path, seed=1)
+    register(client, name, model)
+    client.set_registered_model_alias(name, "champion", "1")
+    server.hide(model.model_id, model.source_run_id)
+    rules = write_rules(tmp_path, {"model": f"{name}*", "when": CHAMPION})
+    uri = reconcile(rules)[0]["onnx"].model_uri
+    tags = client.get_model_version(name, "1").tags
+    assert tags["mlflow_export_onnx"] == uri and tags["export_status_onnx"].startswith("verified")
+    assert reconcile(rules)[0]["onnx"].reused
+    server.hide()  # one who may read the source finds the same export
+    tiny.assert_answers(mlflow_export.download(f"models:/{name}@champion", "onnx", tmp_path), 1)
+
+
+@on(CATALOG)
+def test_claims_go_on_in_a_new_ledger_when_a_run_is_full(client):
+    with claimed(Store(), "m-full", lambda: None) as held:
+        (page,) = claims_ledger.pages_for(Store(), held.subject).runs
+        fill = [Param(f"other_{n}", "") for n in range(1600 - len(page.data.params))]
+        client.log_batch(page.info.run_id, params=fill)
+    with claimed(Store(), "m-full", lambda: None):
+        assert len(claims_ledger.pages_for(Store(), held.subject).runs) == 2
+        with pytest.raises(ClaimedError), claimed(Store(), "m-full", lambda: None):
+            pass

@@ -1,5 +1,7 @@
 """Fails, naming it, when a release of MLflow drops a private name that is used."""
 
+import inspect
+
 import mlflow
 import pytest
 
@@ -13,6 +15,11 @@ def test_the_active_experiment_is_read(monkeypatch):
 
 def test_a_client_prints_its_links_through_one_method():
     assert callable(mlflow.MlflowClient("http://unused.invalid")._tracking_client._log_url)
+
+
+def test_a_version_can_be_made_from_a_local_copy():
+    parameters = inspect.signature(mlflow.MlflowClient._create_model_version).parameters
+    assert {"local_model_path", "model_id"} <= parameters.keys()
 
 
 @pytest.mark.slow

@@ -18,18 +18,10 @@ import pytest
 import requests
 from cryptography.fernet import Fernet
 
+from tests.support import basic_auth
 from tests.support.stores import free_port, mlflow_server, serving, wait_for
 
 SECRET = "a secret for tests"
-
-_PASSWORD = "a password for tests"
-_AUTH = """[mlflow]
-default_permission = EDIT
-database_uri = sqlite:///{folder}/auth.db
-admin_username = admin
-admin_password = {password}
-auth_cache_ttl_seconds = 3600
-"""
 
 
 class Server:
@@ -77,22 +69,19 @@ def on_sqlite(folder, empty_database):
 
 @contextlib.contextmanager
 def on_postgresql(folder):
-    """The same with PostgreSQL, artifacts in S3 (moto), and basic auth."""
-    (folder / "auth.ini").write_text(_AUTH.format(folder=folder, password=_PASSWORD))
+    """The same with PostgreSQL, artifacts in S3 (moto), and basic auth.
+
+    The watcher's user has what the docs advise: EDIT on the models, and on their experiment.
+    """
     with _postgresql(folder) as database, _s3(folder) as variables:
-        variables |= {
-            "MLFLOW_AUTH_CONFIG_PATH": str(folder / "auth.ini"),
-            "MLFLOW_FLASK_SERVER_SECRET_KEY": SECRET,
-        }
-        arguments = ("--app-name", "basic-auth", "--artifacts-destination", "s3://artifacts")
-        login = {"MLFLOW_TRACKING_USERNAME": "admin", "MLFLOW_TRACKING_PASSWORD": _PASSWORD}
+        variables |= basic_auth.server_variables(folder)
+        arguments = (*basic_auth.ARGUMENTS, "--artifacts-destination", "s3://artifacts")
+        login = basic_auth.login("admin")
         with _in_use(Server(folder, database, arguments, variables), login) as server:
-            requests.post(
-                f"{server.uri}/api/2.0/mlflow/users/create",
-                json={"username": "watcher", "password": _PASSWORD},
-                auth=("admin", _PASSWORD),
-            ).raise_for_status()
-            server.watcher_login = login | {"MLFLOW_TRACKING_USERNAME": "watcher"}
+            users = basic_auth.Users(server.uri)
+            server.watcher_login = basic_auth.login(users.add("watcher"))
+            users.grant("watcher", "EDIT", "registered_model", "*")
+            users.grant("watcher", "EDIT", "experiment", server.client.create_experiment("models"))
             yield server
 
 

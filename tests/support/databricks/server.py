@@ -26,7 +26,7 @@ def admit():
         require(is_known, "Invalid access token.", "UNAUTHENTICATED")
         is_registry = "unity-catalog" in request.path or "/model-versions/" in request.path
         if not is_registry and not request.path.endswith("/search"):
-            text = f"{request.path} {given()}"
+            text = f"{request.path} {given().get('run_id')}"
             require(not any(word in text for word in hidden), "No access.", "PERMISSION_DENIED")
 
 
