@@ -130,11 +130,15 @@ def _known(
     if password := settings.get("MLFLOW_TRACKING_PASSWORD"):
         secrets.add(_basic(f"{settings.get('MLFLOW_TRACKING_USERNAME')}:{password}"))
     logins = set()
-    for login, host in _logins(*uris, *settings.values()):
+    stores = {*uris, *(settings.get(f"MLFLOW_{kind}_URI", "") for kind in ("TRACKING", "REGISTRY"))}
+    unfinished = [f"http://{uri}" for uri in stores if re.match(r"[^:/]+:[^/]", uri)]  # no scheme
+    for login, host in _logins(*uris, *unfinished, *settings.values()):
         # A parser that splits at the first @ reports the password's end as part of the host.
         ends = [login[sign.end() :] for sign in re.finditer("@", login)]
         logins |= {rf"(?<![\w*]){_spelled(end)}(?=\s*@{re.escape(host)})" for end in ends if end}
-        logins.add(rf"(?<=//){_spelled(unquote(login))}(?=\s*(?:@|%40))")
+        logins.add(rf"(?:(?<=//)|(?<=['\"])){_spelled(unquote(login))}(?=\s*(?:@|%40))")
+        if start := re.match(r"([^:]*:[^/?#]+)[/?#]", login):  # which it takes for host and port
+            logins.add(rf"(?<=['\"]){_spelled(start[1])}(?=['\"])")
         password = login.partition(":")[2] or login.rstrip(":")
         secrets |= {unquote(password), _basic(unquote(login)), *re.split("[@/#?]", password)}
     ordered = sorted(filter(_is_distinct, secrets), key=lambda secret: (-len(secret), secret))

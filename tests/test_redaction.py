@@ -2,6 +2,7 @@ import base64
 import html
 import json
 import logging
+import os
 import textwrap
 import traceback
 from urllib.parse import quote
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from mlflow_export.errors import StoreError, summarize
 from mlflow_export.redaction import redact
 from mlflow_export.system.outlets import redacting
+from mlflow_export.tracking.store import Store
 
 S3 = "X-Amz-Credential={0}&X-Amz-Expires=60&X-Amz-Security-Token={0}&X-Amz-Signature={0}"
 
@@ -90,6 +92,24 @@ def test_the_values_of_credential_variables_are_hidden_anywhere(monkeypatch):
 def test_the_parts_that_a_parser_takes_for_host_or_port_are_hidden(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql://ann:hunter2/x@yz@db/mlflow")
     assert redact("no host \"yz@db\", no port 'hunter2'") == "no host \"***@db\", no port '***'"
+    assert redact("'ann:hunter2' is not a valid host") == "'***' is not a valid host"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "ann:pw@host:5000")
+    assert redact("unsupported URI 'ann:pw@host:5000'") == "unsupported URI '***@host:5000'"
+
+
+def test_tags_parameters_and_logs_are_redacted_as_they_are_stored(store, tmp_path):
+    signed, clean = (f"https://host/m.onnx?sig={value}" for value in ("abc", "***"))
+    (log := tmp_path / "logs" / "source.log").parent.mkdir()
+    log.write_bytes(b"\xff " + signed.encode())
+    client, experiment = Store().client, os.environ["MLFLOW_EXPERIMENT_ID"]
+    run = client.create_run(experiment, tags={"first": signed}).info.run_id
+    client.set_tag(run, "second", signed)
+    client.log_artifacts(run, str(log.parent))
+    model = client.create_logged_model(experiment, params={"third": signed})
+    tags = store.get_run(run).data.tags
+    assert tags["first"] == tags["second"] == model.params["third"] == clean
+    (stored,) = (tmp_path / "artifacts").rglob("source.log")
+    assert stored.read_bytes() == b"\xff " + clean.encode()
 
 
 _SIGNS = st.lists(st.text("@:/#? %&\"'\\<é=+.1", max_size=2), min_size=4, max_size=4)

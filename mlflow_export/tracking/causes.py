@@ -53,6 +53,10 @@ _ADVICE = {
         "The server broke off the transfer, as it does when the disk of its artifacts is full, or "
         f"when it restarts. Its log says which. Correct that{_AGAIN}"
     ),
+    r"InvalidUrl|unsupported URI|NoSuchModuleError|Could not parse SQLAlchemy URL": (
+        "Correct MLFLOW_TRACKING_URI or MLFLOW_REGISTRY_URI. It starts with a scheme such as "
+        "https://, and any / ? # or @ in its password is percent-encoded."
+    ),
     r"SSLError|CERTIFICATE_VERIFY_FAILED": (
         "The TLS connection failed. Check the URI's scheme, and name a private authority's "
         "certificate in MLFLOW_TRACKING_SERVER_CERT_PATH."

@@ -62,6 +62,11 @@ def test_a_server_that_is_down_is_not_blamed_on_credentials(aim):
     assert "does not answer" in message and "credentials" not in message
 
 
+def test_a_password_that_breaks_the_uri_is_explained(aim):
+    aim(f"http://ann:a/b@127.0.0.1:{free_port()}")
+    assert "percent-encoded" in message_of(lambda: Store().client.create_run("0"))
+
+
 def test_an_upload_that_is_broken_off_points_to_the_servers_disk(aim):
     """That is all that the client sees when the disk of the artifacts is full."""
 
