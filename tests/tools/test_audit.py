@@ -8,11 +8,13 @@ import signal
 import subprocess
 import tempfile
 import types
+from pathlib import Path
 
 import mlflow
 import numpy as np
 import psutil
 import pytest
+import yaml
 from click.testing import CliRunner
 from playwright.sync_api import sync_playwright
 from sklearn.manifold import Isomap
@@ -21,6 +23,7 @@ from sklearn.semi_supervised import LabelSpreading
 
 import mlflow_export
 from mlflow_export.cli import audit as audit_command
+from mlflow_export.cli import project
 from mlflow_export.errors import ExportError
 from mlflow_export.hooks.state import State
 from mlflow_export.report.audit import audit_page, print_audit
@@ -225,6 +228,24 @@ def test_command_prints_a_list_and_writes_the_page(audited, tmp_path):
     assert done.stderr.strip() == f"Wrote {page}." and "shipped" in page.read_text()
     done = CliRunner().invoke(audit_command.command, ["nothing*", "--json"])
     assert json.loads(done.stdout) == [] and "No registered model" in done.stderr
+
+
+def test_mlflow_run_audits_and_gates(audited, inline, monkeypatch, capsys):
+    entries = yaml.safe_load((Path(__file__).parents[2] / "MLproject").read_text())["entry_points"]
+    # These two change the whole process.
+    monkeypatch.setattr(project, "_return_to_callers_folder", lambda: None)
+    monkeypatch.setattr(project, "as_a_program", contextlib.nullcontext)
+    monkeypatch.setattr(project, "main", lambda words: audit_command.command(words[1:]))
+    for entry, given, shown in (
+        ("audit", {"pattern": "ship*", "options": "worker.timeout=5"}, "1 model: 1 exported"),
+        ("main", {"model_uri": "models:/plain/1", "publish": "false"}, "Nothing was written"),
+    ):
+        values = {n: p["default"] for n, p in entries[entry]["parameters"].items() if p != "string"}
+        name, *arguments = entries[entry]["command"].format(**values | given).split()[3:]
+        with pytest.raises(SystemExit, match="0"):
+            project.run(name, arguments)
+        assert shown in "".join(capsys.readouterr())
+    assert mlflow_export.list_exports("models:/plain/1") == []
 
 
 def test_verdicts_agree_with_convert(audited, inline):
