@@ -105,7 +105,7 @@ def _preview(rules: RulesFile, recheck: bool, as_json: bool) -> None:
 
     steps = preview(rules.rules, recheck)
     if as_json:
-        print_json([step.model_dump() for step in steps])
+        print_json([step.model_dump(exclude_none=True) for step in steps])
     else:
         rows = ((s.model, s.label, s.action, f"line {s.rule_line}", s.why) for s in steps)
         print_table(("version", "export", "action", "rule", "why"), rows)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from mlflow_export.hooks.rules import Rule
@@ -12,18 +12,27 @@ from mlflow_export.tracking.store import Store
 
 
 def candidates(
-    store: Store, rules: Sequence[Rule], name: str | None
+    store: Store, rules: Sequence[Rule], name: str | None, on_model: Callable[[Any], None]
 ) -> Iterator[tuple[Any, Collection[str]]]:
-    """Each with its aliases, in the whole registry or of the model `name`."""
-    starts = [registry.WILDCARD.split(rule.model)[0] for rule in rules]
+    """Each with its aliases, in the whole registry or of the model `name`.
+
+    The listing covers the rules' addresses too. `on_model` first gets any models that are listed.
+    """
+    starts = []
+    for rule in rules:
+        starts.append(start := registry.WILDCARD.split(rule.model)[0])
+        starts += [rule.register.start(start)] if rule.register else []
     prefix = os.path.commonprefix(starts)  # noqa: RUF071 - these are names, not paths
     if not store.service.searches:
         for each in registry.catalog_names(store, prefix, name, [rule.model for rule in rules]):
             yield from _in_catalog(store, [rule for rule in rules if rule.covers(each)], each)
         return
-    aliases = {}
-    if any(rule.when.alias for rule in rules):
-        aliases = registry.list_aliases(store, prefix, name)
+    aliases: dict[tuple[str, str], list[str]] = {}
+    if any(rule.when.alias or rule.register for rule in rules):
+        for model in registry.list_models(store, prefix, name):
+            on_model(model)
+            for alias, number in model.aliases.items():
+                aliases.setdefault((model.name, str(number)), []).append(alias)
     for version in registry.list_versions(store, prefix, name):
         yield version, aliases.get((version.name, str(version.version)), ())
 
@@ -32,7 +41,7 @@ def _in_catalog(
     store: Store, rules: Sequence[Rule], name: str
 ) -> Iterator[tuple[Any, Collection[str]]]:
     """A version's tags take a request there, so only those that a rule names are read."""
-    versions = []
+    versions: list[Any] = []
     if dates := [rule.when.created_since for rule in rules if rule.when.created_since]:
         versions += registry.list_versions(store, "", name, since=min(dates).timestamp())
     found = {str(version.version): (version, set(version.aliases)) for version in versions}

@@ -41,6 +41,10 @@ class Losses:
         self._next_round = 0.0
         self._error: str | None = None
 
+    @property
+    def uris(self) -> set[str]:
+        return {uri for lost in list(self.known.values()) for uri in lost}
+
     def search(self, links: Links) -> bool:
         """List the exports, and look into a few. Return whether a loss was found."""
         if not links.versions or (started := time.monotonic()) < self._next_round:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from mlflow_export.hooks.candidates import candidates
 from mlflow_export.hooks.rules import Rule
@@ -14,6 +14,7 @@ from mlflow_export.pipeline.request import Target
 from mlflow_export.records.manifest import CHECK_REVISION, SourceInfo
 from mlflow_export.records.results import Export, ExportResult
 from mlflow_export.tracking import tags
+from mlflow_export.tracking.addresses import holds_export, is_address
 from mlflow_export.tracking.registry import VersionId
 from mlflow_export.tracking.store import Store
 
@@ -72,6 +73,14 @@ class Plan:
         return ExportResult(source=source, run_id=None, exports=exports)
 
 
+class Observer(Protocol):
+    """Is shown all that a survey lists, which spares it a listing of its own."""
+
+    def see_model(self, model: Any) -> None: ...
+    def see_version(self, version: Any) -> None: ...
+    def see_plan(self, plan: Plan) -> None: ...
+
+
 def survey(
     store: Store,
     rules: Sequence[Rule],
@@ -79,10 +88,20 @@ def survey(
     name: str | None = None,
     recheck: bool = False,
     lost: Mapping[VersionId, Lost] | None = None,
+    observer: Observer | None = None,
 ) -> Iterator[Plan]:
     """Plan each version that a rule applies to, in the whole registry or of the model `name`."""
     covering: dict[str, list[Rule]] = {}
-    for version, aliases in candidates(store, rules, name):
+
+    def on_model(model: Any) -> None:
+        if is_address(model):  # patterns skip even the versions that someone else added to it
+            covering[model.name] = [rule for rule in rules if rule.model == model.name]
+        if observer is not None:
+            observer.see_model(model)
+
+    for version, aliases in candidates(store, rules, name, on_model):
+        if observer is not None:
+            observer.see_version(version)
         if version.name not in covering:
             covering[version.name] = [rule for rule in rules if rule.covers(version.name)]
         if covering[version.name]:
@@ -94,6 +113,8 @@ def survey(
                 recheck,
                 lost.get(VersionId.of(version)) if lost else None,
             )
+            if observer is not None:
+                observer.see_plan(found)
             if found.wants or found.leftovers:
                 yield found
 
@@ -109,6 +130,8 @@ def plan(
     """`rules` cover the version's name. `remembered` are states that the registry did not take."""
     wants: dict[str, Want] = {}
     ready = rules if version.status == "READY" else ()
+    if holds_export(version):
+        ready = [rule for rule in ready if not rule.is_pattern]
     matching = tuple(rule for rule in ready if rule.when.holds(version, aliases))
     for rule in matching:
         for target in rule.request.targets:

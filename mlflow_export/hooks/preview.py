@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from mlflow_export.errors import ExportError
+from mlflow_export.hooks.addressing.forecast import forecast
+from mlflow_export.hooks.addressing.goals import Sight
+from mlflow_export.hooks.addressing.view import View
 from mlflow_export.hooks.logs import event
 from mlflow_export.hooks.losses import Links, Losses
 from mlflow_export.hooks.plan import Plan, Want, survey
@@ -20,7 +23,7 @@ from mlflow_export.system.scratch import scratch_folder
 from mlflow_export.tracking.resolve import Source, resolve_version
 from mlflow_export.tracking.store import Store
 
-Action = Literal["export", "recheck", "link", "none"]
+Action = Literal["export", "recheck", "link", "none", "register", "move", "remove", "refuse"]
 
 
 class Step(Record):
@@ -29,15 +32,23 @@ class Step(Record):
     action: Action
     rule_line: int
     why: str
+    address: str | None = None
+    """For the last four actions."""
 
 
 def preview(rules: Sequence[Rule], recheck: bool = False) -> list[Step]:
     store, links = Store(), Links()
-    plans = list(Unmatched(store).among(survey(store, rules, recheck=recheck), rules))
+    sight = Sight(rules)
+    plans = list(
+        Unmatched(store).among(survey(store, rules, None, None, recheck, {}, sight), rules)
+    )
+    for name in sight.sources():
+        View.of(sight, name, {}).link_served(links, ())
     for found in plans:
         links.add(found)
     if (losses := Losses(store)).search(links):
-        plans = list(survey(store, rules, recheck=recheck, lost=losses.known))
+        sight = Sight(rules)
+        plans = list(survey(store, rules, None, None, recheck, losses.known, sight))
     sweep = _Sweep(store, recheck)
     # In the watcher's order, which decides which of a model's versions is the one to be exported.
     queue = sorted((found for found in plans if found.due), key=lambda found: rank(found, False))
@@ -59,7 +70,7 @@ def preview(rules: Sequence[Rule], recheck: bool = False) -> list[Step]:
     for line in sorted(matching - {step.rule_line for step in steps}):
         message = f"the rule on line {line} matches only where an earlier one does"
         event("rule_unused", message, rule_line=line)
-    return steps
+    return steps + [Step(**row._asdict()) for row in forecast(sight, losses.uris)]
 
 
 class _Sweep:

@@ -15,6 +15,7 @@ from typing import Any
 
 from mlflow_export.errors import UsageError
 from mlflow_export.hooks.rules_schema import Place, RuleError, When, WrittenRule, parse_rules
+from mlflow_export.pipeline.address_name import AddressName
 from mlflow_export.pipeline.request import Request, make_request
 from mlflow_export.pipeline.resolve.loose import user_code
 from mlflow_export.routes import SOURCES
@@ -39,6 +40,11 @@ class Rule:
     setup: str
     """A hash of what else decides whether a model converts: converters and workers' limits."""
     files: tuple[Path, ...]
+    register: AddressName | None = None
+
+    @property
+    def is_pattern(self) -> bool:
+        return bool(WILDCARD.search(self.model))
 
     def covers(self, name: str) -> bool:
         return fnmatch.fnmatchcase(name, self.model)
@@ -125,7 +131,20 @@ def _rule(rule: WrittenRule, folder: Path, line_of: Callable[..., int]) -> Rule:
         recipes={target.label: request.key(identity, target) for target in request.targets},
         setup=hashlib.sha256(setup.encode()).hexdigest()[:8],
         files=(*files.values(), *code),
+        register=_address_name(rule, request, line_of),
     )
+
+
+def _address_name(
+    rule: WrittenRule, request: Request, line_of: Callable[..., int]
+) -> AddressName | None:
+    if not rule.register_as:
+        return None
+    labels = [target.label for target in request.targets]
+    try:
+        return AddressName.parse(rule.register_as, labels, bool(WILDCARD.search(rule.model)))
+    except UsageError as error:
+        raise RuleError(line_of("register"), str(error)) from None
 
 
 def _require_support(rule: WrittenRule, line_of: Callable[..., int]) -> None:

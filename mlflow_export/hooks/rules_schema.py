@@ -35,6 +35,7 @@ _WRONG_KIND = {
     "": "The file must be a mapping, with 'version: ...' and 'rules: ...'.",
     "version": "This release reads only 'version: 1'.",
     "rules": "'rules' lists no rules. Start each with '- model: NAME'.",
+    "register": "'register' takes a name, in quotes: \"{name}-{label}\".",
     "set": "'set' takes a mapping, such as {openvino.precision: fp16}.",
 }
 
@@ -111,6 +112,7 @@ class WrittenRule(_Strict):
     samples: _Text = ""
     normalization: _Text = ""
     labels: _Text = ""
+    register_as: _Text = Field("", alias="register")  # BaseModel has a `register`
 
     def settings(self) -> Iterator[tuple[Place, Any]]:
         """What `set` holds, whether written `onnx.opset: 18` or `onnx: {opset: 18}`."""
@@ -155,7 +157,9 @@ def _cause(error: Any) -> str:
         (what, kind), key = owners[len(place)], place[-1]
         if error["type"] == "missing":
             return f"{what} needs the key '{key}'. Add it."
-        return f"{what} takes no key '{key}'. {suggest(key, kind.model_fields)}"  # type: ignore[attr-defined]
+        fields = kind.model_fields.items()  # type: ignore[attr-defined]
+        known = (field.alias or name for name, field in fields)
+        return f"{what} takes no key '{key}'. {suggest(key, known)}"
     if len(place) == 2:
         return "A rule must be a mapping, with 'model: ...' and 'when: ...'."
     key = place[2] if len(place) > 2 else "".join(place)
@@ -220,6 +224,10 @@ def _load(text: str) -> tuple[Any, yaml.Node | None]:
         hint = "Check the indentation, brackets and quotes."
         if "alias" in cause:
             hint = 'Put a pattern that starts with * in quotes: "*".'
+        if mark and re.search(
+            r"register:\s*\{", "".join(text.split("\n")[mark.line : mark.line + 1])
+        ):
+            hint = 'Put a name that starts with { in quotes: "{name}-{label}".'
         raise RuleError(
             mark.line + 1 if mark else 1, f"This is not YAML ({cause}). {hint}"
         ) from None

@@ -13,6 +13,7 @@ from mlflow_export.hooks.logs import event
 from mlflow_export.hooks.plan import Plan
 from mlflow_export.hooks.rules import Rule
 from mlflow_export.tracking import registry
+from mlflow_export.tracking.addresses import is_address
 from mlflow_export.tracking.store import Store
 
 
@@ -53,6 +54,7 @@ def _meaning(rule: Rule) -> tuple[str, str]:
 
 def _cause(rule: Rule, models: Sequence[Any]) -> str:
     covered = [model for model in models if rule.covers(model.name)]
+    covered = [model for model in covered if not (rule.is_pattern and is_address(model))]
     if not covered:
         stem = re.sub(r"[*?]|\[.*?\]", "", rule.model)
         which = "has the name" if stem == rule.model else "has a name that fits"

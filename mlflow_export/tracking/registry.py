@@ -84,17 +84,6 @@ def list_versions(
                     yield whole
 
 
-def list_aliases(
-    store: Store, prefix: str, name: str | None = None, patterns: Collection[str] = ()
-) -> dict[tuple[str, str], list[str]]:
-    """The aliases of the same versions, by name and number."""
-    aliases: dict[tuple[str, str], list[str]] = {}
-    for model in list_models(store, prefix, name, patterns):
-        for alias, number in model.aliases.items():
-            aliases.setdefault((model.name, str(number)), []).append(alias)
-    return aliases
-
-
 def catalog_names(
     store: Store, prefix: str, name: str | None, patterns: Collection[str]
 ) -> list[str]:

@@ -9,7 +9,7 @@ def test_the_lowest_rank_that_is_ready_goes_first():
     backlog = Backlog()
     for ticket in (Ticket(A, (0,), time.monotonic() + 1000), Ticket(B, (2,)), Ticket(C, (1,))):
         backlog.add(ticket)
-    assert [backlog.take().version for _ in range(2)] == [C, B]
+    assert [backlog.take().subject for _ in range(2)] == [C, B]
 
 
 def test_a_version_waits_once_and_is_never_in_two_hands():
@@ -21,7 +21,7 @@ def test_a_version_waits_once_and_is_never_in_two_hands():
     second = backlog.take()
     backlog.finish(first, None)
     third = backlog.take()
-    assert (second.version, third) == (B, Ticket(A, (0,)))
+    assert (second.subject, third) == (B, Ticket(A, (0,)))
     assert backlog.counts() == {"waiting": 0, "running": 2}
 
 

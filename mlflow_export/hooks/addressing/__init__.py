@@ -1,0 +1,1 @@
+"""Keeps addresses in step with their sources: `goals` reads, `steps` decides, `follower` writes."""
