@@ -7,6 +7,7 @@ request as the source does.
 """
 
 import base64
+import functools
 import io
 import json
 import os
@@ -69,7 +70,7 @@ def keras_tensors():
     return logged.model_uri, {"inputs": tiny.ROWS.tolist()}
 
 
-def images():
+def images(processor="ConvNextImageProcessorPil"):
     import transformers
     from PIL import Image
 
@@ -79,7 +80,9 @@ def images():
     pipeline = transformers.pipeline(
         "image-classification",
         model=transformers.ResNetForImageClassification(config).eval(),
-        image_processor=transformers.ConvNextImageProcessorPil(size={"shortest_edge": 224}),
+        image_processor=getattr(transformers, processor)(
+            size={"shortest_edge": 224}, crop_size=224
+        ),
     )
     Image.fromarray(RNG.integers(0, 255, (50, 71, 3), np.uint8)).save(file := io.BytesIO(), "PNG")
     return text_models.log(pipeline), {"inputs": [base64.b64encode(file.getvalue()).decode()]}
@@ -101,6 +104,8 @@ KINDS = {
     "table": (table, "onnx,openvino,tvm"),
     "tensors": (tensors, "onnx"),
     "images": (images, "onnx"),
+    # Pillow alone does not repeat this processor, so the export requires transformers.
+    "other_images": (functools.partial(images, "MobileViTImageProcessorPil"), "onnx"),
     "text": (text, "onnx"),
     "keras": (keras_tensors, "tflite,tf_frozen"),
 }

@@ -16,6 +16,8 @@ import requests
 from onnx import helper
 
 import mlflow_export
+from mlflow_export.records.manifest import Limit, Manifest
+from mlflow_export.report.snippets import snippets_for
 from mlflow_export.targets.tvm.android.emulation import write_aliases
 from mlflow_export.targets.tvm.platforms import host_platform
 from mlflow_export.targets.tvm.toolchain import Toolchain
@@ -140,6 +142,18 @@ def test_a_graph_that_needs_the_loaders_recipes_gets_no_snippet_without_it(table
     taken = json.loads((folder / "openvino/export.json").read_text())["graph_inputs"]
     given = strict_json(folder / "openvino/golden/rows.json")["calls"][0]["inputs"]
     assert [(t["name"], t["dtype"]) for t in given] == [(t["name"], t["dtype"]) for t in taken]
+
+
+def test_a_snippet_says_what_the_loader_would_have_done(network):
+    manifest = Manifest.read(folder := network[1] / "onnx")
+    assert snippets_for(folder, manifest, "uri").cautions == ()
+    calling = manifest.calling.model_copy(update={"settings": {"light": True, "text": {}}})
+    limits = (Limit(input=NAMES[0], reason="It overflows.", high=10),)
+    changed = manifest.model_copy(update={"calling": calling, "limits": limits})
+    *programs, served = snippets_for(folder, changed, "uri").items
+    assert [own.name for own in programs] == ["onnx.mjs", "onnx.c", "onnx.py"]
+    assert all("tokens, not text" in own.source and "`limits`" in own.source for own in programs)
+    assert "`limits`" not in served.source
 
 
 def test_no_sample_is_in_the_json_or_the_report(table):

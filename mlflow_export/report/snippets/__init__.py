@@ -151,8 +151,8 @@ def _duties(manifest: Manifest, has_guard_output: bool) -> list[str]:
         "preprocessor_config.json says; with other pixels the answers are wrong.": (
             is_prepared and not is_text
         ),
-        "For input outside `limits` in export.json the model answers wrongly, with no error. Only "
-        "the loader refuses it, so test your input against them.": manifest.limits,
+        "For input outside `limits` in export.json the model may answer wrongly, with no error. "
+        "Only the loader refuses it, so test your input against them.": manifest.limits,
         "The source raises an error for the input that `rejected` in export.json describes. The "
         "files may answer it, so test your input first.": manifest.rejected,
         f"A row has no answer unless its value in {GUARD_OUTPUT} is 0.": has_guard_output,

@@ -151,7 +151,8 @@ def _as_buffers(
         if spec.bound and spec.count:
             shape = tensor["shape"]
             sizes = [size for size, fixed in zip(shape, spec.shape, strict=True) if fixed < 0]
-            counts.append(_tensor(spec.count, np.int32(sizes), rtol=0, atol=0, may_differ=0))
+            count = np.array(sizes, np.int32)
+            counts.append(_tensor(spec.count, count, rtol=0, atol=0, may_differ=0))
             room = [(0, most - size) for size, most in zip(shape, spec.bound, strict=True)]
             tensor = tensor | {"shape": spec.bound, "data": np.pad(tensor["data"], room)}
         filled.append(tensor)
