@@ -12,6 +12,7 @@ from mlflow_export.capturing.layout import ARRAYS_FILE, SavedModel
 from mlflow_export.capturing.outputs import Outputs
 from mlflow_export.errors import UsageError, suggest
 from mlflow_export.pipeline.request import Request, make_request
+from mlflow_export.tracking.store import Store
 
 PathLike = str | os.PathLike[str]
 
@@ -147,6 +148,7 @@ def _registration(text: str) -> Registration:
         raise UsageError(
             f"Cannot register as '{text}'. Write NAME or NAME=VARIABLE, with no / or : in the name."
         )
+    Store().service.require_name(name)
     return Registration(name, variable or None)
 
 

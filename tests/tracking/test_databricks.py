@@ -221,3 +221,15 @@ def test_claims_go_on_in_a_new_ledger_when_a_run_is_full(client):
         assert len(claims_ledger.pages_for(Store(), held.subject).runs) == 2
         with pytest.raises(ClaimedError), claimed(Store(), "m-full", lambda: None):
             pass
+
+
+@on(CATALOG)
+def test_a_captured_model_is_registered_and_linked(client, name, tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "from sklearn.linear_model import Ridge\n"
+        "model = Ridge().fit([[0.0, 1.0], [1.0, 0.5], [2.0, 2.0]], [1.0, 2.0, 4.0])\n"
+    )
+    with pytest.raises(UsageError, match=r"CATALOG\.SCHEMA\.MODEL"):
+        mlflow_export.capture(script, register="fraud")
+    uri = mlflow_export.capture(script, register=name).models["model"]["onnx"].model_uri
+    assert client.get_model_version(name, "1").tags == {"mlflow_export_onnx": uri}
