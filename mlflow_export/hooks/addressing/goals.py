@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mlflow_export.hooks.addressing.steps import Candidate, Goal
@@ -46,15 +46,15 @@ class Sight:
         self.notices: dict[str, dict[tuple[VersionId, str], str]] = defaultdict(dict)
 
     def see_model(self, model: Any) -> None:
-        self._models[model.name] = Address.of(model)
+        self._models[model.name] = address = Address.of(model)
         if is_address(model):  # its source may be gone, or have no version that a rule applies to
-            source = model.tags[tags.REGISTERED_FROM]
+            source = address.tags[tags.REGISTERED_FROM]
             if source.startswith("models:/"):
                 self._drafts_of(source.removeprefix("models:/"))
 
     def see_version(self, version: Any) -> None:
         model = self._models.get(version.name)
-        if holds_export(version) or (model is not None and is_address(model)):
+        if holds_export(version) or (model is not None and tags.REGISTERED_FROM in model.tags):
             self._versions[version.name].append(Version.of(version))
         for key, value in version.tags.items():
             if key.startswith(tags.BEHIND_PREFIX) and value:
@@ -86,7 +86,8 @@ class Sight:
     def address(self, name: str) -> Address:
         if (model := self._models.get(name)) is None:
             return Address(name)
-        return Address.of(model, self._versions.get(name, ()))
+        versions = sorted(self._versions.get(name, ()), key=lambda version: version.number)
+        return replace(model, versions=versions)
 
     def _drafts_of(self, name: str) -> dict[tuple[str, str], _Draft]:
         if name not in self._drafts:
