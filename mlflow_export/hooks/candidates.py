@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+from mlflow_export.hooks.catalog_candidates import catalog_candidates
 from mlflow_export.hooks.rules import Rule
 from mlflow_export.tracking import registry
 from mlflow_export.tracking.store import Store
@@ -24,8 +25,7 @@ def candidates(
         starts += [rule.register.start(start)] if rule.register else []
     prefix = os.path.commonprefix(starts)  # noqa: RUF071 - these are names, not paths
     if not store.service.searches:
-        for each in registry.catalog_names(store, prefix, name, [rule.model for rule in rules]):
-            yield from _in_catalog(store, [rule for rule in rules if rule.covers(each)], each)
+        yield from catalog_candidates(store, rules, prefix, name, on_model)
         return
     aliases: dict[tuple[str, str], list[str]] = {}
     if any(rule.when.alias or rule.register for rule in rules):
@@ -35,18 +35,3 @@ def candidates(
                 aliases.setdefault((model.name, str(number)), []).append(alias)
     for version in registry.list_versions(store, prefix, name):
         yield version, aliases.get((version.name, str(version.version)), ())
-
-
-def _in_catalog(
-    store: Store, rules: Sequence[Rule], name: str
-) -> Iterator[tuple[Any, Collection[str]]]:
-    """A version's tags take a request there, so only those that a rule names are read."""
-    versions: list[Any] = []
-    if dates := [rule.when.created_since for rule in rules if rule.when.created_since]:
-        versions += registry.list_versions(store, "", name, since=min(dates).timestamp())
-    found = {str(version.version): (version, set(version.aliases)) for version in versions}
-    for alias in sorted({rule.when.alias for rule in rules if rule.when.alias}):
-        is_found = any(alias in aliases for _, aliases in found.values())
-        if not is_found and (version := registry.version_by_alias(store, name, alias)):
-            found[str(version.version)] = version, {alias, *version.aliases}
-    yield from found.values()

@@ -142,9 +142,11 @@ def _address_name(
         return None
     labels = [target.label for target in request.targets]
     try:
-        return AddressName.parse(rule.register_as, labels, bool(WILDCARD.search(rule.model)))
+        name = AddressName.parse(rule.register_as, labels, bool(WILDCARD.search(rule.model)))
+        Store().service.require_name(name.of("CATALOG.SCHEMA.MODEL", labels[0]))
     except UsageError as error:
         raise RuleError(line_of("register"), str(error)) from None
+    return name
 
 
 def _require_support(rule: WrittenRule, line_of: Callable[..., int]) -> None:

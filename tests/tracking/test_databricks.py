@@ -17,7 +17,7 @@ from mlflow_export.tracking import claims_ledger, registry
 from mlflow_export.tracking.addresses import Owner, read_address
 from mlflow_export.tracking.claims import ClaimedError, claimed
 from mlflow_export.tracking.store import Store
-from tests.hooks.support.registry import CHAMPION, EVER, PRODUCTION, write_rules
+from tests.hooks.support.registry import CHAMPION, EVER, PRODUCTION, as_unknown_flavor, write_rules
 from tests.support import tiny
 from tests.support.databricks import new_experiment, stand_in
 
@@ -48,7 +48,7 @@ def name():
     return f"main.s{uuid.uuid4().hex[:8]}.fraud"
 
 
-def log(client, folder, seed=0, signature=SIGNATURE):
+def log(client, folder, seed=0, signature=SIGNATURE, damage=lambda folder: None):
     """A logged model, in a run and an experiment of its own."""
     mlflow.onnx.save_model(
         tiny.network(seed),
@@ -59,6 +59,7 @@ def log(client, folder, seed=0, signature=SIGNATURE):
     )
     for extra in ("conda.yaml", "python_env.yaml", "requirements.txt"):  # each costs requests
         (saved / extra).unlink()
+    damage(saved)
     run = client.create_run(experiment := new_experiment(client))
     model = client.create_logged_model(experiment, "tiny", run.info.run_id)
     client.log_model_artifacts(model.model_id, str(saved))
@@ -195,20 +196,36 @@ def test_an_export_without_a_signature_is_given_one_to_be_registered(client, nam
 
 
 @on(CATALOG)
-def test_the_watcher_follows_an_alias_to_a_version_whose_source_is_hidden(
+def test_an_address_follows_an_alias_among_versions_whose_sources_are_hidden(
     client, server, name, tmp_path
 ):
-    model = log(client, tmp_path, seed=1)
-    register(client, name, model)
-    client.set_registered_model_alias(name, "champion", "1")
-    server.hide(model.model_id, model.source_run_id)
-    rules = write_rules(tmp_path, {"model": f"{name}*", "when": CHAMPION})
-    uri = reconcile(rules)[0]["onnx"].model_uri
-    tags = client.get_model_version(name, "1").tags
-    assert tags["mlflow_export_onnx"] == uri and tags["export_status_onnx"].startswith("verified")
-    assert reconcile(rules)[0]["onnx"].reused
+    good, bad = log(client, tmp_path, seed=1), log(client, tmp_path, damage=as_unknown_flavor)
+    register(client, name, good)
+    register(client, name, bad, is_first=False)
+    server.hide(good.model_id, good.source_run_id)
+    rule = {"model": f"{name}*", "when": {"alias": "in-use"}, "register": "{name}-{label}"}
+    rules, notice = write_rules(tmp_path, rule), "export_behind_onnx_in__use"
+
+    def promote(number):
+        client.set_registered_model_alias(name, "in-use", number)
+        (result,) = reconcile(rules)
+        assert client.get_registered_model(f"{name}-onnx").aliases == {"in-use": "1"}
+        return result["onnx"], client.get_model_version(name, number).tags
+
+    entry, tags = promote("1")
+    assert tags["mlflow_export_onnx"] == entry.model_uri
+    tiny.assert_answers(f"models:/{name}-onnx@in-use", 1)
+    refusal, tags = promote("2")
+    assert refusal.status == "unsupported" and "stays on version 1" in tags[notice]
+    assert promote("1")[0].model_uri == entry.model_uri
+    assert notice not in client.get_model_version(name, "2").tags
+    assert notice not in client.get_registered_model(f"{name}-onnx").tags
+
+    server.requests()
+    reconcile(rules)  # the models; the source's version; the address, and its version
+    assert sum("unity-catalog" in path for path in server.requests()) == 4
     server.hide()  # one who may read the source finds the same export
-    tiny.assert_answers(mlflow_export.download(f"models:/{name}@champion", "onnx", tmp_path), 1)
+    assert [found.model_uri for found in list_exports(f"models:/{name}/1")] == [entry.model_uri]
 
 
 @on(CATALOG)

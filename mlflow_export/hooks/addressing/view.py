@@ -164,7 +164,7 @@ def _with_published(
 
 def _published(store: Store, plan: Plan, want: Want, recheck: bool) -> str | None:
     is_pointed = tags.pointer(want.label) in plan.version.tags
-    needs_no_download = re.match(r"models:/m-|.*/models/m-", plan.version.source or "")
+    needs_no_download = re.match(r"models:/m-|.*[/_]models/m-", plan.version.source or "")
     if want.state is None and (is_pointed or needs_no_download):
         with scratch_folder() as work, contextlib.suppress(UsageError):
             source = resolve_version(store, plan.version, work)
@@ -177,9 +177,11 @@ def _published(store: Store, plan: Plan, want: Want, recheck: bool) -> str | Non
 
 def _fitted(text: str) -> str | None:
     """As every registry will store it, or it would be written again in each sweep."""
-    return text.encode(errors="replace")[:_MAX_NOTICE_BYTES].decode(errors="ignore") or None
+    cut = text.encode(errors="replace")[:_MAX_NOTICE_BYTES].decode(errors="ignore")
+    return cut.strip() or None
 
 
 def _tag(goal: Goal, mark: Mark) -> str:
+    """Unity Catalog allows a hyphen in an alias, but not in a tag's key."""
     name = f"stage_{mark.name.lower()}" if mark.is_stage else mark.name
-    return f"{tags.BEHIND_PREFIX}{goal.owner.label}_{name}"
+    return f"{tags.BEHIND_PREFIX}{goal.owner.label}_{name}".replace("-", "__")
