@@ -49,6 +49,11 @@ def _locked_folder(parent: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def is_scratch(path: Path) -> bool:
+    """Whether `path` is one of our temporary files, whose names mean nothing to the user."""
+    return any(parent.name.startswith(_PREFIX) for parent in path.parents)
+
+
 def _remove_if_abandoned(folder: Path) -> None:
     import fcntl
 

@@ -71,3 +71,9 @@ def test_an_export_says_that_rows_were_left_and_its_reuse_reads_none(models, mon
     assert (
         mlflow_export.export(models["signed"], samples=rows)["onnx"].model_uri == export.model_uri
     )
+
+
+def test_samples_given_as_data_are_not_named_by_a_temporary_file():
+    with pytest.raises(UsageError, match=r"^Cannot read the samples: ") as raised:
+        mlflow_export.export(tiny.log().model_uri, samples={})
+    assert "samples.npz" not in str(raised.value)

@@ -25,6 +25,7 @@ from mlflow_export.samples.read import binary, delimited, documents, limits, wor
 from mlflow_export.samples.read.content import Content, Inputs
 from mlflow_export.samples.specs import Data
 from mlflow_export.samples.truth import TruthColumn
+from mlflow_export.system.scratch import is_scratch
 from mlflow_export.system.textfile import TextFile
 
 _EVERY_ROW = sys.maxsize // 2
@@ -89,7 +90,7 @@ def _may_be_one_row(part: np.ndarray | pd.DataFrame, inputs: Inputs) -> bool:
 
 @contextlib.contextmanager
 def _errors(path: Path) -> Iterator[None]:
-    what = f"Cannot read the samples in {path}"
+    what = "Cannot read the samples" if is_scratch(path) else f"Cannot read the samples in {path}"
     try:
         yield
     except UsageError:
