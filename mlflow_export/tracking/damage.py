@@ -15,6 +15,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow_export.records.manifest import MANIFEST_FILE
 from mlflow_export.system.hashes import file_hash
 from mlflow_export.system.scratch import scratch_folder
+from mlflow_export.tracking import private
 from mlflow_export.tracking.store import Store, if_visible, store_errors
 
 _EMPTY = hashlib.sha256().hexdigest()
@@ -39,7 +40,7 @@ def lost_files(store: Store, model: Any) -> str | None:
         files = get_artifact_repository(model.artifact_location, tracking_uri=store.tracking_uri)
 
         def read(name: str) -> Path:
-            return Path(files.download_artifacts(name, str(work)))
+            return private.download_file(files, name, work / "file")
 
         if not (sizes := _sizes(files, None)):
             return "its files are gone"

@@ -19,6 +19,12 @@ def active_experiment_id() -> str | None:
     return found
 
 
+def download_file(repository: Any, name: str, destination: Path) -> Path:
+    """The public way asks first whether it is a folder, and draws a progress bar."""
+    repository._download_file(name, str(destination))
+    return destination
+
+
 def print_no_links(client: Any) -> None:
     """A client that ends a run prints a link to it, with any password of the tracking URI."""
     client._tracking_client._log_url = lambda run_id: None

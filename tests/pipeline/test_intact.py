@@ -11,6 +11,7 @@ from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 import mlflow_export
 from mlflow_export.errors import ExportError
+from mlflow_export.tracking import private
 from mlflow_export.tracking.damage import lost_files
 from mlflow_export.tracking.store import Store
 from tests.support import tiny
@@ -37,13 +38,13 @@ def convert(model):
 
 @pytest.fixture
 def downloads(monkeypatch):
-    names, download = [], LocalArtifactRepository.download_artifacts
+    names, download = [], private.download_file
 
-    def spy(files, artifact_path, dst_path=None):
-        names.append(artifact_path)
-        return download(files, artifact_path, dst_path)
+    def spy(files, name, destination):
+        names.append(name)
+        return download(files, name, destination)
 
-    monkeypatch.setattr(LocalArtifactRepository, "download_artifacts", spy)
+    monkeypatch.setattr(private, "download_file", spy)
     return names
 
 
