@@ -20,8 +20,10 @@ from mlflow_export.processes import Crew
 from mlflow_export.records.manifest import Manifest, Record
 from mlflow_export.routes import target_route
 from mlflow_export.system.scratch import scratch_folder
+from mlflow_export.tracking.addresses import export_held_by
 from mlflow_export.tracking.lookup import Published, find_all
 from mlflow_export.tracking.measurements import log_measurement
+from mlflow_export.tracking.origin import source_of
 from mlflow_export.tracking.resolve import Source, downloaded, fetch
 from mlflow_export.tracking.store import Store
 
@@ -47,7 +49,7 @@ def bench(
     """Measure `model` and the newest export of each label on this machine, and log the figures.
 
     Args:
-        model: The source, as for `export`.
+        model: The source, as for `export`; or a version of an address, with its own source.
         samples: Rows for a source that has no signature or input example.
         options: Options of the scopes `source` and `worker`, as for `export`.
     """
@@ -56,15 +58,23 @@ def bench(
         request = make_request(work, samples=samples, options=options)
         with Crew(work, request.worker) as crew:
             source = find_source(model, request.source, store, crew, work, request.samples)
+            if (held := export_held_by(store, source)) is not None:
+                source = _made_from(store, held, work)
             source = downloaded(store, source, work)
             require_readable(request.samples, source.folder)
-            newest = {found.label: found for found in reversed(find_all(store, source))}
+            exports = [held] if held else find_all(store, source)
+            newest = {found.label: found for found in reversed(exports)}
             rows = [(source.model, _measure_source(source, request, crew, work))]
             rows += [
                 (found.model, _measure_export(found, store, crew, work))
                 for _, found in sorted(newest.items())
             ]
     return [_logged(store, source, logged_model, row) for logged_model, row in rows]
+
+
+def _made_from(store: Store, export: Published, work: Path) -> Source:
+    folder = fetch(store, export.uri, work)
+    return source_of(store, folder, Manifest.read(folder), work)
 
 
 def _measure_source(source: Source, request: Request, crew: Crew, work: Path) -> Measurement:
