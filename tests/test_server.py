@@ -151,3 +151,31 @@ def test_report_shows_hostile_names_as_text_alone_and_in_mlflows_viewer(
     heading = page.frame_locator("main iframe").locator("h1")
     expect(heading).to_have_text(f"Exports of {HOSTILE}", timeout=180_000)
     assert page.title() != "run"
+
+
+def test_one_click_leads_from_a_versions_page_to_the_export_and_its_report(server, inline, browser):
+    name = "a_b_ (*eu*) [x] <b>"
+    tiny.log(register=name)
+    result = mlflow_export.export(f"models:/{name}/1", register="linked")
+    tiny.assert_answers(result["onnx"].registered_as)
+    context = browser.new_context()
+    context.set_default_timeout(180_000)
+
+    def link(page, text):
+        return page.get_by_role("link", name=text, exact=True)
+
+    def click(page, text):
+        with page.expect_popup() as tab:  # MLflow opens a description's links in a new one
+            link(page, text).click()
+        return tab.value
+
+    (address := context.new_page()).goto(f"{server.tracking_uri}/#/models/linked/versions/1")
+    source = click(address, f"models:/{name}/1")
+    expect(source.get_by_text("Verified exports, listed by")).to_be_visible(timeout=180_000)
+    for text in ("export", "report"):
+        assert link(source, text).get_attribute("href") == link(address, text).get_attribute("href")
+    model_id = result["onnx"].model_uri.removeprefix("models:/")
+    click(source, "export").get_by_text(model_id, exact=True).wait_for()
+    heading = click(address, "report").frame_locator("main iframe").locator("h1")
+    expect(heading).to_have_text(f"Exports of {name}", timeout=180_000)
+    context.close()
