@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from mlflow_export.hooks.reconciler import Reconciler
     from mlflow_export.hooks.rules import RulesFile
-    from mlflow_export.records.results import ExportResult
+    from mlflow_export.records.results import Export, ExportResult
 
 
 @click.command("watch")
@@ -119,9 +119,9 @@ def _report(results: list[ExportResult], as_json: bool) -> None:
     else:
         exports = [(result.source.uri, export) for result in results for export in result.exports]
         rows = [
-            (uri, export.label, export.status, export.model_uri or _first_cause(export.error or ""))
+            (uri, export.label, export.status, _model_or_reason(export))
             for uri, export in exports
-            if not export.reused
+            if not (export.ok and export.reused)
         ]
         if rows:
             print_table(("version", "export", "status", "model or reason"), rows)
@@ -130,9 +130,11 @@ def _report(results: list[ExportResult], as_json: bool) -> None:
     sys.exit(0 if all(result.ok for result in results) else 1)
 
 
-def _first_cause(error: str) -> str:
-    """The line below the headline, which only repeats the version and the label."""
-    return error.split("\n")[:2][-1].strip()[:200]
+def _model_or_reason(export: Export) -> str:
+    """A reason is the line below the headline, which only repeats the version and the label."""
+    if export.error is None:
+        return ", ".join(filter(None, (export.model_uri, export.registered_as)))
+    return export.error.split("\n")[:2][-1].strip()[:200]
 
 
 def _stay(reconciler: Reconciler, interval: float, door: tuple[socket.socket, str] | None) -> None:

@@ -212,7 +212,7 @@ def remove_twin(store: Store, address: Address, twin: Version, original: Version
     for alias, number in address.aliases.items():
         if number == twin.number:
             move(store, address.name, Mark(alias), original.number)
-    if twin.stage in ACTIVE_STAGES and original.stage not in ACTIVE_STAGES:
+    if twin.stage in ACTIVE_STAGES and original.stage not in (twin.stage, "Production"):
         with store_errors(f"set the stage of {address.uri(original)}"):
             _transition(store, address.name, original.number, twin.stage)
     with store_errors(f"delete {address.uri(twin)}, which repeats version {original.number}"):

@@ -120,7 +120,7 @@ class World:
             assert twin.entry == original.entry and twin.number > original.number
             for alias in [alias for alias, n in self.aliases.items() if n == twin.number]:
                 self.aliases[alias] = original.number
-            if twin.stage != "Archived" and original.stage in ("None", "Archived"):
+            if twin.stage in ("Staging", "Production") and original.stage != "Production":
                 self.stage(original.number, twin.stage)
             self.delete(twin.number)
         return True

@@ -31,6 +31,7 @@ from tests.hooks.support.registry import (
     tags_of,
     write_rules,
 )
+from tests.support.older import make_older, with_other_weights
 from tests.support.stores import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("inline")]
@@ -211,6 +212,14 @@ def test_alias_does_not_rest_on_a_deleted_or_wrong_export(store, champions):
     assert reconcile(champions)[0].ok
     assert (aliases(store), served(), notice(store)) == ({"champion": 2}, 2, None)
 
+    make_older(store, link_of(store, first), with_other_weights)
+    store.set_model_version_tag("fraud", 1, "export_status_onnx", "")
+    assert reconcile(champions, recheck=True)[0].ok
+    assert (aliases(store), served(), notice(store)) == ({"champion": 3}, 2, None)
+    assert (
+        "failed a recheck" in store.get_model_version("fraud-onnx", 2).tags["export_check_failed"]
+    )
+
     add_version(store, "fraud", alias="champion", damage=as_unknown_flavor)
     reconcile(champions)
     wrong = link_of(store, first).removeprefix("models:/")
@@ -254,3 +263,9 @@ def test_rule_whose_models_would_share_an_address_is_refused_with_its_line(tmp_p
     path = write_rules(tmp_path, {"model": "fraud*", "when": EVER, "register": "fast"})
     with pytest.raises(UsageError, match=r"line 9: Cannot register under 'fast'"):
         rules.read_rules(path)
+    for name in ("{name}-onnx", "{name}"):
+        path.write_text(
+            f"version: 1\nrules:\n- model: a\n  when: {{alias: b}}\n  register: {name}\n"
+        )
+        with pytest.raises(UsageError, match=r"line 5: .* in quotes"):
+            rules.read_rules(path)

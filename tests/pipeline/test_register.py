@@ -13,6 +13,7 @@ from mlflow_export.cli import convert
 from mlflow_export.pipeline import register
 from mlflow_export.pipeline import run as pipeline
 from mlflow_export.pipeline.address_name import AddressName
+from mlflow_export.tools.inspect import inspect_model
 from mlflow_export.tracking import claims
 from mlflow_export.tracking.store import Store
 from tests.hooks.support.registry import add_version, factor_of, registered
@@ -48,7 +49,7 @@ def test_placeholders_in_a_models_own_name_stay_text():
 
 
 @pytest.mark.slow
-def test_export_is_registered_once_and_loads_from_its_address(module_store):
+def test_export_is_registered_once_and_loads_from_its_address(module_store, tmp_path):
     tiny.log(register="tiny")
     made = mlflow_export.export("models:/tiny/1")["onnx"]
     assert "registered_as" not in made.to_dict()
@@ -71,6 +72,10 @@ def test_export_is_registered_once_and_loads_from_its_address(module_store):
     assert [e.model_uri for e in mlflow_export.list_exports("models:/tiny-onnx/1")] == [
         made.model_uri
     ]
+    source, export = mlflow_export.bench("models:/tiny-onnx/1")
+    assert (source.label, export.label, export.model_uri) == ("source", "onnx", made.model_uri)
+    folder = mlflow_export.download("models:/tiny-onnx/1", "onnx", tmp_path)
+    assert inspect_model("models:/tiny-onnx/1").inputs == inspect_model(folder).inputs
 
 
 @pytest.mark.slow
