@@ -104,11 +104,11 @@ class _Sweep:
         export = next(iter(earlier.standing), None)
         if export and not (self._recheck and export.is_older):
             return "link", f"{export.uri} already fits the rule"
+        if export:
+            return "recheck", f"{export.uri} passed check revision {export.revision}"
         for uri, experiment in self._made.setdefault(key, []):
             # A job looks for exports in its source's experiment, and in the watcher's own.
             if experiment in (None, source.experiment_id, *self._store.own_experiments()):
                 return "link", f"it is the same model as {uri}, whose export will fit if verified"
         self._made[key].append((source.uri, source.experiment_id))
-        if export:
-            return "recheck", f"{export.uri} passed check revision {export.revision}"
         return "export", want.why

@@ -63,6 +63,12 @@ def whole_instead(store: Store, source: Source, found: Published) -> Published:
     return found
 
 
+def has_its_files(store: Store, found: Published) -> bool:
+    if lost := lost_files(store, found.model):
+        _log.warning("%s is left out, because %s. %s", found.uri, lost, _REBUILD)
+    return lost is None
+
+
 def _damage(store: Store, found: Published, warnings: list[str]) -> str | None:
     try:
         return damage_of(store, found.model)

@@ -11,6 +11,7 @@ from mlflow_export.errors import ExportError
 from mlflow_export.jobs import steps
 from mlflow_export.jobs.bench import TimeExportJob, Timing
 from mlflow_export.jobs.record import SourceJob
+from mlflow_export.pipeline.intact import has_its_files
 from mlflow_export.pipeline.model_folder import payload_bytes
 from mlflow_export.pipeline.request import Request, make_request
 from mlflow_export.pipeline.resolve.model import find_source
@@ -68,6 +69,7 @@ def bench(
             rows += [
                 (found.model, _measure_export(found, store, crew, work))
                 for _, found in sorted(newest.items())
+                if has_its_files(store, found)
             ]
     return [_logged(store, source, logged_model, row) for logged_model, row in rows]
 

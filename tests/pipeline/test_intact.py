@@ -87,6 +87,7 @@ def test_an_export_without_its_model_file_is_rebuilt_once_for_all_versions(store
     assert listed.status == "failed" and "its file model.onnx is gone" in listed.error
     with pytest.raises(ExportError, match=r"model\.onnx is gone\. To rebuild it"):
         mlflow_export.download("models:/tiny/1", "onnx", tmp_path / "out")
+    assert [row.label for row in mlflow_export.bench("models:/tiny/1")] == ["source"]
     rebuilt = convert("models:/tiny/1")
     assert rebuilt.ok and not rebuilt.reused and "model.onnx is gone" in rebuilt.warnings[-1]
     tiny.assert_answers(mlflow_export.download("models:/tiny/2", "onnx", tmp_path / "out"))
