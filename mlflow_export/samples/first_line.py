@@ -57,4 +57,4 @@ def _is_like(name: str, cells: Sequence[object]) -> bool:
 
 def _is_name_above_prose(name: str, cells: Sequence[object]) -> bool:
     is_prose = len(cells) > 1 and all(" " in str(cell) for cell in cells)
-    return is_prose and re.fullmatch(r"[a-z]\w*_\w+", name) is not None
+    return is_prose and re.fullmatch(r"[^\W\d]\w*", name) is not None

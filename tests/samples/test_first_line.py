@@ -43,6 +43,7 @@ def lines(*texts):
         ("a.csv", lines("Zofia Qux", "Ann", "Bo"), {"0": ["Ann", "Bo"]}),
         ("a.csv", lines("Review", "so so", "good"), {"Review": ["so so", "good"]}),
         ("a.csv", lines("review_body", "so so", "no good"), {"review_body": ["so so", "no good"]}),
+        ("a.csv", lines("Headline", "so so", "no good"), {"Headline": ["so so", "no good"]}),
         ("a.tsv", lines("Zofia\till", "Ann\till"), {"0": ["Zofia", "Ann"], "1": ["ill", "ill"]}),
         ("a.csv", lines("color,size", "red,big"), {"color": ["red"], "size": ["big"]}),
     ],
