@@ -43,7 +43,8 @@ def create_version(
 
 def tags_of(entity: Any) -> dict[str, str]:
     """Those of a registered model or a version, also where its description has to hold them."""
-    found = re.search(rf"^{_TAGS_LINE}`(.*)`$", entity.description or "", re.MULTILINE)
+    description = getattr(entity, "description", None) or ""
+    found = re.search(rf"^{_TAGS_LINE}`(.*)`$", description, re.MULTILINE)
     try:
         described = {str(k): str(v) for k, v in json.loads(found[1]).items()} if found else {}
     except (ValueError, AttributeError):  # someone has edited it

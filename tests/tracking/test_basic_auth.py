@@ -74,12 +74,15 @@ def test_a_reader_benches_what_another_exported(users, version):
             assert (run.info.status, run.data.metrics["size_bytes"]) == ("FINISHED", row.size_bytes)
 
 
-def test_a_readers_watcher_exports_once_though_it_cannot_link(users, version, tmp_path):
-    rules = write_rules(tmp_path, {"model": version.name, "when": CHAMPION})
+def test_a_readers_watcher_keeps_an_address_though_it_cannot_link(users, version, tmp_path):
+    rule = {"model": version.name, "when": CHAMPION, "register": "{name}-{label}"}
+    rules = write_rules(tmp_path, rule)
     with users.acting("reader") as client:
         first, second = (mlflow_export.reconcile(rules)[0]["onnx"] for _ in range(2))
-        assert factor_of(client, first.model_uri) == 3.0 and not tags_of(client, version)
         assert (second.reused, second.model_uri) == (True, first.model_uri)
+        served = client.get_model_version_by_alias(f"{version.name}-onnx", "champion")
+        assert (served.version, served.source) == ("1", first.model_uri)
+        assert not tags_of(client, version)
 
 
 def test_a_watcher_that_may_edit_the_model_links_and_unlinks(users, version, tmp_path):
