@@ -16,6 +16,8 @@ from mlflow_export.errors import summarize
 Inputs = Sequence[Tensor | None]
 Opsets = Mapping[str, int]
 
+# An older ONNX has no inference for these.
+_TYPED_LIKE = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
 _LONGEST_SHAPE_INPUT = 4096
 _SIZED_BY_VALUES = {"NonZero", "Unique", "Compress", "NonMaxSuppression", "Range", "ImageDecoder"}
 
@@ -54,7 +56,7 @@ def infer(proto: onnx.NodeProto, inputs: Inputs, opsets: Opsets) -> list[Tensor]
     given = _by_name(node, inputs)
     try:
         types = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(proto.op_type, opsets[""]),
+            onnx.defs.get_schema(_TYPED_LIKE.get(proto.op_type, proto.op_type), opsets[""]),
             node,
             {name: type_proto(tensor) for name, tensor in given.items()},
             {

@@ -7,17 +7,20 @@ import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import onnx.parser
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from mlflow_export.graphs.onnx.builder import LOWEST_OPSET, Builder, Tensor, attribute, constant_of
 from mlflow_export.graphs.onnx.interface import replace_node
+from mlflow_export.runtime.onnx_runner import open_session
 
 _MOVES = {
     *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"),
     *("Slice", "Split", "Concat", "Gather", "Where", "Clip", "Max", "Min"),
     *("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"),
 }
+_EXTREMES = ("Min", "Max", "Clip")
 _GROWING = {"Exp", "Reciprocal", "Sinh", "Cosh"}
 _LARGE_FACTOR = 1000
 _HALF_OF_INT64 = 1 << 32
@@ -28,6 +31,8 @@ def repair(model: ir.Model) -> None:
     if model.opset_imports.get("", 0) < LOWEST_OPSET:
         return
     nodes = [node for node in model.graph if not node.domain and node.op_type in _RULES]
+    if any(node.op_type in _EXTREMES for node in nodes) and _orders_int64():
+        nodes = [node for node in nodes if node.op_type not in _EXTREMES]
     if any(value and value.dtype is None for node in nodes for value in node.inputs[:1]):
         _infer_types(model)
     builder = Builder(model.graph)
@@ -159,6 +164,30 @@ def _sum(node: ir.Node, builder: Builder) -> Tensor | None:
     return highs * _HALF_OF_INT64 + lows
 
 
+def _extreme(node: ir.Node, builder: Builder) -> Tensor | None:
+    """An older ONNX Runtime's Min, Max and Clip put int64 out of order from 2^31 on."""
+    first, *others = node.inputs
+    if first is None or first.dtype != ir.DataType.INT64:
+        return None
+    x = builder.wrap(first)
+    kinds = ("Max", "Min") if node.op_type == "Clip" else [node.op_type] * len(others)
+    for kind, other in zip(kinds, others, strict=False):
+        if other is not None:
+            y = builder.wrap(other, np.int64)
+            x = x.replace(x < y if kind == "Max" else y < x, y)
+    return x if any(others) else None
+
+
+@functools.cache
+def _orders_int64() -> bool:
+    probe = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 18]> '
+        "g (int64[N] x) => (int64[N] y) <int64 low = {1}> { y = Max(x, low) }"
+    )
+    x = np.full(16, 1 << 31, np.int64)
+    return np.array_equal(open_session(probe.SerializeToString(), 1).run(None, {"x": x})[0], x)
+
+
 def _short_time_fourier(node: ir.Node, builder: Builder) -> Tensor | None:
     """Unless a frame's length is a power of two, ONNX Runtime loses digits that float64 keeps."""
     signal, length = node.inputs[0], constant_of((*node.inputs, None, None)[3])
@@ -175,6 +204,7 @@ def _short_time_fourier(node: ir.Node, builder: Builder) -> Tensor | None:
 
 
 _RULES: dict[str, Callable[[ir.Node, Builder], Tensor | None]] = {
+    **dict.fromkeys(_EXTREMES, _extreme),
     "GroupNormalization": _group_normalization,
     "Pow": _power,
     "ReduceSum": _sum,

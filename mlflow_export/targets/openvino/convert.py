@@ -32,7 +32,9 @@ from mlflow_export.targets.openvino.repairs import repair
 from mlflow_export.targets.packing import as_asked, graph_inputs_as_asked
 
 _Spec = TypeVar("_Spec", bound=TensorSpec)
-_MISSING_OPERATORS = re.compile(r"No conversion rule found for operations?: ([^\n]+)")
+_MISSING_OPERATORS = re.compile(
+    r"(?:No conversion rule found for|does not support the following ONNX) operations?: ([^\n]+)"
+)
 _FAILED_OPERATORS = re.compile(r"Conversion is failed for: ([^\n]+)")
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import onnx
 from scipy import special
 
 f32 = np.float32
@@ -296,7 +297,8 @@ def layers():
     yield layer("Pad", image, [0, 0, 2, 1, 0, 0, 1, 3], mode="wrap")
     yield layer("DFT", normal(2, 10, 1), onesided=1)
     yield layer("DFT", normal(2, 3, 10, 2), inverse=1)
-    for length in (10, 11, 15):
+    has_real_inverse = "IRFFT" in onnx.defs.get_schema("DFT").attributes["onesided"].description
+    for length in (10, 11, 15) if has_real_inverse else ():
         yield layer("DFT", normal(2, 3, 6, 2), np.array(length), inverse=1, onesided=1)
 
 

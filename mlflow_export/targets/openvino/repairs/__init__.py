@@ -9,6 +9,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import openvino
+from packaging.version import Version
+
 from mlflow_export.graphs.onnx.splicing import NETWORK
 from mlflow_export.runtime.guards import GUARD_OUTPUT
 from mlflow_export.targets.openvino.repairs import (
@@ -25,6 +28,7 @@ from mlflow_export.targets.openvino.repairs.facts import Facts
 from mlflow_export.targets.openvino.repairs.values import Value
 
 _RULES = [own.RULES for own in (integers, sizes, floats, casts, not_finite, indices, layers)]
+_COMPARES_INTEGERS = Version(openvino.__version__.partition("-")[0]) >= Version("2026.5")
 
 
 def repair(model: Any) -> None:
@@ -50,6 +54,20 @@ def repair(model: Any) -> None:
             facts.inherit(result.output, node.output(0))
             _replace(node.output(0), result, readers)
     floats.unshare_scalars(model)
+    model.validate_nodes_and_infer_types()
+    if not _COMPARES_INTEGERS:
+        _repair_comparisons(model)
+
+
+def _repair_comparisons(model: Any) -> None:
+    """In a pass of its own, since the other repairs compare integers too."""
+    facts = Facts(model)
+    for node in model.get_ordered_ops():
+        if rule := integers.OLDER_RULES.get(node.get_type_name()):
+            readers = node.output(0).get_target_inputs()
+            if (result := rule(node, facts)) is not None:
+                facts.inherit(result.output, node.output(0))
+                _replace(node.output(0), result, readers)
     model.validate_nodes_and_infer_types()
 
 

@@ -1,7 +1,8 @@
 """Integer arithmetic that is exact for all of int32.
 
 OpenVINO adds, subtracts, multiplies and compares int32 exactly, wrapping around. It divides,
-raises to a power and reduces in float32, which loses digits from 2**24 on.
+raises to a power and reduces in float32, which loses digits from 2**24 on. Before release 2026.5
+it also compares and selects in float32, along with whatever it fuses with those.
 """
 
 from __future__ import annotations
@@ -202,6 +203,23 @@ def _reduction(node: Any, facts: Facts) -> Value | None:
     return result.cast(dtype)
 
 
+def _older_select(node: Any, facts: Facts) -> Value | None:
+    return _chosen(*operands(node)) if _may_be_rounded(node, facts) else None
+
+
+def _older_comparison(node: Any, facts: Facts) -> Value | None:
+    """Compare signs. A difference wraps around only if those of its terms differ."""
+    x, y = operands(node)
+    is_large = any(facts.is_fed(own) and facts.magnitude(own) > _EXACT for own in (x, y))
+    if x.dtype.kind not in "iu" or not is_large:
+        return None
+    x, y = x.cast(np.int32), y.cast(np.int32)
+    apart = x.apply("sign") - y.apply("sign")
+    order = apart * 2 + (x - y).apply("sign")
+    return again(node, [order, order.like(0)])
+
+
+OLDER_RULES = {"Select": _older_select, **dict.fromkeys(_COMPARISONS, _older_comparison)}
 RULES = {
     **dict.fromkeys(RING, _wrap_around),
     **dict.fromkeys(("Mod", "FloorMod"), _remainder),

@@ -27,13 +27,16 @@ def _top_k(node: Any, facts: Facts) -> None:
         node.set_attribute("stable", True)
 
 
-def _max_pool(node: Any, facts: Facts) -> Value | None:
+def _keeps_an_empty_window(given: dict[str, Any]) -> bool:
     """With `ceil_mode`, OpenVINO keeps a last window that starts beyond the input."""
-    given = node.get_attributes()
     if given["rounding_type"] != "ceil" or given["auto_pad"] not in ("explicit", "notset"):
-        return None
+        return False
     windows = zip(given["kernel"], given["strides"], given["pads_end"], strict=True)
-    if all(size >= stride + pad for size, stride, pad in windows):
+    return any(size < stride + pad for size, stride, pad in windows)
+
+
+def _max_pool(node: Any, facts: Facts) -> Value | None:
+    if not _keeps_an_empty_window(given := node.get_attributes()):
         return None
     pool = ops.max_pool(
         node.input_value(0),
@@ -51,6 +54,15 @@ def _max_pool(node: Any, facts: Facts) -> Value | None:
 
 
 def _average_pool(node: Any, facts: Facts) -> Value | None:
+    given = node.get_attributes()
+    if not _keeps_an_empty_window(given) or any(step != 1 for step in given.get("dilations", ())):
+        return _without_overhang(node)
+    settings = (given[n] for n in ("strides", "pads_begin", "pads_end", "kernel", "exclude-pad"))
+    pool = ops.avg_pool(node.input_value(0), *settings, rounding_type="ceil_torch")
+    return _without_overhang(pool) or Value.of(pool)
+
+
+def _without_overhang(node: Any) -> Value | None:
     """Where padding counts, OpenVINO also counts what `ceil_mode` reaches beyond the padding."""
     given = node.get_attributes()
     pads = [*given["pads_begin"], *given["pads_end"]]
