@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support.followed import blockers, converted
+from tests.support.followed import assert_follows, blockers, converted
 from tests.support.words import assert_follows_words, cases, words
 
 
@@ -126,6 +126,11 @@ def split_into_columns(d):
 )
 def test_a_string_operation_gives_what_pandas_gives(function):
     assert_follows_words(function)
+
+
+def test_a_number_past_the_largest_float_is_read_as_this_pandas_reads_it():
+    data = pd.DataFrame({"s": ["12e456", "-9e999", "inf", "1e308", "x"]})
+    assert assert_follows(lambda d: pd.to_numeric(d.s, errors="coerce"), data)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mlflow_export.graphs.onnx.text.steps import portable
 from mlflow_export.runtime.recipes import TO_TEXT
@@ -66,19 +67,27 @@ def changed(expr: Expr, step: Step, known: Callable[[Any], Any]) -> Expr:
     return objects.each(expr, known, lambda text: stepped(text, step))
 
 
+# To pandas 2, a number past the largest float is no number; to pandas 3, it is infinite.
+_REJECTS_OVERFLOW = bool(np.isnan(pd.to_numeric("9e999", errors="coerce")))
+
+
 def as_number(text: Expr, reader: Any) -> Expr:
     """`reader` is `int` or `float`, or the `errors` of `to_numeric`."""
     if text.op in numerals.OF_INTEGERS or (text.op == "decimal" and reader is not int):
         return text.args[0]
     number = do(text, "number")
+    is_too_large = FALSE
+    if reader not in (int, float) and _REJECTS_OVERFLOW:
+        has_digit = do(text, "search", pattern="[0-9]", engine=PYTHON)
+        is_too_large = (abs(number) > sys.float_info.max) & has_digit
     if reader == "coerce":
-        return number
+        return number if is_too_large is FALSE else number.replace(is_too_large, np.nan)
     if reader is int:
         is_bad = ~do(text, "fullmatch", pattern=r"\s*[+-]?[0-9]+\s*", engine=PYTHON)
     elif reader is float:
         is_bad = do(text, "not_number", reader="float") | objects.is_among(text, [""])
     else:
-        is_bad = do(text, "not_number", reader="to_numeric")
+        is_bad = do(text, "not_number", reader="to_numeric") | is_too_large
     fail(is_bad, ValueError("a text is not a number"))
     if reader is not int:
         return number

@@ -27,7 +27,7 @@ from mlflow_export.tracing.symbols.expressions import (
     Expr,
     where,
 )
-from mlflow_export.tracing.symbols.times import Time, nanoseconds_in
+from mlflow_export.tracing.symbols.times import Time, column_of, nanoseconds_in
 
 
 def cast(cell: Cell, dtype: Any, by_pandas: bool) -> Cell:
@@ -36,7 +36,7 @@ def cast(cell: Cell, dtype: Any, by_pandas: bool) -> Cell:
         return times.cell(_cast_to_time(cell, dtype, by_pandas))
     time = Time.of(cell.expr)
     if by_pandas:
-        time = times.like(time, real := pd.Series([times.example(time)]))
+        time = times.like(time, real := column_of(times.example(time)))
         really((real.dt.tz_localize(time.zone) if time.zone else real).astype, dtype)
     if dtype == INT or (dtype == np.float64 and not by_pandas):
         return Cell(time_operators.as_integer(time).cast(dtype), dtype)

@@ -24,6 +24,7 @@ from mlflow_export.tracing.symbols.times import (
     DAY,
     ZERO,
     Time,
+    column_of,
     from_count,
     from_value,
     nanoseconds_in,
@@ -109,7 +110,7 @@ def _example(cell: Cell, by_pandas: bool) -> Any:
         value = cell.dtype(expr.data) if isinstance(cell.dtype, type) else expr.data
         return value.replace(tzinfo=None) if is_zoned else value
     value = times.example(Time.of(expr)) if expr.dtype.kind in "mM" else expr.dtype.type(1).item()
-    return pd.Series([value]) if by_pandas else value
+    return column_of(value) if by_pandas else value
 
 
 def _operands(cells: Sequence[Cell]) -> list[Any]:

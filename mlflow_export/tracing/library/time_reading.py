@@ -39,7 +39,7 @@ from mlflow_export.tracing.symbols.expressions import (
     any_of,
     where,
 )
-from mlflow_export.tracing.symbols.times import ZERO, Time, nanoseconds_in
+from mlflow_export.tracing.symbols.times import ZERO, Time, column_of, nanoseconds_in
 
 _OF_TEXT = pd.to_datetime(["2001-02-03 04:05:06"]).dtype
 CLOCK = {"hour": "h", "minute": "m", "second": "s"}
@@ -188,7 +188,7 @@ def read_one(value: Scalar, real: Callable[[Any], Any], other: Callable[[Expr], 
 def _as_moment(leaf: Expr) -> Time:
     if not (time := Time.of(leaf)).is_moment:
         raise genuine(TypeError("a duration is not a date"))
-    real = pd.to_datetime(pd.Series([times.example(time)]))
+    real = pd.to_datetime(column_of(times.example(time)))
     return time if time.family is None else times.like(time, real)
 
 

@@ -191,8 +191,17 @@ def from_values(place: Expr, values: pd.Series) -> Time:
     return Time(shown.dtype, days, second, nanosecond, zoned, offset, place.look_up(missing), zone)
 
 
+def column_of(value: Any) -> pd.Series:
+    """A real column of this value. pandas 2 would put a moment or a duration in nanoseconds."""
+    if not isinstance(value, pd.Timestamp | pd.Timedelta):
+        return pd.Series([value])
+    column = pd.Series(np.array([value.to_numpy()]))
+    zone = getattr(value, "tz", None)
+    return column if zone is None else column.dt.tz_localize("UTC").dt.tz_convert(zone)
+
+
 def from_value(value: Any) -> Time:
     """For a real moment or duration."""
     if isinstance(value, datetime.timedelta | np.timedelta64 | pd.offsets.Tick):
-        return from_values(ZERO, pd.Series([pd.Timedelta(value)]))
-    return from_values(ZERO, pd.Series([pd.Timestamp(value)]))
+        return from_values(ZERO, column_of(pd.Timedelta(value)))
+    return from_values(ZERO, column_of(pd.Timestamp(value)))
