@@ -31,11 +31,14 @@ class Logged:
     pins: Mapping[str, str]
     """The exact version of each package that has one."""
     python: tuple[int, int] | None
+    mlflow: str = ""
+    """The version that wrote the MLmodel file."""
 
 
 def read_logged(folder: Path) -> Logged:
     """What cannot be read is left out: a model loads without these files."""
-    flavors = _mapping(_yaml(folder / "MLmodel").get("flavors")).values()
+    described = _yaml(folder / "MLmodel")
+    flavors = _mapping(described.get("flavors")).values()
     notes = {key: value for flavor in flavors for key, value in _mapping(flavor).items()}
     lines = list(_requirement_lines(folder))
     named = {package_of(line) for line in lines}
@@ -49,7 +52,19 @@ def read_logged(folder: Path) -> Logged:
             lines += [] if f"{package}-cpu" in named else [line]
     python = _yaml(folder / "python_env.yaml").get("python") or notes.get("python_version")
     found = _PYTHON.match(str(python))
-    return Logged(tuple(lines), pins, (int(found[1]), int(found[2])) if found else None)
+    minor = (int(found[1]), int(found[2])) if found else None
+    return Logged(tuple(lines), pins, minor, str(described.get("mlflow_version", "")))
+
+
+def newer_mlflow(logged: Logged) -> str | None:
+    """A note for a failure. The model's own environment is no cure: it gets our MLflow too."""
+    installed = installed_versions(["mlflow"])["mlflow"]
+    if _release(logged.mlflow)[:2] <= _release(installed)[:2]:
+        return None
+    return (
+        f"The model was logged by MLflow {logged.mlflow}, and {installed} is installed, which may "
+        "not read its format. If it does not load, upgrade MLflow."
+    )
 
 
 def differences(logged: Logged, frameworks_only: bool) -> list[str]:

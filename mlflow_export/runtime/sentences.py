@@ -39,7 +39,7 @@ class _Prompted(PreparedText):
                 "and export it again."
             )
         plan = plan_for(settings["tokenizing"], settings["model_max_length"])
-        return replace(plan, around=(prompt, ""))
+        return replace(plan, around=(prompt, ""), strips=settings.get("strips", False))
 
 
 class Embeddings(_Prompted):

@@ -36,6 +36,7 @@ class Plan:
     stride: int | None = None
     """What is cut off is read in further windows, each of which repeats this many tokens."""
     pad_to: int | None = None
+    strips: bool = False
 
 
 def plan_for(options: Mapping[str, Any], usual_length: int | None) -> Plan:
@@ -126,7 +127,7 @@ def _texts(item: Text, plan: Plan) -> list[str]:
     for text in texts:
         if not isinstance(text, str):
             raise ValueError(f"This model takes text, not {type(text).__name__}.")
-    return [first.join(plan.around), *rest]
+    return [text.strip() if plan.strips else text for text in (first.join(plan.around), *rest)]
 
 
 def _require_room(whole: Any, length: int, stride: int) -> None:

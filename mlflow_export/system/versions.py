@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from importlib import metadata
+from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -19,6 +21,12 @@ def installed_versions(packages: Iterable[str]) -> dict[str, str]:
                 versions[name] = metadata.version(name)
                 break
     return versions
+
+
+def if_taken(function: Callable[..., Any], **keywords: Any) -> dict[str, Any]:
+    """Those of `keywords` that `function` has in the installed version of its package."""
+    taken = inspect.signature(function).parameters
+    return {name: value for name, value in keywords.items() if name in taken}
 
 
 def package_of(line: str) -> str | None:

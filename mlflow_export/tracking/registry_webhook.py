@@ -37,6 +37,11 @@ def register_webhook(store: Store, name: str, url: str, secret: str) -> Register
             else:
                 webhook = client.update_webhook(known.webhook_id, **settings)
         except MlflowException as error:
+            if error.error_code == "ENDPOINT_NOT_FOUND":
+                raise UsageError(
+                    "The server has no webhooks, which came with MLflow 3.3.\n"
+                    "Upgrade it, or do without: the watcher also sweeps at its --interval."
+                ) from error
             if not is_refusal(error):
                 raise
             raise UsageError(

@@ -2,7 +2,7 @@ from importlib import metadata
 
 import pytest
 
-from mlflow_export.processes.logged_requirements import differences, read_logged
+from mlflow_export.processes.logged_requirements import differences, newer_mlflow, read_logged
 from mlflow_export.processes.model_environment import plan_environment
 
 
@@ -22,6 +22,12 @@ def test_only_a_frameworks_difference_matters_until_the_model_fails(tmp_path):
         "numpy",
         "no-such",
     ]
+
+
+@pytest.mark.parametrize(("version", "is_noted"), [("3.100.0", True), ("2.9", False), ("x", False)])
+def test_only_a_newer_mlflow_is_named_as_a_cause(tmp_path, version, is_noted):
+    (tmp_path / "MLmodel").write_text(f"mlflow_version: {version}")
+    assert (f"by MLflow {version}" in str(newer_mlflow(read_logged(tmp_path)))) == is_noted
 
 
 def test_a_patch_release_is_no_difference(tmp_path):

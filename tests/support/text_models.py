@@ -1,6 +1,7 @@
 """Tiny text models with random weights, and texts that are unlike the check's own."""
 
 import string
+import tempfile
 
 import mlflow
 import torch
@@ -26,10 +27,12 @@ def tokenizer(**arguments):
     letters = string.ascii_lowercase + "éè"
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "film", *letters]
     words += [f"##{letter}" for letter in letters]
-    vocabulary = {word: index for index, word in enumerate(words)}
-    return transformers.BertTokenizer(
-        vocabulary, strip_accents=False, model_max_length=LIMIT, **arguments
-    )
+    arguments |= {"strip_accents": False, "model_max_length": LIMIT}
+    if not transformers.__version__.startswith("4."):
+        return transformers.BertTokenizer({word: n for n, word in enumerate(words)}, **arguments)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        print(*words, sep="\n", file=file, flush=True)
+        return transformers.BertTokenizerFast(file.name, **arguments)
 
 
 def bert(kind, **arguments):

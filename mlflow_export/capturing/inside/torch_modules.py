@@ -14,6 +14,7 @@ import torch
 from mlflow_export.capturing.inside import private, saving
 from mlflow_export.capturing.inside.feeds import Calls, Place, feed_of
 from mlflow_export.capturing.inside.saving import Arrays, Inputs, Written
+from mlflow_export.system.versions import if_taken
 
 
 def is_model(value: Any) -> bool:
@@ -60,9 +61,10 @@ def save(model: Any, folder: Path, variables: Mapping[str, Any]) -> Written:
     mlflow.pytorch.save_model(
         model,
         str(folder),
-        serialization_format="pickle",  # pt2 would keep the rows that it was traced on
         signature=inputs.signature() if inputs else False,
         pip_requirements=saving.requirements("torch"),
+        # pt2 would keep the rows that it was traced on.
+        **if_taken(mlflow.pytorch.save_model, serialization_format="pickle"),
     )
     return Written("pytorch", inputs is not None, inputs and inputs.samples, warnings=warnings)
 

@@ -12,8 +12,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from mlflow import environment_variables
-
 from mlflow_export.errors import UsageError
 from mlflow_export.jobs import steps
 from mlflow_export.jobs.loose import CODE_FOLDER, FLAVORS, OF_TORCH, PICKLED, Format, LooseJob
@@ -25,9 +23,8 @@ from mlflow_export.pipeline.source_worker import run_source_worker
 from mlflow_export.processes import Crew
 from mlflow_export.processes.process import CrashError
 from mlflow_export.records.manifest import Record
+from mlflow_export.system import switches
 from mlflow_export.system.hashes import file_hash
-
-_SWITCHES = ("MLFLOW_ALLOW_MODEL_CODE_EXECUTION", "MLFLOW_ALLOW_PICKLE_DESERIALIZATION")
 
 
 @dataclass(frozen=True)
@@ -117,12 +114,8 @@ def _require_allowed(file: LooseFile) -> None:
     """As MLflow does, count skops files as pickles. Keras keeps custom objects in one too."""
     if file.format not in (*PICKLED, *OF_TORCH) and not file.code:
         return
-    for name in _SWITCHES:
-        try:
-            is_allowed = getattr(environment_variables, name).get()
-        except ValueError as error:
-            raise UsageError(f"{error}.") from None
-        if not is_allowed:
+    for name in (switches.CODE, switches.PICKLES):
+        if not switches.allows(name):
             raise UsageError(
                 f"Loading {file.shown} can run code that came with it, and {name} forbids that.\n"
                 "If you trust the file, unset the variable. A booster's own file or a .keras file "

@@ -26,6 +26,20 @@ def padding_as_in_inference(model: torch.nn.Module) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def without_fused_attention() -> Iterator[None]:
+    """The fused kernels of torch's attention layers have no translation."""
+    if (backend := getattr(torch.backends, "mha", None)) is None:
+        yield
+        return
+    before = backend.get_fastpath_enabled()
+    backend.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        backend.set_fastpath_enabled(before)
+
+
+@contextlib.contextmanager
 def padding_alone_answered(model: torch.nn.Module) -> Iterator[None]:
     """The fused path raises if a whole batch is padding, though it answers such a row among others.
 

@@ -31,7 +31,7 @@ from mlflow_export.sources.torch import (
     torchscript,
     translations,
 )
-from mlflow_export.sources.torch.attention import padding_as_in_inference
+from mlflow_export.sources.torch.attention import padding_as_in_inference, without_fused_attention
 from mlflow_export.sources.torch.ceil_mode import pad_for_last_windows
 from mlflow_export.sources.torch.network import Network, to_tensors
 
@@ -144,6 +144,7 @@ def _export(
     with (
         private.sizes_that_may_be_one(),
         recurrent.shapes_without_unrolling(),
+        without_fused_attention(),
         padding_as_in_inference(network),
         contextlib.nullcontext() if strict else idioms.sizes_left_open(),
     ):
@@ -175,7 +176,13 @@ def _translate(
         if programs.has_float64(program)
         else contextlib.nullcontext
     )
-    with recurrent.shapes_without_unrolling(), optimizer.safe_rules_only(), exact():
+    with (
+        recurrent.shapes_without_unrolling(),
+        private.without_input_guards(),
+        private.own_translations_first(),
+        optimizer.safe_rules_only(),
+        exact(),
+    ):
         model: ir.Model = torch.onnx.export(
             idioms.in_plain_operators(program),
             dynamo=True,
@@ -221,7 +228,11 @@ def _untranslated(program: torch.export.ExportedProgram | None, opset: int) -> l
     if program is None:
         return []
     try:
-        with recurrent.shapes_without_unrolling():
+        with (
+            recurrent.shapes_without_unrolling(),
+            private.without_input_guards(),
+            private.own_translations_first(),
+        ):
             plain, table = idioms.in_plain_operators(program), translations.table(program)
             return private.untranslated_operators(plain, table, max(opset, DEFAULT_OPSET))
     except Exception as error:  # it is refused for something else, which the message names

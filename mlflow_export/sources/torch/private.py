@@ -34,14 +34,41 @@ def causal_masks_unread() -> contextlib.AbstractContextManager[Any]:
 def recurrent_operators_as(
     operators: Iterable[Any], stand_in: Callable[..., Any]
 ) -> Iterator[None]:
-    """Have capture call `stand_in` for these. An older torch lacks the hook, and unrolls them."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(ImportError):
-            from torch.export._patches import _register_rnn_while_loop_decomposition as replaced
+    """Have capture call `stand_in` for these."""
+    from torch._decomp import decomposition_table
 
-            for operator in operators:
-                stack.enter_context(replaced(operator, stand_in))
+    composite = torch._C.DispatchKey.CompositeImplicitAutograd
+    with contextlib.ExitStack() as stack:
+        for operator in operators:
+            stack.enter_context(_entry(decomposition_table, operator, stand_in))
+            stack.enter_context(_entry(operator.py_kernels, composite, stand_in))
         yield
+
+
+@contextlib.contextmanager
+def _entry(table: dict[Any, Any], key: Any, value: Any) -> Iterator[None]:
+    """Unlike `mock.patch.dict`, this keeps what torch adds to the table meanwhile."""
+    before = {key: table[key]} if key in table else {}
+    table[key] = value
+    try:
+        yield
+    finally:
+        table.pop(key, None)
+        table.update(before)
+
+
+def own_translations_first() -> contextlib.AbstractContextManager[Any]:
+    """torch 2.9 chooses a translation by its annotations, and so passes over ours for its own."""
+    from torch.onnx._internal.exporter import _dispatching
+
+    if (choose := getattr(_dispatching, "get_matching_overload", None)) is None:
+        return contextlib.nullcontext()
+
+    def ours(node: Any, overloads: Any) -> Any:
+        first = overloads[0]
+        return (first.onnx_function, "custom") if first.is_custom else choose(node, overloads)
+
+    return mock.patch.object(_dispatching, "get_matching_overload", ours)
 
 
 @contextlib.contextmanager
@@ -61,6 +88,16 @@ def programs_loaded() -> Iterator[list[torch.export.ExportedProgram]]:
 
     with mock.patch.object(torch.export, "load", keep):
         yield programs
+
+
+def without_input_guards() -> contextlib.AbstractContextManager[Any]:
+    """torch 2.9 cannot run its own guards on `*args`. Our limits come from the shapes instead."""
+    from torch.export import _unlift
+
+    make = getattr(_unlift, "_convert_guards_code_to_fn", None)
+    if make is None or torch.__version__ >= "2.13":
+        return contextlib.nullcontext()
+    return mock.patch.object(_unlift, make.__name__, lambda code, *rest: make([], *rest))
 
 
 def uncompiled(module: torch.nn.Module) -> torch.nn.Module | None:

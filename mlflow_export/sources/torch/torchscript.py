@@ -18,7 +18,7 @@ from mlflow_export.errors import UnsupportedError
 from mlflow_export.graphs.onnx.interface import DEFAULT_OPSET
 from mlflow_export.records.manifest import DYNAMIC, TensorSpec
 from mlflow_export.sources.torch import sigmoids
-from mlflow_export.sources.torch.attention import padding_as_in_inference
+from mlflow_export.sources.torch.attention import padding_as_in_inference, without_fused_attention
 from mlflow_export.sources.torch.ceil_mode import pad_for_last_windows
 from mlflow_export.sources.torch.network import Network, tensors_in
 from mlflow_export.sources.torch.symbolics import own_translations
@@ -46,7 +46,7 @@ def convert(
     (folder := scratch / "torchscript").mkdir(exist_ok=True)
     with (
         torch.no_grad(),
-        _without_fused_attention(),
+        without_fused_attention(),
         padding_as_in_inference(network),
         _packed_outputs_in_use(network),
         own_translations(),
@@ -127,20 +127,6 @@ class _ValueReads(torch.overrides.TorchFunctionMode):
                     place = f"{Path(frame.filename).name}, line {frame.lineno}"
                     self.first = f"Tensor.{name} in {frame.name}, {place}"
         return result
-
-
-@contextlib.contextmanager
-def _without_fused_attention() -> Iterator[None]:
-    """The fused kernels of torch's attention layers have no translation."""
-    if (backend := getattr(torch.backends, "mha", None)) is None:
-        yield
-        return
-    before = backend.get_fastpath_enabled()
-    backend.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        backend.set_fastpath_enabled(before)
 
 
 @contextlib.contextmanager

@@ -81,6 +81,7 @@ def _stable_sort(
     numbers = x if x.is_floating_point() or x.dtype == torch.int32 else x.long()
     values, places = numbers.sort(dim, descending)
     if stable:
+        dim %= x.ndim  # an older onnxscript cannot roll along a negative axis
         runs = (values != values.roll(1, dim)).long().cumsum(dim)
         places = places.gather(dim, (runs * x.shape[dim] + places).argsort(dim))
     return values.to(x.dtype), places

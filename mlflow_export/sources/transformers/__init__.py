@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,9 @@ from mlflow_export.errors import UnsupportedError
 from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.sources.contract import Adapter
 from mlflow_export.system import dotted
+
+# Else transformers 4 imports TensorFlow wherever that is installed, and fails beside Keras 3.
+os.environ.setdefault("USE_TF", "0")
 
 _ADAPTERS = {
     "image-classification": "images:ImageAdapter",

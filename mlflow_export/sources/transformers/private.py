@@ -13,3 +13,8 @@ def preprocessing_options(pipeline: Any, options: Mapping[str, Any]) -> dict[str
 
 def replace_prompt_masking(pooling: Any, mask_without_prompt: Callable[[Any, int], Any]) -> None:
     pooling._exclude_prompt_from_mask = mask_without_prompt
+
+
+def prompt_length(model: Any, prompt: str) -> int:
+    """In tokens, before sentence-transformers 5.4."""
+    return int(model._get_prompt_length(prompt))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,11 +9,9 @@ from typing import Any
 
 import mlflow.pyfunc
 import torch
-from mlflow.environment_variables import MLFLOW_ALLOW_MODEL_CODE_EXECUTION
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 from sentence_transformers import CrossEncoder
-from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
 
 from mlflow_export.errors import UnsupportedError
 from mlflow_export.jobs.source_options import SourceOptions
@@ -26,10 +23,11 @@ from mlflow_export.runtime.sentences import (
 )
 from mlflow_export.runtime.tokens import EMBEDDING, PLAIN_EMBEDDING
 from mlflow_export.sources.contract import Adapter
-from mlflow_export.sources.transformers import private
 from mlflow_export.sources.transformers.pipelines import first_row, in_float32
+from mlflow_export.sources.transformers.sentence_parts import Parts, parts_of
 from mlflow_export.sources.transformers.settings import SentenceSettings, default_params
 from mlflow_export.sources.transformers.text import TextAdapter
+from mlflow_export.system import switches
 
 _MODEL_FOLDER = "model.sentence_transformer"
 _ONLY_VALUES = {"output_value": EMBEDDING, "precision": "float32", "convert_to_tensor": False}
@@ -59,10 +57,9 @@ def _kind(saved: Path) -> str:
 class _Modules(torch.nn.Module):
     """Runs a model's modules on token ids."""
 
-    def __init__(self, model: Any, names: Sequence[str], constants: dict[str, Any]) -> None:
+    def __init__(self, parts: Parts, names: Sequence[str], constants: dict[str, Any]) -> None:
         super().__init__()
-        own = (module for module in model if module is not getattr(model, "activation_fn", None))
-        self.steps = torch.nn.Sequential(*map(_capturable, own))
+        self.steps = torch.nn.Sequential(*parts.steps())
         self._names, self._constants = names, constants
 
     def forward(self, *tensors: torch.Tensor) -> Any:
@@ -103,14 +100,18 @@ class _Scores(torch.nn.Module):
 
 class _SentenceAdapter(TextAdapter):
     def describe(self, model: Any, task: str, **more: Any) -> SentenceSettings:
-        _require_a_transformer_first(model[0])
-        self.model = in_float32(model, self.warnings)
+        self.model, self.parts = model.eval(), parts_of(model)
+        if reason := self.parts.obstacle():
+            raise UnsupportedError(
+                f"The model {reason}. An export can follow only a Transformer module that takes "
+                "plain text.\nTo export its network alone, log that with mlflow.pytorch."
+            )
+        in_float32(self.parts.network, self.warnings)
+        model.float()
         settings = SentenceSettings(
             task=task,
             options=default_params(self.logged),
-            tokenizing={"truncation": True} | (model[0].processing_kwargs.get("text") or {}),
-            prompts=model.prompts,
-            prompt_name=model.default_prompt_name,
+            **self.parts.reading(),
             **more,
         )
         for name, usual in _ONLY_VALUES.items():
@@ -123,16 +124,16 @@ class _SentenceAdapter(TextAdapter):
         return settings
 
     def as_the_source_does(self, item: Any) -> Tensors:
-        return first_row(self._features(item), self.model[0].auto_model)
+        return first_row(self._features(item), self.parts.network)
 
     def modules_of(self, names: Sequence[str]) -> _Modules:
         """What is no input, such as the prompt's length, is the same for every text."""
         features = self._features(self.items[0]).items()
         constants = {name: own for name, own in features if not isinstance(own, torch.Tensor)}
-        return _Modules(self.model, names, constants)
+        return _Modules(self.parts, names, constants)
 
     def _features(self, item: Any) -> Any:
-        return self.model.preprocess([item], prompt=self._prompt or None)
+        return self.parts.features(item, self._prompt)
 
 
 class EmbeddingAdapter(_SentenceAdapter):
@@ -152,7 +153,7 @@ class EmbeddingAdapter(_SentenceAdapter):
         self.set_up_text(
             settings,
             pyfunc.predict,
-            model[0].auto_model,
+            self.parts.network,
             model.tokenizer,
             lambda names: _Embedding(self.modules_of(names), settings),
         )
@@ -169,7 +170,7 @@ class PairAdapter(_SentenceAdapter):
             str(folder / _MODEL_FOLDER),
             device="cpu",
             local_files_only=True,
-            trust_remote_code=MLFLOW_ALLOW_MODEL_CODE_EXECUTION.get(),
+            trust_remote_code=switches.allows(switches.CODE),
         )
         self.warnings.append(
             "The model is a CrossEncoder, whose head MLflow's own pyfunc drops. The export takes "
@@ -187,34 +188,7 @@ class PairAdapter(_SentenceAdapter):
         self.set_up_text(
             settings,
             predict,
-            model[0].auto_model,
+            self.parts.network,
             model.tokenizer,
             lambda names: _Scores(self.modules_of(names), model, softmax),
         )
-
-
-def _require_a_transformer_first(first: torch.nn.Module) -> None:
-    name = type(first).__name__
-    if not isinstance(first, Transformer) or type(first).preprocess is not Transformer.preprocess:
-        reason = f"starts with the module {name}, which prepares text in a way of its own"
-    elif "message" in first.modality_config:
-        reason = "puts each text in a chat template"
-    elif list(first.modality_config) != ["text"]:
-        reason = "takes images or sound"
-    else:
-        return
-    raise UnsupportedError(
-        f"The model {reason}. An export can follow only a Transformer module that takes plain "
-        "text.\nTo export its network alone, log that with mlflow.pytorch."
-    )
-
-
-def _capturable(module: torch.nn.Module) -> torch.nn.Module:
-    """Pooling leaves out the prompt with a branch on the mask's values, which no graph can hold."""
-    if isinstance(module, Pooling):
-        private.replace_prompt_masking(module := copy.copy(module), _without_prompt)
-    return module
-
-
-def _without_prompt(mask: torch.Tensor, prompt_length: int) -> torch.Tensor:
-    return mask * (mask.cumsum(1) > prompt_length)

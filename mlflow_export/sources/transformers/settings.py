@@ -61,6 +61,8 @@ class SentenceSettings(Settings):
     skips_prompt: bool = False
     """The pooling leaves out the prompt, whose length is then in the graph."""
     truncate_dim: int | None = None
+    strips: bool = False
+    """White space around the text, with its prompt, is dropped."""
 
 
 def default_params(logged: Any) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from mlflow_export.precision.weight_codes import RoundedWeights
 from mlflow_export.precision.wide_products import narrow_products
 from mlflow_export.runtime.onnx_runner import OnnxRunner
 from mlflow_export.runtime.runner import Tensors
+from mlflow_export.system.versions import if_taken
 
 _WEIGHT_POSITIONS = {"Conv": 1, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1, "Gather": 0}
 # In a convolutional network these then run in int8 too. Elsewhere they only add error.
@@ -61,6 +62,9 @@ def write_int8(
     save_working(model, source := job.scratch / "float.onnx")
     assert job.onnx is not None
     rounded = RoundedWeights(job.onnx, calibration_feeds(job), job.scratch)
+    cached = if_taken(
+        quantization.quantize_static, calibration_cache_path=job.scratch / "ranges.json"
+    )
 
     def write(lowered: Sequence[Layer], calibration: Sequence[Tensors]) -> None:
         nodes = [layer.name for layer in lowered] + [
@@ -88,7 +92,7 @@ def write_int8(
                 use_external_data_format=large,
                 # Scores that are rounded to 8 bits tie.
                 extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"]},
-                calibration_cache_path=job.scratch / "ranges.json",
+                **cached,
             )
         except Exception as error:
             raise UnsupportedError(

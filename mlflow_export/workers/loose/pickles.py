@@ -17,6 +17,7 @@ from typing import Any
 
 import cloudpickle
 import joblib
+import mlflow.sklearn
 
 from mlflow_export.errors import UsageError, suggest
 from mlflow_export.jobs.loose import CODE_FOLDER, LooseJob
@@ -54,8 +55,9 @@ def lay_out(job: LooseJob) -> None:
     as_it_is: dict[str, Any] | None = None
     if job.format == "skops":
         content, loading, trusted = _from_skops(data, job)
-        as_it_is = {"pickled_model": "model.skops", "serialization_format": "skops"}
-        as_it_is["skops_trusted_types"] = trusted
+        if "skops" in mlflow.sklearn.SUPPORTED_SERIALIZATION_FORMATS:
+            as_it_is = {"pickled_model": "model.skops", "serialization_format": "skops"}
+            as_it_is["skops_trusted_types"] = trusted
     else:
         content, loading = _load(joblib.load, (io.BytesIO(data),), job)
         if data.startswith(b"\x80") and b"joblib.numpy_pickle" not in data:

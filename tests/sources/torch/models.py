@@ -8,6 +8,7 @@ from mlflow.types import Schema, TensorSpec
 from torch import nn
 
 import mlflow_export
+from mlflow_export.system.versions import if_taken
 
 
 class Net(nn.Module):
@@ -40,9 +41,11 @@ def signature(**tensors):
 
 
 def log(model, form="pickle", **arguments):
+    chosen = if_taken(mlflow.pytorch.log_model, serialization_format=form)
+    assert chosen or form == "pickle", f"this MLflow cannot log a model as {form}"
     with mlflow.start_run():
         return mlflow.pytorch.log_model(
-            model, name="net", serialization_format=form, pip_requirements=[], **arguments
+            model, name="net", pip_requirements=[], **chosen, **arguments
         ).model_uri
 
 

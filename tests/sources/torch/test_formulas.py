@@ -1,8 +1,11 @@
 """Operators that the default converters get wrong, on the sweep's special values."""
 
+from importlib import metadata
+
 import numpy as np
 import pytest
 import torch
+from packaging.version import Version
 from torch.nn import functional as F
 
 from benchmarks.sweep.pytorch.calls import Call, probes_of
@@ -218,7 +221,12 @@ def faults(probes, target):
 
 @pytest.fixture(scope="module")
 def captured():
-    return probes(BOTH_EXPORTERS | CAPTURED_ONLY | TRANSFORMS, "torch.export")
+    cases = BOTH_EXPORTERS | CAPTURED_ONLY | TRANSFORMS
+    if Version(metadata.version("onnxscript")) < Version("0.7"):
+        del cases["irfft"], cases["irfft2"]  # wrong for every row, and untranslated: both refused
+    if Version(metadata.version("onnxruntime")) < Version("1.24"):
+        del cases["ranked values"]  # its TopK gives NaN no place in the order
+    return probes(cases, "torch.export")
 
 
 @pytest.mark.parametrize("target", ["onnx", "openvino", "tvm"])

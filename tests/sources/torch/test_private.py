@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
     [
         "torch.fx.experimental._config:backed_size_oblivious",
         "torch.nn.modules.transformer:_detect_is_causal_mask",
-        "torch.export._patches:_register_rnn_while_loop_decomposition",
+        "torch._decomp:decomposition_table",
         "torch.onnx.symbolic_helper:_parse_arg",
         "torch.onnx.symbolic_helper:_get_tensor_sizes",
         "torch.onnx._internal.torchscript_exporter.symbolic_helper:cast_pytorch_to_onnx",

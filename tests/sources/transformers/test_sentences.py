@@ -8,9 +8,9 @@ import torch
 import transformers
 from mlflow.models import infer_signature
 from sentence_transformers import CrossEncoder, SentenceTransformer, SparseEncoder
-from sentence_transformers.sentence_transformer import modules
 
 import mlflow_export
+from mlflow_export.sources.transformers.sentence_parts import modules
 from tests.support import text_models
 from tests.support.text_models import FRESH, OVERLONG, around_torch, bert, fixed, tokenizer
 
