@@ -3,9 +3,15 @@ VENV ?= .venv
 JOBS ?= 2
 BIN := $(abspath $(VENV))/bin
 VISION := .venv-vision
+FLOORS := .venv-floors
+# Indirect dependencies are those of this day, as a team would have. Some floors are newer.
+FLOORS_DATE := 2025-12-31
+FLOORS_NEWER := apache-tvm apache-tvm-ffi chardet clevercsv requests tf2onnx ziglang
+FLOORS_INSTALL := $(FLOORS)/bin/uv pip install --quiet --exclude-newer $(FLOORS_DATE) \
+	$(FLOORS_NEWER:%=--exclude-newer-package %=false)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-main test-vision test-extended quick lint system-packages
+.PHONY: demo test test-main test-vision test-extended test-floors quick lint system-packages
 
 # Log three models to a local store, export them, and print the results.
 demo: $(VENV)/installed
@@ -27,6 +33,10 @@ test-extended: $(VENV)/installed
 # The tests that need torchvision, and with it another torch.
 test-vision: $(VISION)/installed
 	PATH="$(abspath $(VISION))/bin:$$PATH" $(VISION)/bin/pytest --durations 5 tests/vision
+
+# The main routes with every dependency at its floor, and against an MLflow 3.1 server. Not in CI.
+test-floors: $(FLOORS)/installed
+	PATH="$(abspath $(FLOORS))/bin:$$PATH" $(FLOORS)/bin/pytest -p tests.floors.selection $(TESTS)
 
 # The tests that need no framework, server, compiler or emulator.
 quick: $(VENV)/installed
@@ -53,4 +63,13 @@ $(VISION)/installed: pyproject.toml constraints.txt requirements-vision.txt
 	$(VISION)/bin/pip install --quiet --upgrade pip
 	$(VISION)/bin/pip install --quiet -c $(VISION)/constraints.txt -r requirements-vision.txt \
 		-e '.[torch,openvino,tvm,transformers]'
+	touch $@
+
+$(FLOORS)/installed: pyproject.toml requirements-floors.txt
+	test -x $(FLOORS)/bin/python || $(PYTHON) -m venv $(FLOORS)
+	test -x $(FLOORS)-server/bin/python || $(PYTHON) -m venv $(FLOORS)-server
+	$(FLOORS)/bin/python -m pip install --quiet "$$(grep '^uv==' requirements-dev.txt)"
+	$(FLOORS_INSTALL) --python $(FLOORS) --upgrade --resolution lowest-direct -e '.[all]'
+	$(FLOORS_INSTALL) --python $(FLOORS) -r requirements-floors.txt
+	$(FLOORS_INSTALL) --python $(FLOORS)-server mlflow==3.1.0
 	touch $@

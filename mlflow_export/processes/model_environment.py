@@ -15,7 +15,7 @@ from mlflow_export.system.versions import installed_versions, package_of
 # Left open, so that the installer finds versions that suit the model's pins.
 _WORKER_NEEDS = (
     *("numpy", "pandas", "pillow", "openpyxl", "packaging", "pyyaml", "pydantic>=2.8,<3"),
-    *("onnx", "onnxruntime", "chardet>=7.7,<8", "clevercsv>=0.8.5,<0.9", "bytecode>=0.17"),
+    *("onnx", "onnxruntime", "chardet>=7.8,<8", "clevercsv>=0.8.5,<0.9", "bytecode>=0.17"),
 )
 # Later releases refuse NumPy 1 on import, and their metadata does not tell the installer.
 _PYARROW = "pyarrow<23"

@@ -81,12 +81,12 @@ def serving(command, health_url, log, env=None):
 
 
 @contextlib.contextmanager
-def mlflow_server(folder, *arguments, env=None, port=None):
+def mlflow_server(folder, *arguments, env=None, port=None, python=sys.executable):
     """Yield the URI of an `mlflow server` on `folder`/mlflow.db, with proxied artifacts."""
     port = port or free_port()
     uri = f"http://127.0.0.1:{port}"
     command = [
-        *(sys.executable, "-m", "mlflow", "server", "--workers", "1", "--port", str(port)),
+        *(python, "-m", "mlflow", "server", "--workers", "1", "--port", str(port)),
         *("--backend-store-uri", f"sqlite:///{folder / 'mlflow.db'}"),
         *("--artifacts-destination", str(folder / "artifacts")),
         *arguments,
