@@ -23,7 +23,7 @@ test:
 	$(BIN)/python -m compileall -q mlflow_export  # once, and not again in each worker
 	$(MAKE) -k -j2 --output-sync=target test-main test-vision
 
-test-main: $(VENV)/installed
+test-main: $(VENV)/installed $(VENV)/node/installed
 	$(BIN)/pytest -n $(JOBS) --dist loadfile --durations 15 -m "not extended"
 
 # What CI has no time for. Run it before a release.
@@ -55,6 +55,10 @@ $(VENV)/installed: pyproject.toml constraints.txt requirements-dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --upgrade pip
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[all]' -r requirements-dev.txt
+	touch $@
+
+$(VENV)/node/installed: .ci/node-packages | $(VENV)/installed
+	sh .ci/node-packages $(@D)
 	touch $@
 
 $(VISION)/installed: pyproject.toml constraints.txt requirements-vision.txt
