@@ -39,7 +39,8 @@ class Pages(NamedTuple):
 
 def pages_for(store: Store, subject: str) -> Pages:
     """The runs, freshly read, that hold the claims on `subject`, a hexadecimal hash."""
-    index, runs, hidden = int(subject[:4], 16) % _PAGES, [], 0
+    index, hidden = int(subject[:4], 16) % _PAGES, 0
+    runs: list[Any] = []
     for number in itertools.count(1):
         name = store.experiment_name(EXPERIMENT if number == 1 else f"{EXPERIMENT}-{number}")
         try:

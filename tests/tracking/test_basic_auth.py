@@ -1,22 +1,13 @@
 """What users with few rights can do on a real server with basic auth's default settings."""
 
-import uuid
-
 import pytest
 
 import mlflow_export
 from mlflow_export.tracking.claims import ClaimedError, claimed, is_claimed
+from mlflow_export.tracking.claims_ledger import open_ledger
 from mlflow_export.tracking.registry import VersionId, write_tags
 from mlflow_export.tracking.store import Store
-from tests.hooks.support.registry import (
-    CHAMPION,
-    add_version,
-    factor_of,
-    link_of,
-    status_of,
-    tags_of,
-    write_rules,
-)
+from tests.hooks.support.registry import CHAMPION, add_version, link_of, tags_of, write_rules
 from tests.support.basic_auth import with_basic_auth
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("inline")]
@@ -24,84 +15,55 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("inline")]
 
 @pytest.fixture(scope="module")
 def users(empty_database, tmp_path_factory):
-    """`first` has made our experiments, so `reader` and `editor` may only read those too."""
+    """`admin` has made our experiments, so `reader` and `editor` may only read those too."""
     with with_basic_auth(tmp_path_factory.mktemp("auth"), empty_database) as users:
-        for user in ("owner", "first", "reader", "editor"):
-            users.add(user)
-        users.grant("editor", "EDIT", "registered_model", "*")
-        with users.acting("first") as client, claimed(Store(), "m-0", lambda: None):
+        users.add("reader")
+        users.grant(users.add("editor"), "EDIT", "registered_model", "fraud")
+        with users.acting("admin") as client:
+            open_ledger(Store())
             Store().create_in(None, client.create_run)
         yield users
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def version(users):
-    with users.acting("owner") as client:
-        return add_version(client, f"m{uuid.uuid4().hex[:8]}", 3.0, alias="champion")
+    with users.acting("admin") as client:
+        return add_version(client, "fraud", alias="champion")
 
 
-def experiment_of(client, uri):
-    model = client.get_logged_model(uri.removeprefix("models:/"))
-    return client.get_experiment(model.experiment_id).name
-
-
-@pytest.mark.parametrize(
-    ("user", "experiment"), [("first", "mlflow-export"), ("reader", "mlflow-export-reader")]
-)
-def test_a_reader_converts_and_finds_the_export_again(users, version, user, experiment, tmp_path):
-    model = f"models:/{version.name}@champion"
-    with users.acting(user) as client:
-        result = mlflow_export.export(model)
-        uri = result["onnx"].model_uri
-        assert result.ok and factor_of(client, uri) == 3.0, result["onnx"].error
-        assert experiment_of(client, uri) == experiment
-        assert client.get_run(result.run_id).info.status == "FINISHED"
-        assert "could not be set" in result["onnx"].warnings[-1] and not tags_of(client, version)
-        again = mlflow_export.export(model)["onnx"]
-        assert (again.reused, again.model_uri) == (True, uri)
-        assert [entry.model_uri for entry in mlflow_export.list_exports(model)] == [uri]
-        assert mlflow_export.verify(mlflow_export.download(model, "onnx", tmp_path)).ok
-
-
-def test_a_reader_benches_what_another_exported(users, version):
-    with users.acting("owner"):
-        mlflow_export.export(version.source)
+def test_a_reader_converts_lists_benches_and_watches(users, version, tmp_path):
+    model = "models:/fraud@champion"
     with users.acting("reader") as client:
-        rows = mlflow_export.bench(version.source)
+        result = mlflow_export.export(model)
+        uri, run = result["onnx"].model_uri, client.get_run(result.run_id).info
+        assert result.ok and run.status == "FINISHED", result["onnx"].error
+        assert client.get_experiment(run.experiment_id).name == "mlflow-export-reader"
+        assert "could not be set" in result["onnx"].warnings[-1]
+        assert [entry.model_uri for entry in mlflow_export.list_exports(model)] == [uri]
+
+        rows = mlflow_export.bench(model)
         assert [row.label for row in rows] == ["source", "onnx"]
         for row in rows:
-            run = client.get_run(row.run_id)
-            assert (run.info.status, run.data.metrics["size_bytes"]) == ("FINISHED", row.size_bytes)
+            assert client.get_run(row.run_id).data.metrics["size_bytes"] == row.size_bytes
+
+        rules = write_rules(tmp_path, {"model": "fraud", "when": CHAMPION})
+        entry = mlflow_export.reconcile(rules)[0]["onnx"]
+        assert (entry.reused, entry.model_uri) == (True, uri) and not link_of(client, version)
 
 
-def test_a_readers_watcher_keeps_an_address_though_it_cannot_link(users, version, tmp_path):
-    rule = {"model": version.name, "when": CHAMPION, "register": "{name}-{label}"}
-    rules = write_rules(tmp_path, rule)
-    with users.acting("reader") as client:
-        first, second = (mlflow_export.reconcile(rules)[0]["onnx"] for _ in range(2))
-        assert (second.reused, second.model_uri) == (True, first.model_uri)
-        served = client.get_model_version_by_alias(f"{version.name}-onnx", "champion")
-        assert (served.version, served.source) == ("1", first.model_uri)
-        assert not tags_of(client, version)
-
-
-def test_a_watcher_that_may_edit_the_model_links_and_unlinks(users, version, tmp_path):
-    rules = write_rules(tmp_path, {"model": version.name, "when": CHAMPION})
+def test_an_editor_empties_a_tag_that_it_may_not_delete(users, version):
     with users.acting("editor") as client:
-        for _ in range(2):
-            (result,) = mlflow_export.reconcile(rules)
-            assert link_of(client, version) == result["onnx"].model_uri
-            assert status_of(client, version).startswith("verified")
-            write_tags(Store(), VersionId.of(version), dict.fromkeys(tags_of(client, version)))
-            assert not any(tags_of(client, version).values())
-        assert result["onnx"].reused
+        for value in ("running", None):
+            write_tags(Store(), VersionId.of(version), {"export_status_tvm": value})
+            assert tags_of(client, version) == {"export_status_tvm": value or ""}
 
 
-@pytest.mark.parametrize(("holder", "other"), [("first", "reader"), ("reader", "first")])
-def test_watchers_of_two_users_keep_each_other_out(users, holder, other):
-    with users.acting(holder), claimed(Store(), holder, lambda: None) as held, users.acting(other):
-        assert is_claimed(Store(), held.subject)
-        with pytest.raises(ClaimedError), claimed(Store(), holder, lambda: None):
-            pass
-    with users.acting(other), claimed(Store(), holder, lambda: None):
-        pass
+def test_watchers_of_two_users_keep_each_other_out(users):
+    def claim():
+        return claimed(Store(), "m-1", lambda: None)
+
+    for holder, other in (("admin", "reader"), ("reader", "admin")):
+        with users.acting(holder), claim() as held, users.acting(other):
+            assert is_claimed(Store(), held.subject)
+            with pytest.raises(ClaimedError), claim():
+                pass

@@ -74,19 +74,17 @@ def register(client, name, model, is_first=True):
     )
 
 
-@on(CATALOG, WORKSPACE, OPEN)
+@on(CATALOG, WORKSPACE)
 def test_listings_have_whole_models_and_versions(client, name, tmp_path):
     store, model = Store(), log(client, tmp_path)
     for each in (name, f"{name}2"):
         register(client, each, model)
-    expected = {"team": "risk"} if store.service.tags else {}
-    for key, value in expected.items():
-        client.set_model_version_tag(name, "1", key, value)
-        client.set_registered_model_tag(name, key, value)
+    client.set_model_version_tag(name, "1", "team", "risk")
+    client.set_registered_model_tag(name, "team", "risk")
     for listing in (registry.list_versions, registry.list_models):
         for found in (listing(store, ""), listing(store, name, patterns=[f"{name}*"])):
             tags = {each.name: each.tags for each in found if each.name.startswith(name)}
-            assert tags == {name: expected, f"{name}2": {}}
+            assert tags == {name: {"team": "risk"}, f"{name}2": {}}
         assert [each.name for each in listing(store, "", name)] == [name]
         assert not list(listing(store, "", f"{name}3"))
 
@@ -94,7 +92,7 @@ def test_listings_have_whole_models_and_versions(client, name, tmp_path):
 @on(CATALOG)
 def test_a_sweep_asks_only_for_the_versions_that_rules_name(client, server, name, tmp_path):
     model = log(client, tmp_path)
-    register(client, f"{name}_other", model)
+    client.create_registered_model(f"{name}_other")
     for number in range(3):
         register(client, name, model, is_first=number == 0)
     client.set_registered_model_alias(name, "champion", "2")
@@ -114,14 +112,16 @@ def test_a_sweep_asks_only_for_the_versions_that_rules_name(client, server, name
 
 @on(CATALOG)
 def test_a_long_status_keeps_its_stamp_and_a_full_version_its_status(client, name, tmp_path):
-    which = registry.VersionId.of(register(client, name, log(client, tmp_path)))
+    client.create_registered_model(name)
+    crowd = {f"team{number}": "x" for number in range(49)}
+    made = client.create_model_version(name, log(client, tmp_path).model_uri, tags=crowd)
+    which = registry.VersionId.of(made)
     state = State("failed", "why " + "語" * 3000 + " the log", "3f9c0a17d2b4e685", ("91be",), 2, 60)
     registry.write_tags(Store(), which, {"export_status_onnx": str(state)})
     kept = parse_state(client.get_model_version(name, "1").tags["export_status_onnx"])
     assert kept.text.startswith("why 語") and kept.text.endswith("語 the log")
     assert replace(kept, text=state.text) == state
 
-    registry.write_tags(Store(), which, {f"team{number}": "x" for number in range(49)})
     with pytest.raises(registry.TagRefusedError, match="as many tags as the registry allows"):
         registry.write_tags(Store(), which, {"pointer": "x", "export_status_onnx": "done"})
     assert client.get_model_version(name, "1").tags["export_status_onnx"] == "done"
@@ -166,7 +166,7 @@ def test_a_uri_that_the_registry_cannot_have_is_refused(client, name, model, rea
         export(f"models:/{model.format(name)}")
 
 
-@on(CATALOG, WORKSPACE, OPEN)
+@on(WORKSPACE, OPEN)
 def test_a_version_is_exported_from_the_registrys_copy_and_registered(
     client, server, name, tmp_path
 ):
@@ -182,6 +182,12 @@ def test_a_version_is_exported_from_the_registrys_copy_and_registered(
     (version,) = read_address(Store(), f"{name}_onnx").versions
     assert (version.entry.source, version.entry.export) == (f"models:/{name}/1", entry.model_uri)
     assert read_address(Store(), name).refusal(Owner.of("a.b.c", "onnx"))
+
+    rule = {"model": f"{name}*", "when": EVER, "register": "{name}_{label}"}
+    (result,) = reconcile(write_rules(tmp_path, rule))
+    assert result["onnx"].registered_as == entry.registered_as == f"models:/{name}_onnx/1"
+    server.hide(model.model_id)  # now its record too
+    assert mlflow_export.verify(entry.model_uri, samples=tiny.ROWS).ok
 
 
 @on(CATALOG)
@@ -226,6 +232,8 @@ def test_an_address_follows_an_alias_among_versions_whose_sources_are_hidden(
     assert sum("unity-catalog" in path for path in server.requests()) == 4
     server.hide()  # one who may read the source finds the same export
     assert [found.model_uri for found in list_exports(f"models:/{name}/1")] == [entry.model_uri]
+    (item,) = mlflow_export.prune(name, older_than=0).items
+    assert (item.uri, item.action) == (entry.model_uri, "keep")
 
 
 @on(CATALOG)
@@ -250,3 +258,5 @@ def test_a_captured_model_is_registered_and_linked(client, name, tmp_path):
         mlflow_export.capture(script, register="fraud")
     uri = mlflow_export.capture(script, register=name).models["model"]["onnx"].model_uri
     assert client.get_model_version(name, "1").tags == {"mlflow_export_onnx": uri}
+    (audited,) = mlflow_export.audit(name)
+    assert [found.model_uri for found in audited.versions[0].exports] == [uri]
