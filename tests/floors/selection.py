@@ -8,7 +8,6 @@ import pytest
 ROUTES = """
 targets/tvm/test_pipeline.py::test_a_model_is_exported_verified_and_served_by_real_workers
 sources/custom/test_adapter.py::test_a_pyfunc_answers_alike_on_every_target_and_follows_its_params
-sources/torch/test_conversion.py::test_a_recurrent_network_takes_any_batch_and_length[LSTM]
 sources/transformers/test_adapter.py::test_a_text_classifier_takes_text_and_its_graph_takes_token_ids
 sources/tensorflow/test_tensorflow_adapter.py::test_lookups_multi_hot_encodings_and_argmax_become_plain_operators
 sources/tflite/test_tflite_source.py::test_one_of_several_signatures_is_chosen_and_bound_by_name
@@ -24,6 +23,7 @@ tracking/test_private.py
 sources/custom/test_private.py
 sources/tensorflow/test_private_names.py
 sources/torch/test_private.py
+sources/torch/test_conversion.py::test_a_recurrent_network_takes_any_batch_and_length[LSTM]
 sources/torch/test_formulas.py::test_special_values_get_torchs_answers[onnx]
 sources/torch/test_conversion.py::test_attention_takes_any_batch_and_length_and_answers_padding_as_the_source[pickle]
 sources/transformers/test_sentences.py::test_a_cross_encoder_scores_pairs_as_its_predict_does
@@ -39,6 +39,7 @@ targets/openvino/test_repairs.py
 targets/openvino/test_convert.py::test_a_refusal_names_the_operator_and_spares_the_other_target
 targets/tflite/test_tflite_target.py::test_int8_is_calibrated_without_the_rows_that_judge_it
 precision/test_search.py::test_a_variant_is_smaller_and_gives_the_same_labels
+workers/loose/test_files.py::test_every_way_to_pickle_loads_and_keeps_its_version
 system/test_textfile.py
 stored/test_format_1.py
 hooks/test_plugin.py
@@ -50,7 +51,7 @@ pipeline/test_register.py
 
 def pytest_configure(config):
     if config.args_source != pytest.Config.ArgsSource.ARGS:
-        config.args = [f"tests/{name}" for name in (*DETAILS, *ROUTES)]
+        config.args = [f"tests/{name}" for name in (*ROUTES, *DETAILS)]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,5 +1,7 @@
 """Where the ONNX graph is right, each runtime must compute it rightly on special values."""
 
+from importlib import metadata
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -15,6 +17,9 @@ from tests.compiler.nets import Net, library_of
 from tests.targets.edges.cases import EDGES
 
 pytestmark = pytest.mark.slow
+
+# ONNX Runtime 1.23 loses a row's variance far from zero, and lacks the last at opset 22.
+BEYOND_1_23 = ("LayerNormalization", "constant rows far from zero", "LpNormalization")
 
 
 class Formulas(Net):
@@ -93,7 +98,9 @@ def differs(edge, got, want):
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_operators_give_numpys_answers_on_special_values(tmp_path, answers, runtime):
-    results = RUNTIMES[runtime](net_of(EDGES), tmp_path)
+    is_older = runtime == "onnx" and metadata.version("onnxruntime").startswith("1.23.")
+    kept = [n for n, edge in enumerate(EDGES) if not (is_older and edge.name in BEYOND_1_23)]
+    results = RUNTIMES[runtime](net_of([EDGES[n] for n in kept]), tmp_path)
 
-    compared = zip(EDGES, results, answers, strict=True)
+    compared = ((EDGES[n], got, answers[n]) for n, got in zip(kept, results, strict=True))
     assert [edge.name for edge, got, want in compared if differs(edge, got, want)] == []

@@ -213,6 +213,9 @@ def _older_comparison(node: Any, facts: Facts) -> Value | None:
     is_large = any(facts.is_fed(own) and facts.magnitude(own) > _EXACT for own in (x, y))
     if x.dtype.kind not in "iu" or not is_large:
         return None
+    small, large = sorted((x, y), key=facts.magnitude)
+    if facts.magnitude(small) <= _EXACT and large.output.get_node().get_type_name() == "Parameter":
+        return None  # rounding keeps that order, and there is nothing to fuse
     x, y = x.cast(np.int32), y.cast(np.int32)
     apart = x.apply("sign") - y.apply("sign")
     order = apart * 2 + (x - y).apply("sign")
