@@ -67,4 +67,6 @@ def pytest_runtest_protocol(item):
     with pytest.MonkeyPatch.context() as patch:
         if item.nodeid.removeprefix("tests/") in ROUTES:
             patch.setattr("tests.support.inline.inline_workers", contextlib.nullcontext)
+            # Models pickle the tests' classes, and an old package installs a `tests` of its own.
+            patch.setenv("PYTHONPATH", str(item.config.rootpath))
         return (yield)
