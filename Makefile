@@ -6,7 +6,7 @@ VISION := .venv-vision
 FLOORS := .venv-floors
 # Indirect dependencies are those of this day, as a team would have. Some floors are newer.
 FLOORS_DATE := 2025-12-31
-FLOORS_NEWER := apache-tvm apache-tvm-ffi chardet clevercsv requests tf2onnx ziglang
+FLOORS_NEWER := apache-tvm apache-tvm-ffi chardet clevercsv onnx-ir onnxscript requests tf2onnx ziglang
 FLOORS_INSTALL := $(FLOORS)/bin/uv pip install --quiet --exclude-newer $(FLOORS_DATE) \
 	$(FLOORS_NEWER:%=--exclude-newer-package %=false)
 export PATH := $(BIN):$(PATH)
