@@ -42,7 +42,6 @@ def write_golden_request(folder: Path, manifest: Manifest, signature: Any) -> No
     if (own := folder / "golden" / "int8_outputs.npz").exists():
         outputs = read_npz(own)
     expected = [output for call in rows["calls"] for output in call["outputs"]]
-    tolerance = {name: max(output[name] for output in expected) for name in ("rtol", "atol")}
     for given, answers in _choices(inputs, outputs, manifest.calling.batched):
         try:
             request = json.dumps(_request(given, manifest, signature), allow_nan=False)
@@ -50,8 +49,37 @@ def write_golden_request(folder: Path, manifest: Manifest, signature: Any) -> No
         except Exception:  # MLflow's parsers and pandas raise many kinds
             continue
         (folder / REQUEST_FILE).write_text(request)
-        (folder / RESPONSE_FILE).write_text(json.dumps(tolerance | response))
+        response["allowed"] = _allowed(response["predictions"], answers, expected)
+        (folder / RESPONSE_FILE).write_text(json.dumps(response))
         return
+
+
+def _allowed(predictions: Any, answers: Tensors, expected: list[dict[str, Any]]) -> Any:
+    """How far each of the `predictions` may be off, in their own layout.
+
+    The loader has rearranged the outputs, so a number is traced to its output by its value.
+    """
+    widest = max(own["rtol"] for own in expected), max(own["atol"] for own in expected)
+    numbers = []
+    for name, array in answers.items():
+        if array.dtype.kind in "fiu":
+            own = [(each["rtol"], each["atol"]) for each in expected if each["name"] == name]
+            values = {f"{value:.6g}" for value in array.ravel().tolist()}
+            numbers.append((array.dtype.kind == "f", values, max(own, default=widest)))
+
+    def allowed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: allowed(own) for key, own in value.items()}
+        if isinstance(value, list):
+            return [allowed(own) for own in value]
+        if type(value) not in (int, float):
+            return 0
+        is_float, digits = isinstance(value, float), f"{value:.6g}"
+        found = [own for floats, values, own in numbers if floats <= is_float and digits in values]
+        limits = found or [widest if is_float else (0, 0)]
+        return float(f"{max(rtol * abs(value) + atol for rtol, atol in limits):.3g}")
+
+    return allowed(predictions)
 
 
 def _choices(inputs: Tensors, outputs: Tensors, batched: bool) -> list[tuple[Tensors, Tensors]]:

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -188,6 +189,25 @@ def test_values_that_json_has_no_number_for_reach_node(export):
     assert run_snippet(snippets_of(result, "onnx")["onnx.mjs"], folder) == AS_EXPECTED
 
 
+def test_the_curl_snippet_judges_each_output_by_its_own_tolerance(export):
+    graph = onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["": 18]>
+        g (float[n, 1] x) => (float[n, 1] price, float[n, 1] share, int64[n, 1] code) {
+            million = Constant<value_float = 1e6>()
+            price = Mul(x, million)
+            share = Sigmoid(x)
+            code = Cast<to = 7>(price)
+        }"""
+    )
+    result, folder = export(tiny.log(graph).model_uri, "onnx")
+    jq = snippets_of(result, "onnx")["serve.sh"].partition("answer.json &&")[2]
+    for name, change, status in [("price", 1, 0), ("share", 0.1, 1), ("code", 1, 1)]:
+        predictions = strict_json(folder / "onnx/golden/response.json")["predictions"]
+        predictions[name][0][0] += change
+        (folder / "answer.json").write_text(json.dumps({"predictions": predictions}))
+        assert subprocess.run(["sh", "-c", jq], cwd=folder, check=False).returncode == status
+
+
 def test_a_large_image_is_kept_out_of_the_json(export):
     nodes = [helper.make_node("GlobalAveragePool", ["image"], ["mean"])]
     graph = tiny.model_of(nodes, {"image": [1, 3, 260, 260]}, {"mean": [1, 3, 1, 1]})
@@ -210,7 +230,7 @@ def test_a_small_environment_from_the_requirements_serves_the_export(table, tmp_
     serve = [small / "bin/mlflow", "models", "serve", "-m", folder / "onnx", "-p", port]
     url, fresh = f"http://127.0.0.1:{port}", customers(30, 2)
     with serving([*serve, "--env-manager", "local"], f"{url}/ping", log, variables):
-        curl = snippets_of(result, "onnx")["serve.sh"].partition("&\n\n")[2].replace("5001", port)
+        curl = snippets_of(result, "onnx")["serve.sh"].partition("&\n\n")[2].replace("$port", port)
         assert run("sh", "-ec", curl, cwd=folder).stdout == AS_EXPECTED
         body = json.loads(fresh.to_json(orient="split", date_format="iso", double_precision=15))
         got = requests.post(f"{url}/invocations", json={"dataframe_split": body}, timeout=60).json()
