@@ -196,6 +196,11 @@ def downloaded(store: Store, source: Source, work: Path) -> Source:
         if source.version is None:
             raise
         folder = fetch(store, source.uri, work)
+    if not any(path.is_file() and path.name not in _NOT_CONTENT for path in folder.rglob("*")):
+        raise UsageError(
+            f"{source.uri} has no files: they were deleted, or never uploaded.\n"
+            "Restore them in the artifact store, or log the model again."
+        )
     return replace(source, folder=folder, flavor=flavor_in(folder))
 
 
