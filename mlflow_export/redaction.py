@@ -29,7 +29,7 @@ _SPELLED_OUT = 200  # characters; compiling a longer pattern would be slow
 _NO_LOGIN = ("abfs", "abfss", "databricks", "databricks-uc", "dbfs", "models", "runs", "wasbs")
 _AFTER_SCHEME = re.compile(r'://((?:(?!://|models:/|runs:/|"[,:}\]\s]).){1,4096})', re.DOTALL)
 _HOST_AND_PORT = re.compile(
-    r"(?:\[[^\]\s]*\]|[^\s/:@?#]*+)(?::(?:\d{1,5}|PORT|port|[{<]\w+[}>]))?"
+    r"(?:\[[^\]\s]*\]|[^\s/:@?#]*+)(?::(?:\d{1,5}|PORT|\$?port|[{<]\w+[}>]))?"
     r"(?:/|[^\w\s@/#?]*+(?:\s|\Z)|[?#][^\s@]*+(?:\s|\Z))"
 )
 _WORD = re.compile(r"\S*")
@@ -62,6 +62,11 @@ _FORMS = tuple(
 )
 
 _remembered: set[str] = set()
+# It starts with the words that our own messages, tags and JSON are read by.
+_names = {
+    *("mlflow-export", "mlflow_export", "password", "Production", "Staging", "Archived"),
+    *("verified", "mismatch", "unsupported", "exported"),
+}
 
 
 def remember(*uris: str) -> None:
@@ -69,9 +74,22 @@ def remember(*uris: str) -> None:
     _remembered.update(uri for uri in uris if "@" in uri)
 
 
+def keep_whole(name: str) -> str:
+    """Know a name that MLflow shows to its readers: a secret in it is hidden only in a login.
+
+    Hiding it there would break what is stored under the name, and give the secret away.
+    """
+    _names.add(name)
+    return name
+
+
 def redact(text: str) -> str:
-    for pattern in _known(frozenset(os.environ.items()), frozenset(_remembered)):
-        text = pattern.sub(HIDDEN, text)
+    logins, secrets = _known(frozenset(os.environ.items()), frozenset(_remembered))
+    for login in logins:
+        text = login.sub(HIDDEN, text)
+    for secret in secrets:
+        if secret.search(text) and not any(map(secret.search, tuple(_names))):
+            text = secret.sub(HIDDEN, text)
     text = _AFTER_SCHEME.sub(_without_login, text)
     for form in _FORMS:
         text = form.sub(rf"\1{HIDDEN}", text)
@@ -123,8 +141,8 @@ def _match_end(pattern: re.Pattern[str], text: str) -> int:
 @functools.lru_cache(maxsize=4)
 def _known(
     variables: frozenset[tuple[str, str]], uris: frozenset[str]
-) -> tuple[re.Pattern[str], ...]:
-    """Patterns for the secrets of the environment and of `uris`: whole logins first."""
+) -> tuple[list[re.Pattern[str]], list[re.Pattern[str]]]:
+    """Patterns for the secrets of the environment and of `uris`: in logins, and standing alone."""
     settings = dict(variables)
     secrets = {value.strip() for name, value in variables if _SECRET_VARIABLE.search(name)}
     if password := settings.get("MLFLOW_TRACKING_PASSWORD"):
@@ -142,8 +160,8 @@ def _known(
         password = login.partition(":")[2] or login.rstrip(":")
         secrets |= {unquote(password), _basic(unquote(login)), *re.split("[@/#?]", password)}
     ordered = sorted(filter(_is_distinct, secrets), key=lambda secret: (-len(secret), secret))
-    patterns = [*sorted(logins, key=lambda p: (-len(p), p)), *map(_standing_alone, ordered)]
-    return tuple(map(re.compile, patterns))
+    in_logins = [re.compile(login) for login in sorted(logins, key=lambda p: (-len(p), p))]
+    return in_logins, [re.compile(_standing_alone(secret)) for secret in ordered]
 
 
 def _logins(*values: str) -> Iterator[tuple[str, str]]:

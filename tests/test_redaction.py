@@ -7,14 +7,18 @@ import textwrap
 import traceback
 from urllib.parse import quote
 
+import mlflow
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import mlflow_export
+from mlflow_export import redaction
 from mlflow_export.errors import StoreError, summarize
 from mlflow_export.redaction import redact
 from mlflow_export.system.outlets import redacting
 from mlflow_export.tracking.store import Store
+from tests.support import tiny
 
 S3 = "X-Amz-Credential={0}&X-Amz-Expires=60&X-Amz-Security-Token={0}&X-Amz-Signature={0}"
 
@@ -87,6 +91,39 @@ def test_the_values_of_credential_variables_are_hidden_anywhere(monkeypatch):
     for value in (*values.values(), base64.b64encode(b"ann:swordfish").decode()):
         assert redact(f"Refused ({value}).") == "Refused (***)."
     assert redact("Refused hf_abcdefg...") == "Refused ***..."
+
+
+def test_a_name_that_is_also_a_password_stays_whole(store, inline, monkeypatch, tmp_path):
+    monkeypatch.setattr(redaction, "_names", set(redaction._names))
+    model, alias, variant, column = words = ("fraud-prod", "challenger", "postgres", "customer")
+    for number, word in enumerate((*words, "mlflow-export", "not-a-name")):
+        monkeypatch.setenv(f"DB{number}_PASSWORD", word)
+    uri = tiny.log(tiny.network(names=(column, "left", "right"))).model_uri
+    client = mlflow.MlflowClient()
+    client.set_registered_model_alias(model, alias, mlflow.register_model(uri, model).version)
+
+    keywords = {"options": {"onnx.variant": variant}, "output_dir": tmp_path, "register": "served"}
+    result = mlflow_export.export(f"models:/{model}@{alias}", **keywords)
+    result.raise_for_status()
+    assert result.source.uri == f"models:/{model}/1"
+    assert "***" not in (tmp_path / f"onnx_{variant}/export.json").read_text()
+    assert "***" not in mlflow.artifacts.load_text(f"runs:/{result.run_id}/report.html")
+    assert "***" not in str(client.get_registered_model("served"))
+    kept = " ".join((*words, "mlflow-export"))
+    assert redact(f"{kept} not-a-name mysql://ann:{model}@db") == f"{kept} *** mysql://***@db"
+
+
+def test_a_password_that_is_a_keyword_uncovers_no_other(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "password")
+    assert redact("/mlflow?password=hunter2") == "/mlflow?password=***"
+
+
+@pytest.mark.parametrize("password", ["hun[ter2]", "hun[ter2", "hun\uff0fter2"])
+def test_a_uri_that_cannot_be_split_is_refused_without_its_password(password, monkeypatch):
+    monkeypatch.setattr(mlflow, "get_tracking_uri", lambda: f"http://ann:{password}@localhost")
+    with pytest.raises(StoreError, match="percent-encoded") as caught:
+        Store()
+    assert "ter2" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_the_parts_that_a_parser_takes_for_host_or_port_are_hidden(monkeypatch):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from mlflow_export.jobs.library_name import check_name
-from mlflow_export.records.manifest import Precision
+from mlflow_export.records.manifest import Name, Precision
 from mlflow_export.records.options import CommaList, Scope, Shapes, split_commas
 
 Abi = Literal["arm64-v8a", "armeabi-v7a", "x86_64"]
@@ -18,7 +18,7 @@ Embedded = Literal["preprocess", "postprocess"]
 class TargetOptions(Scope):
     """The options that every target has. The pipeline also acts on those of the next classes."""
 
-    variant: str | None = Field(None, pattern=r"^[a-z0-9_]+$", max_length=64)
+    variant: Name | None = Field(None, pattern=r"^[a-z0-9_]+$", max_length=64)
 
     @property
     def label_parts(self) -> tuple[str, ...]:

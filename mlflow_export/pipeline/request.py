@@ -20,6 +20,7 @@ from mlflow_export.normalization.given import Given, NormalizationOptions, read_
 from mlflow_export.processes import WorkerOptions
 from mlflow_export.records.manifest import Precision
 from mlflow_export.records.options import Scope
+from mlflow_export.redaction import keep_whole
 from mlflow_export.routes import TARGETS, TargetRoute, target_route
 from mlflow_export.samples.stage import fingerprint, stage_samples
 from mlflow_export.system import dotted
@@ -51,8 +52,8 @@ class Target:
 
     @property
     def label(self) -> str:
-        variant = self.options.variant
-        return "_".join((self.route.name, *((variant,) if variant else self.options.label_parts)))
+        parts = (self.options.variant,) if self.options.variant else self.options.label_parts
+        return keep_whole("_".join((self.route.name, *parts)))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, PlainSerializer, ValidationError
 
 from mlflow_export.errors import UsageError, summarize
-from mlflow_export.redaction import redact, redact_values
+from mlflow_export.redaction import keep_whole, redact, redact_values
 
 FORMAT_VERSION = 1
 CHECK_REVISION = 2
@@ -23,6 +23,8 @@ Place = Literal["host", "host-twin", "qemu", "device"]
 # Redacted again when it is written, because `model_copy` does not validate.
 Shown = Annotated[str, AfterValidator(redact), PlainSerializer(redact)]
 """Text for people, which holds no secret. Never what a model computes with."""
+Name = Annotated[str, AfterValidator(keep_whole)]
+"""What programs look something up by. No redaction changes it, wherever it is then written."""
 
 
 class Record(BaseModel):
@@ -65,12 +67,12 @@ class Recipe(Record):
 class TensorSpec(Record):
     """One input or output of a graph."""
 
-    name: str
+    name: Name
     dtype: str
     """A NumPy type name, or `string`."""
     shape: tuple[int, ...]
     """-1 marks a size that is chosen at run time."""
-    columns: tuple[str, ...] | None = None
+    columns: tuple[Name, ...] | None = None
     """For an input: the table columns that fill its last axis, in order."""
     categories: tuple[str, ...] | None = None
     """The tensor holds indices into this list, where the source has the strings themselves."""

@@ -16,6 +16,10 @@ NO_LOGGED_MODELS = (
     "is not an MLflow server.\nUpgrade it, or check MLFLOW_TRACKING_URI. Until then, "
     "`convert --no-publish --output-dir DIR` makes the exports without storing them."
 )
+BAD_URI = (
+    "Correct MLFLOW_TRACKING_URI or MLFLOW_REGISTRY_URI. It starts with a scheme such as https://, "
+    "and any / \\ ? # [ ] or @ in its password is percent-encoded."
+)
 
 _STATUS = re.compile(
     r"error code (\d{3}) !=|too many (\d{3}) error responses|\b(\d{3}) (?:Client|Server) Error"
@@ -53,10 +57,7 @@ _ADVICE = {
         "The server broke off the transfer, as it does when the disk of its artifacts is full, or "
         f"when it restarts. Its log says which. Correct that{_AGAIN}"
     ),
-    r"InvalidUrl|unsupported URI|NoSuchModuleError|Could not parse SQLAlchemy URL": (
-        "Correct MLFLOW_TRACKING_URI or MLFLOW_REGISTRY_URI. It starts with a scheme such as "
-        "https://, and any / ? # or @ in its password is percent-encoded."
-    ),
+    r"InvalidUrl|unsupported URI|NoSuchModuleError|Could not parse SQLAlchemy URL": BAD_URI,
     r"SSLError|CERTIFICATE_VERIFY_FAILED": (
         "The TLS connection failed. Check the URI's scheme, and name a private authority's "
         "certificate in MLFLOW_TRACKING_SERVER_CERT_PATH."

@@ -29,8 +29,12 @@ class Store:
     """The tracking server and registry that MLflow is set to, fixed when this is made."""
 
     def __init__(self) -> None:
-        self.tracking_uri = _absolute(mlflow.get_tracking_uri())
-        self.registry_uri = _absolute(mlflow.get_registry_uri())
+        try:
+            self.tracking_uri = _absolute(mlflow.get_tracking_uri())
+            self.registry_uri = _absolute(mlflow.get_registry_uri())
+            urlsplit(self.tracking_uri), urlsplit(self.registry_uri)
+        except ValueError:  # whose text quotes a part of the password
+            raise StoreError(f"The store's URI cannot be read.\n{causes.BAD_URI}") from None
         self.service = service_of(self.registry_uri)
 
     @functools.cached_property
