@@ -37,7 +37,7 @@ def why_skipped(model: Any) -> str | None:
     except (NotFittedError, TypeError):
         if not _ends_in_custom_step(model) or feed_of(model).rows is None:
             return "it is not fitted"
-    is_stateless = not model.__sklearn_tags__().requires_fit
+    is_stateless = not private.sklearn_requires_fit(model)
     if is_stateless and feed_of(model).rows is None and not hasattr(model, "n_features_in_"):
         return "it is not fitted, and was never used"
     return None if _method(model) else "it has neither predict nor transform for new rows"

@@ -20,6 +20,15 @@ def sklearn_default_output(transformer: Any, container: str) -> None:
         transformer._sklearn_output_config = {"transform": container}
 
 
+def sklearn_requires_fit(estimator: Any) -> bool:
+    from sklearn.base import BaseEstimator
+
+    if hasattr(BaseEstimator, "__sklearn_tags__"):
+        return bool(estimator.__sklearn_tags__().requires_fit)
+    tags = estimator._get_tags()  # before scikit-learn 1.6
+    return bool(tags["requires_fit"] and not tags["stateless"])
+
+
 def torch_uncompiled(module: Any) -> Any:
     return module._orig_mod
 

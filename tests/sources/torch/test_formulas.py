@@ -5,7 +5,6 @@ from importlib import metadata
 import numpy as np
 import pytest
 import torch
-from packaging.version import Version
 from torch.nn import functional as F
 
 from benchmarks.sweep.pytorch.calls import Call, probes_of
@@ -222,10 +221,9 @@ def faults(probes, target):
 @pytest.fixture(scope="module")
 def captured():
     cases = BOTH_EXPORTERS | CAPTURED_ONLY | TRANSFORMS
-    if Version(metadata.version("onnxscript")) < Version("0.7"):
-        del cases["irfft"], cases["irfft2"]  # wrong for every row, and untranslated: both refused
-    if Version(metadata.version("onnxruntime")) < Version("1.24"):
-        del cases["ranked values"]  # its TopK gives NaN no place in the order
+    if metadata.version("onnxruntime").startswith("1.23."):
+        # It has no inverse DFT to real values, and orders NaN otherwise.
+        del cases["irfft"], cases["irfft2"], cases["ranked values"]
     return probes(cases, "torch.export")
 
 
