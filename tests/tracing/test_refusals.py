@@ -3,6 +3,7 @@
 import linecache
 
 import pytest
+import scipy.special
 from mlflow.models import Model
 
 from mlflow_export import routes
@@ -10,6 +11,7 @@ from mlflow_export.jobs.source_options import SourceOptions
 from mlflow_export.samples.specs import specs_from_schema
 from mlflow_export.system import dotted
 from mlflow_export.tracing.blockers import Refusal
+from mlflow_export.tracing.following.purity import name_of
 from tests.support.untraceable import CASES
 
 pytestmark = pytest.mark.slow
@@ -26,3 +28,7 @@ def test_each_blocker_is_named_by_its_line(name, tmp_path):
         adapter.hints()
     blamed = {linecache.getline(own.file, own.line).strip() for own in refused.value.blockers}
     assert blamed >= set(CASES[name].blamed), str(refused.value)
+
+
+def test_a_refused_ufunc_is_called_by_its_own_name():
+    assert name_of(scipy.special.jv).rpartition(".")[2] == "jv"

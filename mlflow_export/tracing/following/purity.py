@@ -92,6 +92,8 @@ def module_of(function: Any) -> str:
 
 
 def name_of(function: Any) -> str:
+    if type(function).__name__ == "ufunc" and not hasattr(function, "__qualname__"):
+        return str(function.__name__)  # SciPy's do not know their module
     name = getattr(function, "__qualname__", None) or type(function).__name__
     root = module_of(function).partition(".")[0].lstrip("_")
     return str(name) if root == "builtins" or "." in name else f"{root}.{name}"
