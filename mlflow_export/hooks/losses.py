@@ -67,6 +67,11 @@ class Losses:
         self._next_round = time.monotonic() + _REST * (time.monotonic() - started)
         return bool(found)
 
+    def note(self, version: VersionId, uri: str, loss: str) -> None:
+        self.known[version] = {**self.known.get(version, {}), uri: loss}
+        message = f"{version.uri}: the export {uri} is lost: {loss}"
+        event("lost", message, logging.WARNING, model=version.uri, model_uri=uri)
+
     def forget(self, version: VersionId, uris: Iterable[str]) -> None:
         """A job has found these whole, as after a restore."""
         if lost := self.known.get(version):
@@ -86,6 +91,4 @@ class Losses:
                 continue
             found.append(uri)
             for version in map(VersionId.of, links.versions[uri]):
-                self.known[version] = {**self.known.get(version, {}), uri: loss}
-                message = f"{version.uri}: the export {uri} is lost: {loss}"
-                event("lost", message, logging.WARNING, model=version.uri, model_uri=uri)
+                self.note(version, uri, loss)

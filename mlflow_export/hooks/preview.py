@@ -70,7 +70,7 @@ def preview(rules: Sequence[Rule], recheck: bool = False) -> list[Step]:
     for line in sorted(matching - {step.rule_line for step in steps}):
         message = f"the rule on line {line} matches only where an earlier one does"
         event("rule_unused", message, rule_line=line)
-    return steps + [Step(**row._asdict()) for row in forecast(sight, losses.uris)]
+    return steps + [Step(**row._asdict()) for row in forecast(sight, losses.known.values())]
 
 
 class _Sweep:

@@ -47,7 +47,7 @@ class Reconciler:
         """Kept only in a single pass, so that a watcher's memory does not grow."""
         self._errors_in_a_row = 0
         self._losses, self._unmatched = Losses(self._store), Unmatched(self._store)
-        self._follower = Follower(self._store, self._view_of)
+        self._follower = Follower(self._store, self._view_of, self._remake)
 
     def look(self, name: str | None = None) -> dict[str, int]:
         """Queue what is due, of the model `name` or of all. Return how many exports are where."""
@@ -87,6 +87,12 @@ class Reconciler:
         if any(rule.register and rule.covers(name) for rule in self.rules.rules):
             self._follower.wake(name)
 
+    def _remake(self, version: VersionId, uri: str, loss: str) -> None:
+        """An address needs this export now, and the search for losses may be long in coming."""
+        if uri not in self._losses.known.get(version, {}):
+            self._losses.note(version, uri, loss)
+            self.backlog.add(Ticket(version, (0,)))
+
     def _view_of(self, name: str) -> View:
         rules, lost = self.rules.rules, self._losses.known
         return read_view(self._store, name, rules, self._remembered, self._recheck, lost)
@@ -97,9 +103,12 @@ class Reconciler:
         self._follower.keep_results()
         self.look()
         with self.working():
-            self.backlog.wait_until_done()
-            if self._errors_in_a_row < _ERRORS_THAT_END_A_PASS:
+            while self.backlog.wait_until_done():  # jobs and the follower give each other work
+                if self._errors_in_a_row >= _ERRORS_THAT_END_A_PASS:
+                    break
                 self._follower.wait_until_done()
+                if self.backlog.wait_until_done(0) and self._follower.wait_until_done(0):
+                    break
         if self._errors_in_a_row >= _ERRORS_THAT_END_A_PASS:
             raise StoreError(
                 f"Gave up after {self._errors_in_a_row} errors in a row; the log has them.\n"

@@ -23,7 +23,7 @@ from mlflow_export.tracking.store import Store, if_visible, store_errors
 from mlflow_export.tracking.verdicts import set_or_clear
 
 ACTIVE_STAGES = ("Production", "Staging")
-DELETED = "was deleted, or has lost files"
+DELETED, DAMAGED = LOST = ("was deleted", "has lost files")
 
 _UNREGISTERED = "unregistered models"
 _COPY = re.compile(r"models:/[^/]+/\d+")
@@ -263,7 +263,7 @@ def standing_export(store: Store, uri: str) -> Published:
     if tags.FAILED in model.tags or model.status != "READY":
         raise UnfitError(uri, "failed a recheck")
     if lost_files(store, model) is not None:
-        raise UnfitError(uri, DELETED)
+        raise UnfitError(uri, DAMAGED)
     return Published(model)
 
 

@@ -19,6 +19,7 @@ from mlflow_export.hooks.job import STORE_FAULT
 from mlflow_export.hooks.logs import event
 from mlflow_export.hooks.losses import Links
 from mlflow_export.records.results import ExportResult
+from mlflow_export.tracking.addresses import LOST
 from mlflow_export.tracking.claims import ClaimedError
 from mlflow_export.tracking.registry import VersionId
 from mlflow_export.tracking.store import Store
@@ -26,6 +27,9 @@ from mlflow_export.tracking.store import Store
 _POSTPONE_SECONDS = 0.5
 _TRIES_IN_ONE_PASS = 3
 _URGENT, _ORDINARY = (0,), (1,)
+
+_Remake = Callable[[VersionId, str, str], None]
+"""Takes a version, its export that is lost, and what happened to that."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,14 @@ class _Setback:
 
 
 class Follower:
-    def __init__(self, store: Store, read: Callable[[str], View]) -> None:
+    def __init__(self, store: Store, read: Callable[[str], View], remake: _Remake) -> None:
         """`read` gives a fresh view of a source model."""
-        self._store, self._read = store, read
+        self._store, self._read, self._remake = store, read, remake
         self._backlog: Backlog[str] = Backlog()
         self._stopping = threading.Event()
         self._faults: dict[str, Faults] = {}
         self._lost: set[str] = set()
+        self._reported: set[tuple[VersionId, str]] = set()
         self._setbacks: dict[str, _Setback] = {}
         self._told: dict[str, set[str]] = {}
         self._turns: dict[str, Turn] | None = None
@@ -84,8 +89,8 @@ class Follower:
         self._backlog.close()
         self._backlog.wait_until_done(timeout)
 
-    def wait_until_done(self) -> None:
-        self._backlog.wait_until_done()
+    def wait_until_done(self, timeout: float | None = None) -> bool:
+        return self._backlog.wait_until_done(timeout)
 
     def completed(self, version: VersionId, result: ExportResult) -> ExportResult:
         """A single pass's result for a version, with what became of its registration."""
@@ -109,6 +114,7 @@ class Follower:
 
     def _after_turn(self, ticket: Ticket[str], turn: Turn) -> Ticket[str] | None:
         name, before = ticket.subject, self._setbacks.pop(ticket.subject, None)
+        self._report_losses(turn.view)
         self._faults.pop(name, None)
         if turn.view.faults:
             self._faults[name] = turn.view.faults
@@ -122,6 +128,15 @@ class Follower:
             self._setbacks[name] = _Setback(frozenset(turn.errors), attempts, retry.not_before)
             again = retry if self._turns is None else None
         return again if turn.is_done else Ticket(name, _ORDINARY).later(_POSTPONE_SECONDS)
+
+    def _report_losses(self, view: View) -> None:
+        """Once for a version and label, or a store that keeps no files would be filled for ever."""
+        for goal in view.goals:
+            for candidate in goal.candidates:
+                uri, subject = candidate.export or "", (candidate.id, goal.owner.label)
+                if view.faults.get(uri) in LOST and subject not in self._reported:
+                    self._reported.add(subject)
+                    self._remake(candidate.id, uri, f"it {view.faults[uri]}")
 
     def _after_error(self, ticket: Ticket[str], error: Exception) -> Ticket[str] | None:
         name, errors = ticket.subject, ticket.errors + 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -16,7 +16,8 @@ from mlflow_export.hooks.addressing.steps import (
     RemoveTwin,
     steps_for,
 )
-from mlflow_export.tracking.addresses import DELETED, Address
+from mlflow_export.hooks.plan import Lost
+from mlflow_export.tracking.addresses import DAMAGED, DELETED, Address
 
 _AWAITED = "its export, if that is verified,"
 
@@ -30,8 +31,12 @@ class Row(NamedTuple):
     why: str
 
 
-def forecast(sight: Sight, lost: Collection[str]) -> Iterator[Row]:
-    faults = dict.fromkeys(lost, DELETED)
+def forecast(sight: Sight, losses: Iterable[Lost]) -> Iterator[Row]:
+    faults = {
+        uri: DELETED if loss.endswith(DELETED) else DAMAGED
+        for lost in losses
+        for uri, loss in lost.items()
+    }
     for name in sight.sources():
         for goal in sight.goals(name):
             yield from _rows(goal, sight.address(goal.address), faults)

@@ -123,7 +123,8 @@ def _candidate(version: VersionId, want: Want, rule: Rule, address: str) -> Cand
     if state.status == "verified":
         return Candidate(version, state.text if want.rechecks or not want.due else None)
     cause = state.text.split("\n")[:2][-1].strip()  # the first line repeats the version and label
-    return Candidate(version, refusal=f"{state.status}: {cause[:_MAX_REASON]}")
+    refusal = f"{state.status}: {cause[:_MAX_REASON]}"
+    return Candidate(version, refusal=refusal, is_retried=state.status == "failed")
 
 
 def _by_number(version: VersionId) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from mlflow_export.tracking.addresses import DELETED, Address, Entry, Mark, Owner, Version
+from mlflow_export.tracking.addresses import DAMAGED, LOST, Address, Entry, Mark, Owner, Version
 from mlflow_export.tracking.registry import VersionId
 
 PRODUCTION = Mark("Production", is_stage=True)
@@ -21,6 +21,8 @@ class Candidate:
     id: VersionId
     export: str | None = None
     refusal: str | None = None
+    is_retried: bool = False
+    """The refusal may pass, as when the artifact store is away."""
 
     @property
     def entry(self) -> Entry | None:
@@ -82,12 +84,12 @@ Step = Register | Move | Remove | RemoveTwin
 
 
 def with_faults(goal: Goal, faults: Faults) -> Goal:
-    """A status tag may not know yet. A deleted export is made again; a wrong one may not be."""
+    """A status tag may not know yet. A lost export is made again; a wrong one may not be."""
 
     def known(candidate: Candidate) -> Candidate:
         if (fault := faults.get(candidate.export or "")) is None:
             return candidate
-        refusal = None if fault == DELETED else f"{candidate.export} {fault}"
+        refusal = None if fault in LOST else f"{candidate.export} {fault}"
         return Candidate(candidate.id, refusal=refusal)
 
     return replace(goal, candidates=[known(candidate) for candidate in goal.candidates])
@@ -132,7 +134,11 @@ def notice_for(mark: Mark, goal: Goal, address: Address, faults: Faults) -> str 
         reason = f"it could not be moved to the export of {holder.id.uri}; see the watcher's log"
     place = "leads nowhere" if current is None else f"stays on version {current.number}"
     if current is not None and current.entry is not None:
-        place += f", the export of {current.entry.source}" + (f", which {fault}" if fault else "")
+        is_namesake = (
+            holder and holder.id.uri == current.entry.source and not holder.is_source_of(current)
+        )
+        place += f", the export of {'an earlier ' if is_namesake else ''}{current.entry.source}"
+        place += f", which {fault}" if fault else ""
     return f"{mark.on(address.name)} {place}, because {reason.rstrip('.')}."
 
 
@@ -148,8 +154,10 @@ def _step_for(
             return Move(mark, entry, target.number if target else None)
         if any(step.mark == PRODUCTION for step in earlier):
             return Move(mark, entry, None)
-    # While its successor is being made it stays, as the source's pointer does.
-    if (fault := _fault_of(current, faults)) and not (holder and holder.is_awaited):
+    # While its successor is being made it stays, as the source's pointer does. So it does while
+    # that is being retried, if only files are missing: they may come back, and then serve at once.
+    fault = _fault_of(current, faults)
+    if fault and not (holder and (holder.is_awaited or (holder.is_retried and fault == DAMAGED))):
         assert current is not None and current.entry is not None
         return Remove(mark, current.number, f"{current.entry.export} {fault}")
     return None

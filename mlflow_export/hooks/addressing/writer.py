@@ -15,7 +15,7 @@ from mlflow_export.hooks.addressing.view import Change, Notice, View
 from mlflow_export.hooks.logs import event
 from mlflow_export.pipeline.register import claim_subject
 from mlflow_export.tracking import addresses
-from mlflow_export.tracking.addresses import DELETED, UnfitError
+from mlflow_export.tracking.addresses import DELETED, LOST, UnfitError
 from mlflow_export.tracking.claims import Claim, claimed
 from mlflow_export.tracking.registry import VersionGoneError, write_tags
 from mlflow_export.tracking.store import Store
@@ -82,7 +82,7 @@ class Writer:
                 self._faults[uri] = error.fault
             except StoreError:  # which says nothing against the export
                 self._faults[uri] = DELETED if uri in self._lost else None
-            if self._faults[uri] == DELETED and self._store.service.copies_files:
+            if self._faults[uri] in LOST and self._store.service.copies_files:
                 self._faults[uri] = None  # the version has files of its own
         return replace(view, faults={uri: fault for uri, fault in self._faults.items() if fault})
 
