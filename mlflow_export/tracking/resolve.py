@@ -286,8 +286,15 @@ def _logged_model_behind(store: Store, version: Any) -> Any:
         original = if_visible(store.client.get_model_version, match[1], match[2])
         if original is None or original.creation_timestamp > version.creation_timestamp:
             return None  # the original is gone, and its name and number may be another's now
+        if _location_of(store, original) != _location_of(store, version):
+            return None  # an older model was renamed to the original's name
         version = original
     return None
+
+
+def _location_of(store: Store, version: Any) -> str | None:
+    """Where MLflow loads it from. A copy keeps the place that its original had."""
+    return if_visible(store.client.get_model_version_download_uri, version.name, version.version)
 
 
 def _from_runs_uri(store: Store, uri: str, work: Path) -> Source:
