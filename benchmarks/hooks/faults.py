@@ -1,11 +1,15 @@
 """The fault run at full length, and the take-over of a silent watcher.
 
-python -m benchmarks.hooks.faults sqlite|postgresql [--kills 20] [--seed 1] [--inline]
+python -m benchmarks.hooks.faults sqlite|postgresql [--kills 200] [--seed 1] [--inline]
 """
 
 import argparse
+import contextlib
+import math
 import os
+import shutil
 import signal
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -38,10 +42,33 @@ def seconds_to_take_over(server, folder, inline):
     return seconds
 
 
+@contextlib.contextmanager
+def kept_after_a_failure():
+    folder = Path(tempfile.mkdtemp(prefix="faults-"))
+    report(f"The logs are in {folder}, which is removed if the run passes.")
+    yield folder
+    shutil.rmtree(folder)
+
+
+def report(text):
+    print(time.strftime("%H:%M:%S"), text, file=sys.stderr, flush=True)
+
+
+def print_kills(kills):
+    from tests.hooks.support import phases
+    from tests.hooks.support.faults import AFTER, BEFORE
+
+    print(f"| Killed while | {BEFORE} | {AFTER} |\n|---|---|---|")
+    for phase in phases.ALL:
+        print(f"| {phase} | {kills[phase, BEFORE]} | {kills[phase, AFTER]} |")
+    print()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("store", choices=["sqlite", "postgresql"])
-    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="then start no new event")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--inline", action="store_true", help="convert in the watcher's process")
     arguments = parser.parse_args()
@@ -53,18 +80,20 @@ def main():
     from tests.hooks.support.faults import FaultRun
     from tests.support.stores import make_empty_database
 
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+    with kept_after_a_failure() as folder:
         if arguments.store == "sqlite":
             stack = servers.on_sqlite(folder, make_empty_database(folder))
         else:
             stack = servers.on_postgresql(folder)
         with stack as server:
-            run = FaultRun(server, folder, arguments.seed, arguments.inline)
-            counts = run.run(arguments.kills, 2, longest_wait=3 if arguments.inline else 10)
-            print(f"| Fault run on {arguments.store} | Count |\n|---|---|")
-            for name, count in sorted(counts.items()):
-                print(f"| {name} | {count} |", flush=True)
+            run = FaultRun(server, folder, arguments.seed, arguments.inline, report)
+            try:
+                run.run(arguments.kills, restarts=2, seconds=60 * arguments.minutes)
+            finally:
+                print_kills(run.kills)
+                print(f"| Fault run on {arguments.store} | Count |\n|---|---|")
+                for name, count in sorted(run.counts.items()):
+                    print(f"| {name} | {count} |", flush=True)
             seconds = seconds_to_take_over(server, folder, arguments.inline)
             print(f"| seconds until a silent watcher's work is taken over | {seconds:.0f} |")
 

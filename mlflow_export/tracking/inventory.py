@@ -190,6 +190,8 @@ def _in_tags(holder: str, values: Mapping[str, str]) -> Iterator[tuple[str, Refe
     for name, value in values.items():
         if name in (tags.SOURCE, tags.IDENTITY):
             reference = Reference(f"it is the source of {holder}")
+        elif name == tags.EXPORT:
+            reference = Reference(f"it is registered as {holder}")
         elif name.startswith(tags.PREFIX):
             reference = Reference(f"{holder} points to it", is_pointer=True)
         else:

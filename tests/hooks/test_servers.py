@@ -17,6 +17,7 @@ from mlflow_export.tracking.claims_ledger import pages_for
 from mlflow_export.tracking.store import Store
 from tests.hooks.support import servers
 from tests.hooks.support.faults import FaultRun
+from tests.hooks.support.judge import BY_ALIAS, BY_STAGE
 from tests.hooks.support.registry import (
     CHAMPION,
     EVER,
@@ -143,11 +144,13 @@ def test_two_watchers_share_a_registry_and_convert_each_model_once(server, tmp_p
     assert [len(export_runs(client, version)) for version in versions] == [1] * 5
 
 
-def test_kills_restarts_errors_and_stray_webhooks_leave_one_export_a_label(server, tmp_path):
-    counts = FaultRun(server, tmp_path, seed=1, inline=True).run(3, restarts=1, longest_wait=1)
-    assert (counts["kills"], counts["server restarts"], counts["exports"]) == (3, 1, 8)
+def test_kills_restarts_errors_and_stray_webhooks_mislead_no_address(server, tmp_path):
+    way = BY_STAGE if server.watcher_login else BY_ALIAS  # one on each store
+    counts = FaultRun(server, tmp_path, seed=1, inline=True).run(3, restarts=1, first_ways=[way])
+    assert (counts["kills"], counts["server restarts"], counts["exports"]) == (3, 1, 2)
+    assert (counts["moves of an alias or stage"], counts["addresses loaded in the end"]) == (3, 1)
     assert counts["answers that were errors in mid-upload"]
-    assert counts["pointers checked as they were written"] >= 8
+    assert counts["pointers checked as they were written"] >= 2
 
 
 @on_sqlite_only

@@ -56,6 +56,7 @@ class WatcherProcess:
         )
         self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
+        self.is_alive = self._process.is_alive
 
     def send_signal(self, number):
         os.kill(self.pid, number)
