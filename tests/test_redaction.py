@@ -194,7 +194,7 @@ def test_a_traceback_and_other_libraries_logs_hold_no_secret(caplog):
             try:
                 raise FileNotFoundError(2, "No file", uri)
             except OSError:
-                logging.getLogger("urllib3.pool").warning("Retrying %s", uri, exc_info=True)
+                logging.getLogger("library.pool").warning("Retrying %s", uri, exc_info=True)
                 raise KeyError("harmless")  # noqa: B904
         except KeyError as error:
             raise StoreError(f"Cannot reach {uri}") from error
