@@ -25,8 +25,7 @@ from pydantic import ValidationError
 
 from mlflow_export.errors import ExportError, StoreError
 from mlflow_export.records.manifest import Record
-from mlflow_export.system.presence import has_ended
-from mlflow_export.system.presence import this_place as _place
+from mlflow_export.system.presence import has_ended, this_place
 from mlflow_export.tracking.claims_ledger import EXPERIMENT, add_ledger, pages_for
 from mlflow_export.tracking.store import Store, is_refusal, store_errors
 
@@ -54,11 +53,11 @@ class _Holder(Record):
     @classmethod
     def this_process(cls) -> Self:
         host, token = socket.gethostname(), uuid.uuid4().hex
-        return cls(token=token, host=host, place=_place(), pid=os.getpid(), since=time.time())
+        return cls(token=token, host=host, place=this_place(), pid=os.getpid(), since=time.time())
 
     def is_known_dead(self) -> bool:
         """A watcher that was restarted on the same machine need not wait for its own lease."""
-        if self.place is not None and (self.place, self.pid) == (_place(), os.getpid()):
+        if self.place is not None and (self.place, self.pid) == (this_place(), os.getpid()):
             return self.token not in _held_here
         return has_ended(self.place, self.pid)
 

@@ -67,3 +67,10 @@ def test_watchers_of_two_users_keep_each_other_out(users):
             assert is_claimed(Store(), held.subject)
             with pytest.raises(ClaimedError), claim():
                 pass
+
+
+@pytest.mark.parametrize("user", ["admin", "reader"])
+def test_prune_warns_all_but_an_administrator_that_pointers_may_be_hidden(users, user):
+    with users.acting(user):
+        warnings = mlflow_export.prune().warnings
+    assert any("may hide" in warning for warning in warnings) == (user != "admin")

@@ -47,7 +47,7 @@ def test_a_deleted_ledger_is_replaced(store):
 
 
 def test_a_silent_holder_elsewhere_loses_the_claim_when_its_lease_ends(monkeypatch):
-    monkeypatch.setattr(claims, "_place", lambda: None)
+    monkeypatch.setattr(claims, "this_place", lambda: None)
     with claim() as silent:
         with pytest.raises(ClaimedError), claim():
             pass
