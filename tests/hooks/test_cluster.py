@@ -23,6 +23,7 @@ from tests.hooks.support.registry import (
     exports_of,
     factor_of,
     link_of,
+    registered,
     write_rules,
 )
 from tests.support.commands import CLI
@@ -62,7 +63,8 @@ def test_a_backfill_survives_the_death_of_one_of_two_nodes(store, tmp_path, monk
     monkeypatch.setenv("RAY_AUTH_TOKEN", os.urandom(32).hex())
     versions = {factor: add_version(store, f"m{factor}", factor) for factor in (2, 3)}
     np.save(tmp_path / "rows.npy", ROWS)
-    rules = write_rules(tmp_path, {"model": "*", "when": EVER, "samples": "rows.npy"})
+    rule = {"model": "*", "when": EVER, "samples": "rows.npy", "register": "{name}-{label}"}
+    rules = write_rules(tmp_path, rule)
     port = free_port()
     command = [*CLI, "watch", "--once", "--json", "--rules", rules, "--ray", f"127.0.0.1:{port}"]
     with (
@@ -88,6 +90,7 @@ def test_a_backfill_survives_the_death_of_one_of_two_nodes(store, tmp_path, monk
     for factor, version in versions.items():
         assert exports_of(store, version) == [link_of(store, version)]
         assert factor_of(store, link_of(store, version)) == factor
+        assert registered(store, f"{version.name}-onnx") == [f"models:/{version.name}/1"]
 
 
 def test_no_cluster_is_started_in_passing():
