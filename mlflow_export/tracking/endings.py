@@ -55,14 +55,14 @@ def _uninterrupted() -> Iterator[None]:
         return
     found = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     handlers = {number: handler for number, handler in found.items() if callable(handler)}
-    held: list[int] = []
+    held: list[signal.Signals] = []
 
     def restore() -> None:
         for number, handler in handlers.items():
             signal.signal(number, handler)
 
     def hold(number: int, frame: object) -> None:
-        held.append(number)
+        held.append(signal.Signals(number))
         restore()
 
     try:
@@ -72,4 +72,4 @@ def _uninterrupted() -> Iterator[None]:
     finally:
         restore()
         if held:
-            signal.raise_signal(held[0])
+            handlers[held[0]](held[0], None)

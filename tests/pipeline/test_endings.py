@@ -30,15 +30,22 @@ def last_run(client):
 
 
 def interrupt(monkeypatch, holder, name, before=False):
-    """Send this process a real Ctrl-C as the function returns, or as it starts."""
+    """Ctrl-C comes as the function returns, or as it starts.
+
+    Its handler is called as Python would call it. A real signal would also reach the native
+    libraries that other tests have loaded; tests/processes sends those, to a process of its own.
+    """
     function = getattr(holder, name)
+
+    def ctrl_c():
+        signal.getsignal(signal.SIGINT)(signal.SIGINT, None)
 
     def interrupted(*arguments, **keywords):
         if before:
-            signal.raise_signal(signal.SIGINT)
+            ctrl_c()
         result = function(*arguments, **keywords)
         if not before:
-            signal.raise_signal(signal.SIGINT)
+            ctrl_c()
         return result
 
     monkeypatch.setattr(holder, name, interrupted)
