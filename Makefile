@@ -11,7 +11,7 @@ FLOORS_INSTALL := $(FLOORS)/bin/uv pip install --quiet --exclude-newer $(FLOORS_
 	$(FLOORS_NEWER:%=--exclude-newer-package %=false)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-main test-vision test-extended test-floors quick lint system-packages
+.PHONY: demo test test-main test-vision test-floors quick lint system-packages
 
 # Log three models to a local store, export them, and print the results.
 demo: $(VENV)/installed
@@ -24,11 +24,7 @@ test:
 	$(MAKE) -k -j2 --output-sync=target test-main test-vision
 
 test-main: $(VENV)/installed $(VENV)/node/installed
-	$(BIN)/pytest -n $(JOBS) --dist loadfile --durations 15 -m "not extended"
-
-# What CI has no time for. Run it before a release.
-test-extended: $(VENV)/installed
-	$(BIN)/pytest -n $(JOBS) -m extended
+	$(BIN)/pytest -n $(JOBS) --dist loadfile --durations 15
 
 # The tests that need torchvision, and with it another torch.
 test-vision: $(VISION)/installed

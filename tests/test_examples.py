@@ -13,7 +13,6 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 SCRIPTS = sorted(path for path in EXAMPLES.glob("*.py") if path.name != "resnet18.py")
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 def test_example_publishes_an_export(store, tmp_path, script):
     printed = run(sys.executable, script, cwd=tmp_path).stdout
