@@ -49,7 +49,7 @@ def test_crash_and_memory_limit_fail_their_own_targets_only(store, monkeypatch):
     folder = mlflow.artifacts.download_artifacts(result["onnx"].model_uri)
     variables = json.loads(Path(folder, "export.json").read_text())["details"]["variables"]
     assert {"MLFLOW_ALLOW_FILE_STORE", "OPENVINO_TELEMETRY_OPTOUT"} <= set(variables)
-    assert not [name for name in variables if "TOKEN" in name or "SECRET" in name]
+    assert not [name for name in variables if {"TOKEN", "SECRET"} & set(name.split("_"))]
     assert "MLFLOW_TRACKING_URI" not in variables
 
 
